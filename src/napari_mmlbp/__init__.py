@@ -1,0 +1,1 @@
+"""Grade multispectral biopsy images by their texture."""

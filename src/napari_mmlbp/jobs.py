@@ -1,0 +1,46 @@
+"""Long work: reporting progress, cancelling, and using every core."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+Progress = Callable[[str, int, int], None]
+"""Called with (what is being done, steps done, steps in all). It raises `Cancelled` to stop."""
+
+
+class Cancelled(Exception):
+    """Raised by a progress callback to end the job that called it."""
+
+
+def no_progress(task: str, done: int, total: int) -> None:
+    """The progress callback for callers that do not watch."""
+
+
+def thread_count() -> int:
+    """`MMLBP_THREADS` where set, otherwise the cores that this process may use."""
+    if chosen := os.environ.get("MMLBP_THREADS"):
+        return max(1, int(chosen))
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield `function(item)` in order, working only a few items ahead so memory stays flat."""
+    threads = thread_count()
+    pending: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="mmlbp")
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,2 @@
+name: napari-mmlbp
+display_name: MMLBP biopsy grading

@@ -1,0 +1,90 @@
+"""The tile grid: the only code that turns pixels into tiles and back."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Box(NamedTuple):
+    """A rectangle of whole pixels, from its top-left corner."""
+
+    y: int
+    x: int
+    height: int
+    width: int
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.y, self.y + self.height)
+
+    @property
+    def columns(self) -> slice:
+        return slice(self.x, self.x + self.width)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Cells that cover an image exactly once, numbered row by row.
+
+    Each cell is graded from its window: `size` pixels a side, centred on the cell, and moved
+    inward where it would leave the image. With `overlap` n, cells are 1/n of a window wide.
+    """
+
+    height: int
+    width: int
+    size: int
+    overlap: int = 1
+
+    @property
+    def step(self) -> int:
+        """The side of a cell; those at the right and bottom edges may be cut short."""
+        return max(1, self.size // self.overlap)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return math.ceil(self.height / self.step), math.ceil(self.width / self.step)
+
+    def __len__(self) -> int:
+        return math.prod(self.shape)
+
+    def cell(self, index: int) -> Box:
+        """The pixels that show the grade of cell `index`."""
+        row, column = divmod(int(index), self.shape[1])
+        y, x = row * self.step, column * self.step
+        return Box(y, x, min(self.step, self.height - y), min(self.step, self.width - x))
+
+    def window(self, index: int) -> Box:
+        """The pixels that cell `index` is graded from; smaller than `size` only if the image is."""
+        cell = self.cell(index)
+        margin = (self.size - self.step) // 2
+        height, width = min(self.size, self.height), min(self.size, self.width)
+        y = min(max(cell.y - margin, 0), self.height - height)
+        x = min(max(cell.x - margin, 0), self.width - width)
+        return Box(y, x, height, width)
+
+    def at(self, y: float, x: float) -> int | None:
+        """The cell under a position where whole numbers are pixel centres; None outside."""
+        row, column = math.floor(y + 0.5), math.floor(x + 0.5)
+        if not (0 <= row < self.height and 0 <= column < self.width):
+            return None
+        return row // self.step * self.shape[1] + column // self.step
+
+    def touching(self, box: Box) -> np.ndarray:
+        """The cells that share a pixel with `box`."""
+
+        def span(start: int, length: int, limit: int) -> np.ndarray:
+            first, end = max(start, 0), min(start + length, limit)
+            return np.arange(first // self.step, math.ceil(end / self.step) if end > first else 0)
+
+        rows, columns = span(box.y, box.height, self.height), span(box.x, box.width, self.width)
+        return (rows[:, None] * self.shape[1] + columns).ravel()
+
+    def areas(self) -> np.ndarray:
+        """The number of pixels in each cell."""
+        heights, widths = (
+            np.minimum(self.step, limit - np.arange(0, limit, self.step))
+            for limit in (self.height, self.width)
+        )
+        return np.outer(heights, widths).ravel()
