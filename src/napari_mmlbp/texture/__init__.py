@@ -1,0 +1,1 @@
+"""Texture: local binary patterns, co-occurrence features, and maps of both."""
