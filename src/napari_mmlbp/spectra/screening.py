@@ -1,0 +1,139 @@
+"""Finding bands that show no tissue: empty, dead, saturated or noisy ones.
+
+Instruments differ too much for one fixed threshold, so each band is judged beside the others.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+MARKED = "marked as bad in the file"
+MISSING = "missing values"
+DEAD = "dead: one value everywhere"
+SATURATED = "saturated"
+NOISY = "too noisy"
+
+_MISSING_SHARE = 0.1
+_SATURATED_SHARE = 0.25
+_NOISE_SHARE = 0.15
+_TIMES_USUAL_NOISE = 3
+_OWN_STRUCTURE = 0.15
+_HOPELESS = 0.9
+"""A colour picture has no band to spare: it loses one only at this share of noise or saturation."""
+
+
+@dataclass(frozen=True)
+class Screening:
+    rejected: dict[int, str]
+    """Band index -> the reason, in words for the user."""
+    noise: np.ndarray
+    """The share of each band's variance that is noise; NaN where it could not be measured."""
+
+
+def screen_bands(patches: Sequence[np.ndarray], bad_bands: Sequence[int] = ()) -> dict[int, str]:
+    """The bands not worth using, with the reason for each. At least one band is always left.
+
+    `patches` are small `(band, y, x)` windows, of any sizes, with NaN for missing pixels.
+    """
+    return screen(patches, bad_bands).rejected
+
+
+def screen(patches: Sequence[np.ndarray], bad_bands: Sequence[int] = ()) -> Screening:
+    """As `screen_bands`, and also how noisy each band is."""
+    pixels = np.concatenate([patch.reshape(len(patch), -1) for patch in patches], 1, dtype=float)
+    pixels[np.isinf(pixels)] = np.nan
+    left = np.arange(len(pixels))
+    rejected: dict[int, str] = {}
+    noise = np.full(len(pixels), np.nan)
+    few = len(pixels) <= 3
+
+    def reject(failed: np.ndarray, reasons: str | np.ndarray) -> None:
+        nonlocal left, pixels
+        if failed.any() and not failed.all():
+            named = np.broadcast_to(reasons, failed.shape)[failed]
+            rejected.update(zip(left[failed].tolist(), named.tolist(), strict=True))
+            left, pixels = left[~failed], pixels[~failed]
+
+    reject(np.isin(left, bad_bands), MARKED)
+    present = np.count_nonzero(~np.isnan(pixels), axis=1)
+    reject(present < (1 - _MISSING_SHARE) * np.median(present), MISSING)
+    reject(np.isnan(pixels).all(axis=1), MISSING)
+    low, high = np.fmin.reduce(pixels, axis=1), np.fmax.reduce(pixels, axis=1)
+    reject(low == high, np.where((high > 0) & (high >= np.median(high)), SATURATED, DEAD))
+    if len(left) > 1 and (high > low).any():
+        reject(_clipped_share(pixels) > (_HOPELESS if few else _SATURATED_SHARE), SATURATED)
+        noise[left], noisy = _noise(_standardised(pixels), _neighbours(patches), few)
+        reject(noisy, NOISY)
+    return Screening(dict(sorted(rejected.items())), noise)
+
+
+def _clipped_share(pixels: np.ndarray) -> np.ndarray:
+    """How much of the specimen sits at each band's highest value. Bare glass may do so freely."""
+    brightness = np.nansum(pixels, axis=0)[seen := ~np.isnan(pixels).any(axis=0)]
+    if not seen.any():
+        return np.zeros(len(pixels))
+    dark, bright = np.quantile(brightness, [0.01, 0.99])
+    seen[seen] = brightness <= bright - 0.15 * (bright - dark)
+    clipped = pixels == np.fmax.reduce(pixels, axis=1, keepdims=True)
+    share = np.count_nonzero(clipped & seen, axis=1) / np.count_nonzero(seen)
+    return share - np.quantile(share, 0.25)
+
+
+def _standardised(pixels: np.ndarray) -> np.ndarray:
+    """Zero mean and unit length per band, with hot pixels tamed and missing ones at the mean."""
+    missing = np.isnan(pixels)
+    if missing.any():
+        pixels = np.where(missing, np.nanmean(pixels, axis=1, keepdims=True), pixels)
+    ranked, tail = np.sort(pixels, axis=1), pixels.shape[1] // 2000
+    values = pixels.clip(ranked[:, tail, None], ranked[:, -1 - tail, None])
+    values -= values.mean(axis=1, keepdims=True)
+    length = np.sqrt(np.einsum("bi,bi->b", values, values))
+    return values / np.where(length > 0, length, 1)[:, None]
+
+
+def _neighbours(patches: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """For side-by-side and for stacked pixels, the `(2, pair)` positions in the joined patches."""
+    across, down, start = [], [], 0
+    for patch in patches:
+        index = start + np.arange(patch[0].size).reshape(patch[0].shape)
+        across.append([index[:, :-1].ravel(), index[:, 1:].ravel()])
+        down.append([index[:-1].ravel(), index[1:].ravel()])
+        start += index.size
+    return [np.concatenate(pairs, axis=1) for pairs in (across, down)]
+
+
+def _noise(
+    values: np.ndarray, neighbours: list[np.ndarray], few: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each band's share of noise, and whether that is too much.
+
+    Noise is what neither the other bands nor the adjacent pixels predict. A sharp image is
+    vouched for by its other bands, and a fluorescence channel unlike the rest by its own pixels.
+    """
+    bands, count = values.shape
+    flat = ~values.any(axis=1)
+    precision = np.linalg.inv(values @ values.T + 1e-9 * np.eye(bands))
+    residuals = precision @ values / precision.diagonal()[:, None]
+    overfit = count / max(count - bands, 1)
+    unexplained = np.minimum(np.einsum("bi,bi->b", residuals, residuals) * overfit, 1)
+    own = np.clip(_shared_with_neighbours(residuals, neighbours), 0, unexplained)
+    noise = np.where(flat, 1, unexplained - own)
+    smooth = _shared_with_neighbours(values, neighbours)
+
+    limit = _HOPELESS if few else max(_NOISE_SHARE, _TIMES_USUAL_NOISE * np.quantile(noise, 0.25))
+    noisy = (noise > limit) & (own < _OWN_STRUCTURE)
+    usual = np.quantile(smooth, 0.9)
+    if usual > 0.2:  # then grain is noise even if other bands share it, as resampled ones do
+        noisy |= smooth < (1 - _HOPELESS if few else 0.3) * usual
+    return noise, noisy
+
+
+def _shared_with_neighbours(values: np.ndarray, neighbours: list[np.ndarray]) -> np.ndarray:
+    """The covariance of adjacent pixels, in the weaker direction so that stripes earn nothing."""
+    products = [
+        np.einsum("bi,bi->b", values.take(first, axis=1), values.take(second, axis=1)) / len(first)
+        for first, second in neighbours
+        if len(first)
+    ]
+    return np.min(products, axis=0) * values.shape[1] if products else np.zeros(len(values))
