@@ -1,0 +1,1 @@
+"""Results on their way out, and annotations on their way in."""
