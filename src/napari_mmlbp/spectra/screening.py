@@ -4,7 +4,6 @@ Instruments differ too much for one fixed threshold, so each band is judged besi
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,7 +14,7 @@ SATURATED = "saturated"
 NOISY = "too noisy"
 
 _MISSING_SHARE = 0.1
-_SATURATED_SHARE = 0.25
+_SATURATED_SHARE = 0.15
 _NOISE_SHARE = 0.15
 _TIMES_USUAL_NOISE = 3
 _OWN_STRUCTURE = 0.15
@@ -23,29 +22,15 @@ _HOPELESS = 0.9
 """A colour picture has no band to spare: it loses one only at this share of noise or saturation."""
 
 
-@dataclass(frozen=True)
-class Screening:
-    rejected: dict[int, str]
-    """Band index -> the reason, in words for the user."""
-    noise: np.ndarray
-    """The share of each band's variance that is noise; NaN where it could not be measured."""
-
-
 def screen_bands(patches: Sequence[np.ndarray], bad_bands: Sequence[int] = ()) -> dict[int, str]:
     """The bands not worth using, with the reason for each. At least one band is always left.
 
     `patches` are small `(band, y, x)` windows, of any sizes, with NaN for missing pixels.
     """
-    return screen(patches, bad_bands).rejected
-
-
-def screen(patches: Sequence[np.ndarray], bad_bands: Sequence[int] = ()) -> Screening:
-    """As `screen_bands`, and also how noisy each band is."""
     pixels = np.concatenate([patch.reshape(len(patch), -1) for patch in patches], 1, dtype=float)
     pixels[np.isinf(pixels)] = np.nan
     left = np.arange(len(pixels))
     rejected: dict[int, str] = {}
-    noise = np.full(len(pixels), np.nan)
     few = len(pixels) <= 3
 
     def reject(failed: np.ndarray, reasons: str | np.ndarray) -> None:
@@ -63,9 +48,8 @@ def screen(patches: Sequence[np.ndarray], bad_bands: Sequence[int] = ()) -> Scre
     reject(low == high, np.where((high > 0) & (high >= np.median(high)), SATURATED, DEAD))
     if len(left) > 1 and (high > low).any():
         reject(_clipped_share(pixels) > (_HOPELESS if few else _SATURATED_SHARE), SATURATED)
-        noise[left], noisy = _noise(_standardised(pixels), _neighbours(patches), few)
-        reject(noisy, NOISY)
-    return Screening(dict(sorted(rejected.items())), noise)
+        reject(_noisy(_standardised(pixels), _neighbours(patches), few), NOISY)
+    return dict(sorted(rejected.items()))
 
 
 def _clipped_share(pixels: np.ndarray) -> np.ndarray:
@@ -103,10 +87,8 @@ def _neighbours(patches: Sequence[np.ndarray]) -> list[np.ndarray]:
     return [np.concatenate(pairs, axis=1) for pairs in (across, down)]
 
 
-def _noise(
-    values: np.ndarray, neighbours: list[np.ndarray], few: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each band's share of noise, and whether that is too much.
+def _noisy(values: np.ndarray, neighbours: list[np.ndarray], few: bool) -> np.ndarray:
+    """Which bands hold much more noise than the others, and show nothing of their own.
 
     Noise is what neither the other bands nor the adjacent pixels predict. A sharp image is
     vouched for by its other bands, and a fluorescence channel unlike the rest by its own pixels.
@@ -126,7 +108,7 @@ def _noise(
     usual = np.quantile(smooth, 0.9)
     if usual > 0.2:  # then grain is noise even if other bands share it, as resampled ones do
         noisy |= smooth < (1 - _HOPELESS if few else 0.3) * usual
-    return noise, noisy
+    return noisy
 
 
 def _shared_with_neighbours(values: np.ndarray, neighbours: list[np.ndarray]) -> np.ndarray:
