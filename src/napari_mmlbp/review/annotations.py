@@ -1,0 +1,161 @@
+"""What a person marked on a cube, and the tiles that it yields.
+
+Geometry is in (x, y) pixels, as in QuPath: pixel (0, 0) is the square from 0 to 1.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from napari_mmlbp.tiles import Box, Grid
+
+Kind = Literal["tile", "accepted", "brush", "outline", "imported"]
+
+UNLABELLED, CONFLICT = -1, -2
+
+# A mark claims the tiles that it covers half as well as its best one, within these limits.
+_STROKE_SHARE = (0.02, 0.15)
+_REGION_SHARE = (0.10, 0.50)
+_RIVAL_SHARE = 0.2  # another class on this much of a tile makes a conflict
+_LEFTOVER = 0.25  # an older class this much smaller than the newest is what painting over missed
+
+
+@dataclass(frozen=True, eq=False)
+class Annotation:
+    """A region of one class. `accepted` marks a model's grade that a person agreed with."""
+
+    geometry: BaseGeometry
+    label: str
+    kind: Kind = "outline"
+    model: str | None = None
+    """The id of the model whose grade was accepted."""
+    confidence: float | None = None
+    """That model's confidence."""
+    _covers: dict[Grid, "_Cover"] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def origin(self) -> str:
+        """`accepted` or `drawn`."""
+        return "accepted" if self.kind == "accepted" else "drawn"
+
+    @property
+    def is_tile(self) -> bool:
+        return self.kind in ("tile", "accepted")
+
+    def cover(self, grid: Grid) -> "_Cover":
+        if grid not in self._covers:
+            self._covers[grid] = _cover(self, grid)
+        return self._covers[grid]
+
+
+@dataclass(frozen=True, eq=False)
+class CellLabels:
+    """The cells of a grid that annotations label, in rising order."""
+
+    cells: np.ndarray
+    annotations: tuple[Annotation, ...]
+    """For each of `cells`, the annotation that gives it its label."""
+    conflicts: np.ndarray
+    """The cells under two classes, which are left out."""
+
+    def as_array(self, grid: Grid, classes: Sequence[str]) -> np.ndarray:
+        """`(cell,)` indices into `classes`, or `UNLABELLED` or `CONFLICT`."""
+        index = {name: position for position, name in enumerate(classes)}
+        labels = np.full(len(grid), UNLABELLED, np.int16)
+        labels[self.cells] = [index[annotation.label] for annotation in self.annotations]
+        labels[self.conflicts] = CONFLICT
+        return labels
+
+
+def rectangle(box: Box) -> BaseGeometry:
+    return shapely.box(box.x, box.y, box.x + box.width, box.y + box.height)
+
+
+def stroke(points: Sequence[tuple[float, float]], width: float) -> BaseGeometry:
+    """The area that a round brush sweeps along (x, y) points."""
+    path = shapely.LineString(points) if len(points) > 1 else shapely.Point(points[0])
+    return path.simplify(width / 50).buffer(width / 2, quad_segs=6)
+
+
+def area_of(geometry: BaseGeometry) -> BaseGeometry:
+    """A valid polygon or multipolygon, perhaps empty, with lines and points dropped."""
+    parts = shapely.get_parts(shapely.get_parts(shapely.make_valid(geometry)))
+    polygons = [part for part in parts if isinstance(part, shapely.Polygon) and part.area > 0]
+    return polygons[0] if len(polygons) == 1 else shapely.union_all(polygons)
+
+
+def covered_areas(geometry: BaseGeometry, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """The cells that `geometry` overlaps, and the pixels of each that it covers."""
+    if geometry.is_empty:
+        return np.zeros(0, int), np.zeros(0)
+    left, top = np.floor(geometry.bounds[:2]).astype(int)
+    right, bottom = np.ceil(geometry.bounds[2:]).astype(int)
+    cells = grid.touching(Box(top, left, bottom - top, right - left))
+    y, x = (index * grid.step for index in np.divmod(cells, grid.shape[1]))
+    boxes = shapely.box(
+        x, y, np.minimum(x + grid.step, grid.width), np.minimum(y + grid.step, grid.height)
+    )
+    shapely.prepare(geometry)
+    inside = shapely.covers(geometry, boxes)
+    areas = np.where(inside, shapely.area(boxes), 0.0)
+    crossed = ~inside & shapely.intersects(geometry, boxes)
+    areas[crossed] = [
+        shapely.clip_by_rect(geometry, *bounds).area for bounds in shapely.bounds(boxes[crossed])
+    ]
+    shapely.destroy_prepared(geometry)
+    return cells[areas > 0], areas[areas > 0]
+
+
+@dataclass(frozen=True, eq=False)
+class _Cover:
+    cells: np.ndarray
+    shares: np.ndarray
+    claims: np.ndarray
+
+
+def _cover(annotation: Annotation, grid: Grid) -> _Cover:
+    cells, areas = covered_areas(annotation.geometry, grid)
+    shares = areas / grid.step**2
+    rows, columns = np.divmod(cells, grid.shape[1])
+    cut_short = ((rows + 1) * grid.step > grid.height) | ((columns + 1) * grid.step > grid.width)
+    for position in np.flatnonzero(cut_short):
+        cell, window = grid.cell(cells[position]), rectangle(grid.window(cells[position]))
+        shares[position] = areas[position] / (cell.height * cell.width)
+        if not annotation.is_tile:
+            # The model learns from the window, which reaches far past a narrow cell at the edge.
+            of_window = annotation.geometry.intersection(window).area / window.area
+            shares[position] = min(shares[position], of_window)
+    limits = _STROKE_SHARE if annotation.kind == "brush" else _REGION_SHARE
+    return _Cover(cells, shares, shares >= np.clip(shares.max(initial=0) / 2, *limits))
+
+
+def label_cells(annotations: Sequence[Annotation], grid: Grid) -> CellLabels:
+    """The cells that `annotations`, oldest first, cover enough of."""
+    covers = [annotation.cover(grid) for annotation in annotations]
+    if not any(len(cover.cells) for cover in covers):
+        return CellLabels(np.zeros(0, int), (), np.zeros(0, int))
+    cells, row = np.unique(np.concatenate([cover.cells for cover in covers]), return_inverse=True)
+    mark = np.repeat(np.arange(len(covers)), [len(cover.cells) for cover in covers])
+    names, class_of = np.unique([each.label for each in annotations], return_inverse=True)
+    where, shape = (row, class_of[mark]), (len(cells), len(names))
+
+    share, claimed, newest = np.zeros(shape), np.zeros(shape, bool), np.full(shape, -1)
+    np.add.at(share, where, np.concatenate([cover.shares for cover in covers]))
+    np.logical_or.at(claimed, where, np.concatenate([cover.claims for cover in covers]))
+    np.maximum.at(newest, where, mark)
+    claimed |= share >= _REGION_SHARE[1]
+
+    present = claimed | (share >= _RIVAL_SHARE)
+    leader = np.arange(len(cells)), np.where(present, newest, -1).argmax(axis=1)
+    present &= share >= _LEFTOVER * share[leader][:, None]
+    wanted = (claimed & present).any(axis=1)
+    alone = present.sum(axis=1) == 1
+    return CellLabels(
+        cells[wanted & alone],
+        tuple(annotations[index] for index in newest[leader][wanted & alone]),
+        cells[wanted & ~alone],
+    )

@@ -1,0 +1,274 @@
+"""The cubes of a project: where their files are, and whether they still are the same files."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from napari_mmlbp.cube import Cube
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.review.database import Database
+from napari_mmlbp.source import Source
+from napari_mmlbp.tiles import Box
+
+OWN_CUBES = "cubes"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A cube in a project. `id` is 0 until it has been added."""
+
+    id: int
+    name: str
+    source: Source
+    fingerprint: str
+    height: int
+    width: int
+    case: str | None = None
+    reviewed: bool = False
+
+    @classmethod
+    def of(cls, source: Source, case: str | None = None, cube: Cube | None = None) -> "Entry":
+        """Describe a file, opening it unless `cube` is what it holds."""
+        source = source.with_paths(_absolute)
+        cube = cube or source.open()
+        return cls(0, source.path.name, source, source.fingerprint(), cube.height, cube.width, case)
+
+    @property
+    def identity(self) -> tuple[Path, str | None]:
+        return self.source.path, self.source.variable
+
+
+class Cubes:
+    """The project's entries in the order they were added: iterate, or index by id."""
+
+    def __init__(self, folder: Path, database: Database, changed: Callable[[str], None]) -> None:
+        self._folder, self._database, self._changed = folder, database, changed
+        self.held: dict[int, Cube] = {}
+        """Cubes that came with no file."""
+        self._verified: set[tuple[str, str]] = set()
+        self._entries: dict[int, Entry] = {}
+        self._unlisted: dict[int, Entry] = {}
+        for number, name, source, *rest, reviewed, listed in database.rows("SELECT * FROM cubes"):
+            fingerprint, height, width, case = rest
+            entry = Entry(
+                number,
+                name,
+                _find(source, folder),
+                fingerprint,
+                height,
+                width,
+                case,
+                bool(reviewed),
+            )
+            (self._entries if listed else self._unlisted)[number] = entry
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self._entries.values())
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, cube: int) -> Entry:
+        return self._entries[cube]
+
+    def get(self, cube: int | None) -> Entry | None:
+        return None if cube is None else self._entries.get(cube)
+
+    def add(self, source: Source, case: str | None = None, cube: Cube | None = None) -> Entry:
+        return self.add_all([Entry.of(source, case, cube)])[0]
+
+    def add_all(self, new: Sequence[Entry]) -> list[Entry]:
+        """Add entries. A file that is known already, or was moved, keeps its entry and labels."""
+        known = [*self._unlisted.values(), *self]
+        by_place = {(each.identity, each.fingerprint): each for each in known}
+        prints = {each.fingerprint for each in new}
+        lost = {
+            (each.fingerprint, each.source.variable): each
+            for each in known
+            if each.fingerprint in prints and not each.source.path.exists()
+        }
+        entries = []
+        for entry in new:
+            if same := by_place.get((entry.identity, entry.fingerprint)):
+                entry = same
+            elif moved := lost.pop((entry.fingerprint, entry.source.variable), None):
+                entry = replace(moved, source=_moved(moved.source, entry.source.path))
+            entries.append(entry)
+        return self._store(entries)
+
+    def hold(self, cube: Cube, name: str, case: str | None = None) -> Entry:
+        """Add a cube that has no file. `keep` then copies it into the project's folder."""
+        path = self._folder / OWN_CUBES / f"{_pixel_hash(cube)}.ome.tif"
+        known = [each for each in (*self._unlisted.values(), *self) if each.source.path == path]
+        new = Entry(0, name, Source(path), "", cube.height, cube.width, case)
+        (entry,) = self._store(known[:1] or [new])
+        self.held[entry.id] = cube
+        return entry
+
+    def keep(self, cube: int) -> None:
+        """Write a held cube to the project's folder, unless it is there. This may take long."""
+        from napari_mmlbp.formats.ome_writer import write_ome_tiff
+
+        source = self[cube].source
+        if cube in self.held and not source.path.exists():
+            write_ome_tiff(source.path, self.held[cube])
+        if not self[cube].fingerprint:
+            self._update(cube, fingerprint=source.fingerprint())
+
+    def remove(self, cube: int) -> None:
+        """Take a cube off the list. Adding its file again brings its labels back."""
+        with self._database.transaction() as connection:
+            connection.execute("UPDATE cubes SET listed = 0 WHERE id = ?", (cube,))
+            self._unlisted[cube] = self[cube]
+        self._entries = {number: each for number, each in self._entries.items() if number != cube}
+        self._changed("cubes")
+
+    def set_case(self, cube: int, case: str | None) -> None:
+        """Name the patient. Spellings that differ only in capitals or spaces are one case."""
+        case = " ".join((case or "").split())
+        others = {each.case.casefold(): each.case for each in self if each.case and each.id != cube}
+        self._update(cube, case=others.get(case.casefold(), case) or None)
+
+    def set_reviewed(self, cube: int, reviewed: bool) -> None:
+        self._update(cube, reviewed=reviewed)
+
+    def set_source(self, cube: int, source: Source, opened: Cube | None = None) -> None:
+        """Read the same file in another way, as with another calibration."""
+        old, new = self[cube], Entry.of(source, cube=opened)
+        marked = self._database.value("SELECT count(*) FROM annotations WHERE cube = ?", (cube,))
+        if marked and (new.height, new.width) != (old.height, old.width):
+            raise InputError(f"{old.name}: read that way, it would no longer fit its labels.")
+        self.held.pop(cube, None)
+        self._update(
+            cube, source=new.source, fingerprint=new.fingerprint, height=new.height, width=new.width
+        )
+
+    def relink(self, cube: int, path: Path) -> None:
+        """Point an entry at its file's new place. Any other file is refused."""
+        entry = self[cube]
+        source = _moved(entry.source, _absolute(Path(path)))
+        if source.fingerprint() != entry.fingerprint:
+            raise InputError(
+                f"{source.path.name} is not the image that was labelled as {entry.name}: "
+                "its content differs."
+            )
+        self._update(cube, source=source)
+
+    def is_missing(self, cube: int) -> bool:
+        return cube not in self.held and not self[cube].source.path.exists()
+
+    def image(self, cube: int) -> Source | Cube:
+        """What to read a cube's pixels from. A missing or changed file is refused."""
+        if cube in self.held:
+            return self.held[cube]
+        entry = self[cube]
+        if self.is_missing(cube):
+            raise InputError(f"{entry.name} is missing: it was at {entry.source.path}.")
+        claim = entry.source.key, entry.fingerprint
+        if entry.fingerprint and claim not in self._verified:
+            if entry.source.fingerprint() != entry.fingerprint:
+                raise InputError(f"{entry.source.path} has changed since it joined the project.")
+            self._verified.add(claim)
+        return entry.source
+
+    def open(self, cube: int) -> Cube:
+        image = self.image(cube)
+        return image if isinstance(image, Cube) else image.open()
+
+    def links_from(self, folder: Path) -> list[tuple[str, int]]:
+        """Each entry's stored source and id, for a copy of the project in `folder`."""
+
+        def copied(path: Path) -> Path:
+            own = path.parent == self._folder / OWN_CUBES
+            return folder / OWN_CUBES / path.name if own else path
+
+        return [
+            (_link(each.source.with_paths(copied), folder), each.id)
+            for each in (*self, *self._unlisted.values())
+        ]
+
+    def _update(self, cube: int, **changes: object) -> None:
+        with self._database.guard:
+            self._store([replace(self[cube], **changes)])  # type: ignore[arg-type]
+
+    def _store(self, entries: Sequence[Entry]) -> list[Entry]:
+        if all(self.get(each.id) == each for each in entries):
+            return list(entries)
+        stored = []
+        with self._database.guard:
+            with self._database.transaction() as connection:
+                for each in entries:
+                    link = _link(each.source, self._folder)
+                    values = each.fingerprint, each.height, each.width, each.case, each.reviewed
+                    cursor = connection.execute(
+                        "INSERT OR REPLACE INTO cubes VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1)",
+                        (each.id or None, each.name, link, *values),
+                    )
+                    stored.append(replace(each, id=cursor.lastrowid or 0))
+            # A new dict, so that a job may go on iterating over the old one.
+            self._entries = dict(sorted((self._entries | {e.id: e for e in stored}).items()))
+            for each in stored:
+                self._unlisted.pop(each.id, None)
+        self._changed("cubes")
+        return stored
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 - `resolve` would follow links
+
+
+def _link(source: Source, folder: Path) -> str:
+    """`source` as JSON, with each path also given relative to the project."""
+    relative = {}
+
+    def note(path: Path) -> Path:
+        with suppress(ValueError):  # on another drive
+            relative[path.as_posix()] = Path(os.path.relpath(path, folder)).as_posix()
+        return path
+
+    return json.dumps({"source": source.with_paths(note).to_json(), "relative": relative})
+
+
+def _find(link: str, folder: Path) -> Source:
+    """Undo `_link`, whether the project has moved with its images or without them."""
+    stored = json.loads(link)
+
+    def locate(path: Path) -> Path:
+        relative = stored["relative"].get(str(path).replace("\\", "/"))
+        if relative is None:
+            return path
+        near = _absolute(folder / relative)
+        own = near.parent == folder / OWN_CUBES
+        return near if own or near.exists() or not path.exists() else path
+
+    return Source.from_json(stored["source"]).with_paths(locate)
+
+
+def _moved(source: Source, path: Path) -> Source:
+    """`source` with its cube at `path`; lost companions are looked for beside it."""
+
+    def follow(old: Path) -> Path:
+        if old == source.path:
+            return path
+        return old if old.exists() else path.with_name(old.name)
+
+    return source.with_paths(follow)
+
+
+def _pixel_hash(cube: Cube) -> str:
+    """Tell cubes apart by all of their pixels if those are in memory, or else by nine patches."""
+    digest = hashlib.sha256(repr((cube.data.shape, cube.wavelengths, cube.pixel_size)).encode())
+    if isinstance(cube.data, np.ndarray) and cube.data.nbytes < 2**26:
+        digest.update(np.ascontiguousarray(cube.data).data)
+    else:
+        for y in (1, 3, 5):
+            for x in (1, 3, 5):
+                patch = Box(cube.height * y // 6, cube.width * x // 6, 32, 32)
+                digest.update(cube.read(patch).tobytes())
+    return digest.hexdigest()[:20]

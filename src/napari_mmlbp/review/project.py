@@ -1,0 +1,255 @@
+"""A project: a folder with one database, the models' files, and cubes that have no other home."""
+
+import hashlib
+import json
+import shutil
+import sqlite3
+import uuid
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from psygnal import SignalInstance
+
+from napari_mmlbp.classes import CLASS_SETS
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.review import database
+from napari_mmlbp.review.annotations import Annotation, CellLabels, label_cells
+from napari_mmlbp.review.cubes import OWN_CUBES, Cubes, Entry
+from napari_mmlbp.review.labels import Labels
+from napari_mmlbp.review.versions import MODELS, Basis, Version, Versions
+from napari_mmlbp.tiles import Box, Grid
+
+if TYPE_CHECKING:
+    from napari_mmlbp.learn.model import Model
+    from napari_mmlbp.learn.tileset import TileSet
+
+
+@dataclass(frozen=True)
+class ProjectSettings:
+    tile_size: int | None = None
+    """Pixels; None until the first label fixes the size that suits its cube."""
+    recipe: str = "default"
+    bands: tuple[int, ...] | None = None
+    """Indices into each cube; None lets training choose."""
+    live: bool = True
+    tile_folder: str | None = None
+    """Labelled tiles from outside the project, which training in the panel adds to its own."""
+    cube: int | None = None
+    """The id of the cube last shown."""
+    model: int | None = None
+    """The number of the model version in use."""
+
+
+class LabelledTile(NamedTuple):
+    entry: Entry
+    cell: int
+    box: Box
+    """The cell's window."""
+    annotation: Annotation
+    """Gives the `label`, and its `origin`, `model` and `confidence`."""
+
+
+def is_project(path: Path | str) -> bool:
+    return (Path(path) / database.FILE_NAME).is_file()
+
+
+def suitable_tile_size(height: int, width: int) -> int:
+    """The largest usual size that cuts a cube into enough tiles to learn from."""
+    return next((size for size in (128, 64) if height * width >= 100 * size**2), 32)
+
+
+class Project:
+    """Each change is on the disk when its call returns, or it raises and changes nothing.
+
+    Only one writer can have a project open. `read_only` gives the project as it is at that
+    moment, whoever has it open. `changed` names the part that changed, on the editing thread.
+    """
+
+    def __init__(self, folder: Path | str, *, read_only: bool = False) -> None:
+        self.folder = Path(folder).resolve()
+        if not is_project(self.folder):
+            raise InputError(f"{folder} is not a project: it has no {database.FILE_NAME}.")
+        self.changed = SignalInstance((str,))
+        self._database = database.Database(self.folder, read_only)
+        self._cells: dict[int, tuple[tuple[Annotation, ...], Grid, CellLabels]] = {}
+        try:
+            self.cubes = Cubes(self.folder, self._database, self.changed.emit)
+            self.labels = Labels(self._database, self._on_labels)
+            self.versions = Versions(self.folder, self._database, self.changed.emit)
+            self.settings = self._read_settings()
+        except BaseException:
+            self.close()
+            raise
+
+    @classmethod
+    def create(cls, folder: Path | str) -> Self:
+        """Make a project with the colorectal classes, in a folder that is new or empty."""
+        _refuse_occupied(Path(folder))
+        database.create(Path(folder))
+        project = cls(folder)
+        project.labels.start_with(CLASS_SETS["Colorectal"])
+        return project
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def configure(self, **changes: Any) -> None:
+        """Change fields of `settings`."""
+        if changes.get("bands") is not None:
+            changes["bands"] = tuple(map(int, changes["bands"]))
+        with self._database.guard:
+            settings = replace(self.settings, **changes)
+            if settings == self.settings:
+                return
+            with self._database.transaction() as connection:
+                connection.executemany(
+                    "INSERT OR REPLACE INTO settings VALUES (?, ?)",
+                    [(name, json.dumps(value)) for name, value in asdict(settings).items()],
+                )
+            self.settings = settings
+        self.changed.emit("settings")
+
+    @property
+    def tile_size(self) -> int:
+        if self.settings.tile_size:
+            return self.settings.tile_size
+        entry = self.cubes.get(self.settings.cube) or next(iter(self.cubes), None)
+        return suitable_tile_size(entry.height, entry.width) if entry else 128
+
+    def grid(self, cube: int) -> Grid:
+        """The tiles in which a cube's annotations are counted and learned from."""
+        return Grid(self.cubes[cube].height, self.cubes[cube].width, self.tile_size)
+
+    def cell_labels(self, cube: int) -> CellLabels:
+        annotations, grid = self.labels.annotations(cube), self.grid(cube)
+        known = self._cells.get(cube)
+        if known is None or known[0] is not annotations or known[1] != grid:
+            known = self._cells[cube] = annotations, grid, label_cells(annotations, grid)
+        return known[2]
+
+    def labelled_tiles(self) -> Iterator[LabelledTile]:
+        """Every tile that a person labelled, cube by cube and row by row."""
+        for entry in self.cubes:
+            grid, labels = self.grid(entry.id), self.cell_labels(entry.id)
+            for cell, annotation in zip(labels.cells.tolist(), labels.annotations, strict=True):
+                yield LabelledTile(entry, cell, grid.window(cell), annotation)
+
+    def tile_counts(self) -> Counter[str]:
+        return Counter(
+            each.label for entry in self.cubes for each in self.cell_labels(entry.id).annotations
+        )
+
+    def tiles(self, only: list[LabelledTile] | None = None) -> "TileSet":
+        """`labelled_tiles`, or `only` some of them, in that order and ready for training."""
+        from napari_mmlbp.learn.tileset import Settings, Tile, TileSet
+
+        chosen = list(self.labelled_tiles()) if only is None else only
+        images = {cube: self.cubes.image(cube) for cube in {each.entry.id for each in chosen}}
+        used = {each.annotation.label for each in chosen}
+        return TileSet(
+            tuple(
+                Tile(images[entry.id], box, annotation.label, entry.case)
+                for entry, _, box, annotation in chosen
+            ),
+            Settings(
+                recipe=self.settings.recipe,
+                bands=self.settings.bands,
+                classes=tuple(name for name in self.labels.names if name in used),
+            ),
+        )
+
+    def basis(self) -> Basis:
+        """What a model trained now would rest on. A version with another basis is stale."""
+        labelled = [(entry, self.cell_labels(entry.id)) for entry in self.cubes]
+        labelled = [(entry, labels) for entry, labels in labelled if len(labels.cells)]
+        parts = {
+            "labels": [
+                (entry.id, labels.cells.tobytes(), [each.label for each in labels.annotations])
+                for entry, labels in labelled
+            ],
+            "cases": [(entry.id, entry.case) for entry, _ in labelled if entry.case],
+            "bands": self.settings.bands,
+            "settings": (self.settings.recipe, self.tile_size, self.settings.tile_folder),
+        }
+        for entry, _ in labelled:
+            reading = entry.source.with_paths(lambda path: Path(path.name)).to_json()
+            parts[f"calibration {entry.id}"] = {**reading, "path": None}
+        return {
+            name: hashlib.sha256(repr(part).encode()).hexdigest()[:16]
+            for name, part in parts.items()
+        }
+
+    @property
+    def version(self) -> Version | None:
+        """The model version in use."""
+        return self.versions.get(self.settings.model)
+
+    def use_model(self, model: "Model", *, trained_here: bool = True) -> Version:
+        """Keep `model` as a new version, and make it the one in use."""
+        version = self.versions.add(model, self.basis() if trained_here else None)
+        self.configure(model=version.number)
+        return version
+
+    def stale_parts(self) -> list[str]:
+        """What has changed since the model in use was trained: `labels`, `bands`, ..."""
+        if self.version is None or self.version.basis is None:
+            return []
+        now, then = self.basis(), self.version.basis
+        changed = (name.split()[0] for name in now if now[name] != then.get(name, now[name]))
+        return list(dict.fromkeys(changed))
+
+    def copy_to(self, folder: Path | str) -> None:
+        """Write a copy of the project to a folder that is new or empty."""
+        folder = Path(folder).resolve()
+        _refuse_occupied(folder)
+        if folder.is_relative_to(self.folder):
+            raise InputError(f"{folder} is inside the project. Choose another place.")
+        scratch = folder.with_name(f".{uuid.uuid4().hex[:12]}.unfinished")
+        try:
+            scratch.mkdir(parents=True)
+            self._database.copy_to(scratch)
+            with closing(sqlite3.connect(scratch / database.FILE_NAME)) as copy, copy:
+                copy.executemany(
+                    "UPDATE cubes SET source = ? WHERE id = ?", self.cubes.links_from(folder)
+                )
+            for part in (MODELS, OWN_CUBES):
+                if (self.folder / part).is_dir():
+                    unfinished = shutil.ignore_patterns("*.unfinished")
+                    shutil.copytree(self.folder / part, scratch / part, ignore=unfinished)
+            if folder.exists():
+                folder.rmdir()
+            scratch.rename(folder)
+        except (OSError, sqlite3.Error) as error:
+            raise InputError(f"The project could not be saved in {folder} ({error}).") from error
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def _on_labels(self, part: str) -> None:
+        if self.settings.tile_size is None and self.labels.used_names():
+            with suppress(database.SaveError):  # the label is saved; the next one tries again
+                self.configure(tile_size=self.tile_size)
+        self.changed.emit(part)
+
+    def _read_settings(self) -> ProjectSettings:
+        stored = {
+            name: json.loads(text) for name, text in self._database.rows("SELECT * FROM settings")
+        }
+        if stored.get("bands") is not None:
+            stored["bands"] = tuple(stored["bands"])
+        names = {each.name for each in fields(ProjectSettings)}
+        return ProjectSettings(**{name: stored[name] for name in names & stored.keys()})
+
+
+def _refuse_occupied(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists already. Choose a new name or an empty folder.")

@@ -1,0 +1,45 @@
+"""A tab of the panel, which also stands alone in the Plugins menu."""
+
+from typing import TYPE_CHECKING
+
+from qtpy.QtCore import QSize, Qt
+from qtpy.QtGui import QShowEvent
+from qtpy.QtWidgets import QFrame, QScrollArea, QVBoxLayout, QWidget
+
+from napari_mmlbp.ui.footer import Footer
+from napari_mmlbp.ui.part import Part
+from napari_mmlbp.ui.widgets import SPACING
+
+if TYPE_CHECKING:
+    from napari.components import ViewerModel
+
+
+class Section(Part):
+    """What is added to it scrolls if it must, above a footer for progress and errors."""
+
+    def __init__(self, napari_viewer: "ViewerModel") -> None:
+        super().__init__(napari_viewer)
+        self.body = QWidget()
+        inner = QVBoxLayout(self.body)
+        inner.setContentsMargins(SPACING, SPACING, SPACING, SPACING)
+        frame, self.column = self.column, QVBoxLayout()
+        self.column.setSpacing(SPACING)
+        inner.addLayout(self.column)
+        inner.addStretch()
+        self.scroller = QScrollArea()
+        self.scroller.setWidget(self.body)
+        self.scroller.setWidgetResizable(True)
+        self.scroller.setFrameShape(QFrame.Shape.NoFrame)
+        self.scroller.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.scroller.setMinimumWidth(380)
+        self.footer = Footer(napari_viewer)
+        """Hidden inside the panel, which has its own."""
+        frame.addWidget(self.scroller, 1)
+        frame.addWidget(self.footer)
+
+    def sizeHint(self) -> QSize:
+        return QSize(410, 540)
+
+    def showEvent(self, event: QShowEvent | None) -> None:
+        super().showEvent(event)
+        self.session.end_with_window_of(self)

@@ -1,0 +1,67 @@
+"""One review per viewer, kept outside the widgets so that closing a dock loses nothing."""
+
+from typing import TYPE_CHECKING
+
+from qtpy.QtCore import QObject, Qt, Signal
+from qtpy.QtWidgets import QMainWindow, QWidget
+
+from napari_mmlbp.review.background import Jobs
+from napari_mmlbp.review.state import Review
+
+if TYPE_CHECKING:
+    from napari.components import ViewerModel
+
+_SESSIONS: dict[int, "Session"] = {}
+
+
+def session_of(viewer: "ViewerModel") -> "Session":
+    viewer = getattr(viewer, "__wrapped__", viewer)  # napari may hand a widget a proxy
+    if id(viewer) not in _SESSIONS:
+        _SESSIONS[id(viewer)] = Session(viewer)
+    return _SESSIONS[id(viewer)]
+
+
+def review_of(viewer: "ViewerModel") -> Review:
+    return session_of(viewer).review
+
+
+def close_sessions() -> None:
+    for session in list(_SESSIONS.values()):
+        session.close()
+
+
+class _Courier(QObject):
+    """Brings what jobs post onto Qt's thread."""
+
+    woken = Signal()
+
+    def __init__(self, jobs: Jobs) -> None:
+        super().__init__()
+        self._jobs = jobs
+        self.woken.connect(self._deliver, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
+        jobs.wake = self.woken.emit
+
+    def _deliver(self) -> None:
+        self._jobs.deliver()
+
+
+class Session:
+    def __init__(self, viewer: "ViewerModel") -> None:
+        self.viewer = viewer
+        self.review = Review()
+        self._courier = _Courier(self.review.jobs)
+        self._watching = False
+
+    def end_with_window_of(self, widget: QWidget) -> None:
+        """Let go of the project when the main window that holds `widget` closes."""
+        parent = widget.parentWidget()
+        while parent is not None and not isinstance(parent, QMainWindow):
+            parent = parent.parentWidget()
+        if parent is not None and not self._watching:
+            self._watching = True
+            parent.destroyed.connect(lambda: self.close())
+
+    def close(self) -> None:
+        if _SESSIONS.get(id(self.viewer)) is self:
+            del _SESSIONS[id(self.viewer)]
+            self.review.close()

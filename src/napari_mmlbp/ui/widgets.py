@@ -1,0 +1,90 @@
+"""Small widgets that the sections share. All of them show users' text as text, never as markup."""
+
+import html
+
+from qtpy.QtCore import QSize, Qt
+from qtpy.QtGui import QColor, QIcon, QPainter, QPaintEvent, QPixmap
+from qtpy.QtWidgets import QComboBox, QHBoxLayout, QLabel, QLayout, QSizePolicy, QWidget
+
+SPACING = 4
+
+
+class Text(QLabel):
+    """Plain text that wraps, and never widens the dock."""
+
+    def __init__(self, text: str = "") -> None:
+        super().__init__(text)
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setWordWrap(True)
+        policy = self.sizePolicy()
+        policy.setHorizontalPolicy(QSizePolicy.Policy.Ignored)
+        self.setSizePolicy(policy)
+
+    def tell(self, text: str) -> None:
+        """Show `text`, and take no room if it is empty."""
+        self.setText(text)
+        self.setHidden(not text)
+
+
+class Line(QLabel):
+    """One line of plain text, shortened to fit."""
+
+    def __init__(self, text: str = "") -> None:
+        super().__init__(text)
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+
+    def paintEvent(self, event: QPaintEvent | None) -> None:
+        text = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideRight, self.width())
+        with QPainter(self) as painter:
+            painter.drawText(self.rect(), Qt.AlignmentFlag.AlignVCenter, text)
+
+
+class Choice(QComboBox):
+    """A drop-down list that neither widens the dock nor takes the keys from the image."""
+
+    def __init__(self, tip: str = "") -> None:
+        super().__init__()
+        self.setToolTip(tooltip(tip))
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setMinimumContentsLength(6)
+
+    def offer(self, items: list[tuple[str, object]], current: object) -> None:
+        """List (text, value) pairs. Connect to `activated`, which only the user sets off."""
+        if items != [(self.itemText(i), self.itemData(i)) for i in range(self.count())]:
+            self.clear()
+            for text, value in items:
+                self.addItem(text, value)
+        values = [value for _, value in items]
+        self.setCurrentIndex(values.index(current) if current in values else -1)
+
+
+def tooltip(text: str) -> str:
+    """`text` as a tooltip that wraps and shows any markup literally."""
+    return f"<qt>{html.escape(text).replace(chr(10), '<br>')}</qt>" if text else ""
+
+
+def caption(text: str) -> str:
+    """`text` for a button or menu, where an ampersand would otherwise mark a shortcut."""
+    return text.replace("&", "&&")
+
+
+def swatch(colour: str) -> QIcon:
+    pixmap = QPixmap(QSize(12, 12))
+    pixmap.fill(QColor(colour))
+    icon = QIcon(pixmap)
+    icon.addPixmap(pixmap, QIcon.Mode.Selected)
+    return icon
+
+
+def row(*items: QWidget | QLayout | str, stretch: int | None = None) -> QHBoxLayout:
+    """Lay items side by side; a string becomes a label, and item `stretch` takes spare room."""
+    layout = QHBoxLayout()
+    layout.setSpacing(SPACING)
+    for position, item in enumerate(items):
+        if isinstance(item, QLayout):
+            layout.addLayout(item, position == stretch)
+        else:
+            layout.addWidget(QLabel(item) if isinstance(item, str) else item, position == stretch)
+    return layout
