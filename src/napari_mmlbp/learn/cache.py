@@ -1,0 +1,73 @@
+"""Features that were computed before, so that retraining and regrading read no pixels."""
+
+import sqlite3
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+
+MEMORY_BYTES = 512 * 2**20
+
+
+class FeatureCache:
+    """Float32 vectors by key: the latest in memory, and all of them in `folder` if one is given.
+
+    Threads may share it. A folder that is deleted, full or damaged only costs time.
+    """
+
+    def __init__(self, folder: Path | None = None, memory_bytes: int = MEMORY_BYTES) -> None:
+        self._folder = folder
+        self._room = memory_bytes
+        self._rows: OrderedDict[str, np.ndarray] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, keys: Sequence[str]) -> list[np.ndarray | None]:
+        with self._lock:
+            rows = {key: self._rows[key] for key in keys if key in self._rows}
+            for key in rows:
+                self._rows.move_to_end(key)
+        if self._folder and (missing := [key for key in keys if key not in rows]):
+            stored = self._load(self._folder, missing)
+            self._remember(stored)
+            rows |= stored
+        return [rows.get(key) for key in keys]
+
+    def put(self, rows: Mapping[str, np.ndarray]) -> None:
+        self._remember(rows)
+        if self._folder and rows:
+            with suppress(sqlite3.Error, OSError), _database(self._folder) as database:
+                database.executemany(
+                    "INSERT OR REPLACE INTO features VALUES (?, ?)",
+                    [(key, row.astype("<f4").tobytes()) for key, row in rows.items()],
+                )
+
+    def _remember(self, rows: Mapping[str, np.ndarray]) -> None:
+        with self._lock:
+            for key, row in rows.items():
+                if key in self._rows:
+                    self._room += self._rows.pop(key).nbytes
+                self._rows[key] = row
+                self._room -= row.nbytes
+            while self._room < 0:
+                self._room += self._rows.popitem(last=False)[1].nbytes
+
+    @staticmethod
+    def _load(folder: Path, keys: Sequence[str]) -> dict[str, np.ndarray]:
+        rows = {}
+        with suppress(sqlite3.Error, OSError), _database(folder) as database:
+            for key in keys:
+                for (row,) in database.execute("SELECT row FROM features WHERE key = ?", (key,)):
+                    rows[key] = np.frombuffer(row, "<f4")
+        return rows
+
+
+@contextmanager
+def _database(folder: Path) -> Iterator[sqlite3.Connection]:
+    folder.mkdir(exist_ok=True)
+    with closing(sqlite3.connect(folder / "features.sqlite", timeout=1)) as database, database:
+        database.execute("PRAGMA synchronous = OFF")
+        database.execute("CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, row BLOB)")
+        yield database
