@@ -10,7 +10,7 @@ from napari_mmlbp.samples.canvas import Canvas, blur, ramp
 
 
 def paint(canvas: Canvas, zones: np.ndarray, patterns: Sequence[Pattern]) -> np.ndarray:
-    """The `(2, y, x)` stains of tissue where `zones` is 1 + an index into `patterns`; 0 is glass."""
+    """The `(2, y, x)` stains, where `zones` is 1 + an index into `patterns`, or 0 for glass."""
     glands = _place_glands(canvas, zones, patterns)
     section = _Section(canvas, glands > 0, zones > 0)
     section.paint_stroma()
