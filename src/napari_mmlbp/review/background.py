@@ -71,13 +71,14 @@ class Jobs:
         *,
         failed: Callable[[str], object] | None = None,
         quiet: bool = False,
+        task: str | None = None,
     ) -> None:
         """Run `work(progress)` on a thread, then `done(result)` or `failed(message)` on ours.
 
-        `name` is shown beside the progress bar. A `quiet` job has no bar and no Cancel button.
+        `task`, or `name`, is shown beside the bar. A `quiet` job has no bar and no Cancel button.
         Without `failed`, the message goes to the panel.
         """
-        job = Job(name, work, done, failed, quiet, task=name)
+        job = Job(name, work, done, failed, quiet, task=task or name)
         if name in self._running:
             self._running[name].cancelled = True
             self._waiting[name] = job
@@ -152,7 +153,7 @@ class Jobs:
 
         outcome: tuple[Callable[[Any], object] | None, Any] = None, None
         try:
-            progress(job.name, 0, 0)
+            progress(job.task, 0, 0)
             outcome = job.done, job.work(progress)
         except Cancelled:
             pass

@@ -20,7 +20,7 @@ from napari_mmlbp.review import database
 from napari_mmlbp.review.annotations import Annotation, CellLabels, label_cells
 from napari_mmlbp.review.cubes import OWN_CUBES, Cubes, Entry
 from napari_mmlbp.review.labels import Labels
-from napari_mmlbp.review.versions import MODELS, Basis, Version, Versions
+from napari_mmlbp.review.versions import MODELS, Basis, Place, Version, Versions
 from napari_mmlbp.tiles import Box, Grid
 
 if TYPE_CHECKING:
@@ -51,6 +51,10 @@ class LabelledTile(NamedTuple):
     """The cell's window."""
     annotation: Annotation
     """Gives the `label`, and its `origin`, `model` and `confidence`."""
+
+    @property
+    def place(self) -> Place:
+        return Place(self.entry.id, self.box)
 
 
 def is_project(path: Path | str) -> bool:
@@ -168,8 +172,12 @@ class Project:
             ),
         )
 
-    def basis(self) -> Basis:
-        """What a model trained now would rest on. A version with another basis is stale."""
+    def basis(self, **changes: Any) -> Basis:
+        """What a model trained now would rest on. A version with another basis is stale.
+
+        `changes` are to settings that are about to change.
+        """
+        settings = replace(self.settings, **changes)
         labelled = [(entry, self.cell_labels(entry.id)) for entry in self.cubes]
         labelled = [(entry, labels) for entry, labels in labelled if len(labels.cells)]
         parts = {
@@ -178,8 +186,8 @@ class Project:
                 for entry, labels in labelled
             ],
             "cases": [(entry.id, entry.case) for entry, _ in labelled if entry.case],
-            "bands": self.settings.bands,
-            "settings": (self.settings.recipe, self.tile_size, self.settings.tile_folder),
+            "bands": settings.bands,
+            "settings": (settings.recipe, self.tile_size, settings.tile_folder),
         }
         for entry, _ in labelled:
             reading = entry.source.with_paths(lambda path: Path(path.name)).to_json()
@@ -196,7 +204,8 @@ class Project:
 
     def use_model(self, model: "Model", *, trained_here: bool = True) -> Version:
         """Keep `model` as a new version, and make it the one in use."""
-        version = self.versions.add(model, self.basis() if trained_here else None)
+        places = [tile.place for tile in self.labelled_tiles()] if trained_here else []
+        version = self.versions.add(model, self.basis() if trained_here else None, places)
         self.configure(model=version.number)
         return version
 

@@ -4,7 +4,7 @@ The overlay and every export read this, so they cannot disagree.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +31,7 @@ class Area(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Shown:
-    """All arrays are `(cell,)` of `grid`."""
+    """Arrays are `(cell,)` of `grid` unless they say otherwise."""
 
     grid: Grid
     classes: tuple[TissueClass, ...]
@@ -47,6 +47,13 @@ class Shown:
     """Under labels of two classes, so that the model's grade stands."""
     grades: Grades | None
     """What the model says, whatever the person said."""
+    tile_labels: np.ndarray
+    """For each of `tiles`, an index into `classes`, `UNLABELLED` or `CONFLICT`."""
+
+    @property
+    def tiles(self) -> Grid:
+        """The side-by-side tiles, which a finer `grid` divides. Labels are given to these."""
+        return replace(self.grid, overlap=1)
 
     def probability(self, name: str) -> np.ndarray:
         """The probability of one class; 0 or 1 under a person's label."""
@@ -82,7 +89,7 @@ class Shown:
 def show(project: Project, cube: int, grades: Grades | None = None) -> Shown:
     """Lay a cube's labels over `grades`, on the grades' grid, or the project's if there are none."""
     grid = project.grid(cube) if grades is None else grades.grid
-    tiles = Grid(grid.height, grid.width, grid.size)
+    tiles = replace(grid, overlap=1)
     classes = _with_model_classes(project.labels.classes, grades.classes if grades else ())
     names = [each.name for each in classes]
     labelled = (
@@ -90,7 +97,8 @@ def show(project: Project, cube: int, grades: Grades | None = None) -> Shown:
         if tiles == project.grid(cube)
         else label_cells(project.labels.annotations(cube), tiles)
     )
-    labels = _spread(labelled.as_array(tiles, names), tiles, grid)
+    tile_labels = labelled.as_array(tiles, names)
+    labels = _spread(tile_labels, tiles, grid)
     if grades is None:
         grade, confidence = np.full(len(grid), UNLABELLED), np.zeros(len(grid))
         status = np.full(len(grid), Status.PENDING, np.uint8)
@@ -107,6 +115,7 @@ def show(project: Project, cube: int, grades: Grades | None = None) -> Shown:
         mine,
         labels == CONFLICT,
         grades,
+        tile_labels,
     )
 
 

@@ -60,6 +60,8 @@ class Review:
         self.model: Model | None = None
         self.grades: Grades | None = None
         """Of `cube`; cells are pending while grading runs."""
+        self.graded_by: str | None = None
+        """The id of the model behind `grades`, which lag for a moment after a retrain."""
         self._current: int | None = None
         self._shown: Shown | None = None
         self.project = project or unnamed.new_project()
@@ -205,6 +207,7 @@ class Review:
 
     def set_grades(self, grades: Grades | None) -> None:
         self.grades, self._shown = grades, None
+        self.graded_by = self.model.id if self.model else None
         self.shown_changed.emit()
 
     def keep_held_cubes(self) -> None:
@@ -238,8 +241,8 @@ class Review:
     def _relay(self, project: Project, part: str) -> None:
         if project is not self.project:
             return
-        if part == "cubes":
-            self.cubes_changed.emit()
+        if part in ("cubes", "versions"):
+            (self.cubes_changed if part == "cubes" else self.settings_changed).emit()
             return
         if part == "labels":
             self.keep_held_cubes()

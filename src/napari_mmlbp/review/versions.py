@@ -1,13 +1,14 @@
 """Every model that a project has had."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from napari_mmlbp.review.database import Database
 from napari_mmlbp.review.labels import timestamp
+from napari_mmlbp.tiles import Box
 
 if TYPE_CHECKING:
     from napari_mmlbp.learn.model import Model
@@ -16,6 +17,21 @@ MODELS = "models"
 
 Basis = dict[str, str]
 """Hashes of what a model was trained from, by what to call each part: labels, bands, ..."""
+
+
+class Place(NamedTuple):
+    """A tile's window in one of the project's cubes."""
+
+    cube: int
+    box: Box
+
+    def point(self, height: int, width: int) -> tuple[int, int]:
+        """(y, x) in the window's own cell: its middle, or its far side if it was moved inward."""
+
+        def inside(start: int, length: int, limit: int) -> int:
+            return limit - 1 if start + length == limit and start % length else start + length // 2
+
+        return inside(self.box.y, self.box.height, height), inside(self.box.x, self.box.width, width)
 
 
 @dataclass(frozen=True)
@@ -35,7 +51,7 @@ class Versions:
         self._folder, self._database, self._changed = folder, database, changed
         self._versions = {
             number: Version(number, id, time, summary, json.loads(basis))
-            for number, id, time, summary, basis in database.rows("SELECT * FROM models")
+            for number, id, time, summary, basis in database.rows("SELECT number, id, time, summary, basis FROM models")
         }
 
     def __iter__(self) -> Iterator[Version]:
@@ -50,18 +66,23 @@ class Versions:
     def path(self, model_id: str) -> Path:
         return self._folder / MODELS / f"{Path(model_id).name}.mmlbp"
 
-    def add(self, model: "Model", basis: Basis | None) -> Version:
+    def add(self, model: "Model", basis: Basis | None, places: Sequence[Place]) -> Version:
         if not self.path(model.id).exists():
             model.save(self.path(model.id))
         values = model.id, timestamp(), summarise(model)
         with self._database.transaction() as connection:
             cursor = connection.execute(
-                "INSERT INTO models VALUES (NULL, ?, ?, ?, ?)", (*values, json.dumps(basis))
+                "INSERT INTO models VALUES (NULL, ?, ?, ?, ?, ?)", (*values, json.dumps(basis), json.dumps(places))
             )
         version = Version(cursor.lastrowid or 0, *values, basis)
         self._versions[version.number] = version
         self._changed("versions")
         return version
+
+    def places(self, version: Version) -> list[Place]:
+        """Where the tiles that a version learned from lie, in order; those of a folder follow."""
+        text = self._database.value("SELECT places FROM models WHERE number = ?", (version.number,))
+        return [Place(cube, Box(*box)) for cube, box in json.loads(text)]
 
     def load(self, version: Version) -> "Model":
         from napari_mmlbp.learn.model_file import load_model

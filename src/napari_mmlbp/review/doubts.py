@@ -1,0 +1,108 @@
+"""The review queue: the tiles whose labels would teach the model most, across the project."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.jobs import Progress
+from napari_mmlbp.review.annotations import covered_areas, rectangle
+from napari_mmlbp.review.inspection import Inspector
+from napari_mmlbp.review.project import Project
+from napari_mmlbp.review.state import Review
+from napari_mmlbp.review.versions import Place
+
+if TYPE_CHECKING:
+    from napari_mmlbp.learn.cache import FeatureCache
+    from napari_mmlbp.learn.model import Model
+
+SEARCHING = "Looking for doubtful tiles"
+
+CANDIDATES = 4000
+"""A larger project is searched in a fixed sample of about so many tiles."""
+
+
+class DoubtQueue:
+    """Offers each tile once. Tiles with a label, and cubes marked as reviewed, are passed over."""
+
+    def __init__(self, review: Review, inspector: Inspector) -> None:
+        self._review, self._inspector = review, inspector
+        self._ranking: list[Place] = []
+        self._ranked_for: object = None
+        self._offered: set[Place] = set()
+        self._last: Place | None = None
+        review.project_changed.connect(self._forget)
+
+    @property
+    def is_at_offer(self) -> bool:
+        """The inspected tile is the one last offered, so answering it leads on to the next."""
+        shown, point, entry = self._review.shown, self._inspector.point, self._review.entry
+        tile = shown.tiles.at(*point) if shown and point else None
+        if shown is None or entry is None or tile is None:
+            return False
+        return self._last == Place(entry.id, shown.tiles.window(tile))
+
+    def next(self) -> None:
+        review, project, model = self._review, self._review.project, self._review.need_model()
+        wanted = model.id, [(each.id, each.source) for each in project.cubes if not each.reviewed]
+        if wanted == self._ranked_for:
+            self._offer()
+            return
+
+        def done(ranking: list[Place]) -> None:
+            self._ranking, self._ranked_for = ranking, wanted
+            self._offer()
+
+        # A key pressed again before the next tile shows must not relabel the one just answered.
+        self._inspector.clear()
+        review.jobs.start(SEARCHING, lambda tell: rank(project, model, review.cache, tell), done)
+
+    def _offer(self) -> None:
+        project = self._review.project
+        for place in self._ranking:
+            if place not in self._offered and not _is_settled(project, place):
+                self._offered.add(place)
+                self._last = place
+                self._inspector.clear()
+                self._inspector.go_to(place)
+                return
+        self._offered.clear()
+        self._review.say("No doubtful tile is left. Those that you skipped will come round again.")
+
+    def _forget(self) -> None:
+        self._ranked_for, self._offered, self._last = None, set(), None
+
+
+def rank(project: Project, model: "Model", cache: "FeatureCache", progress: Progress) -> list[Place]:
+    """The tissue tiles of the cubes that await review and fit the model, most instructive first."""
+    entries = [each for each in project.cubes if not each.reviewed]
+    places: list[Place] = []
+    teaching: list[float] = []
+    for done, entry in enumerate(entries):
+        progress(SEARCHING, done, len(entries))
+        try:
+            cube = project.cubes.open(entry.id)
+            model.check(cube)
+        except InputError:
+            continue
+        grid = model.grid(cube)
+        shuffled = np.random.default_rng(entry.id).permutation(len(grid))
+        cells = np.sort(shuffled[: max(CANDIDATES // len(entries), 32)])
+        for batch in np.array_split(cells, -(-len(cells) // 512)):
+            progress(SEARCHING, done, len(entries))
+            windows = [grid.window(cell) for cell in batch]
+            verdicts = model.grade(cube, windows, cache)
+            places += [Place(entry.id, windows[row]) for row in np.flatnonzero(verdicts.graded)]
+            teaching += verdicts.teaching[verdicts.graded].tolist()
+    return [places[index] for index in np.argsort(-np.array(teaching), kind="stable")]
+
+
+def _is_settled(project: Project, place: Place) -> bool:
+    """Labels cover most of the place, or its cube has left the project."""
+    if project.cubes.get(place.cube) is None:
+        return True
+    grid, labelled = project.grid(place.cube), project.cell_labels(place.cube).cells
+    if place.box.height == grid.size:
+        return grid.at(*place.point(grid.height, grid.width)) in labelled
+    cells, areas = covered_areas(rectangle(place.box), grid)
+    return bool(areas[np.isin(cells, labelled)].sum() > areas.sum() / 2)

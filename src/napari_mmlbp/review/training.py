@@ -1,0 +1,194 @@
+"""Where the review's model comes from: training, live retraining, a file, or an earlier version."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from psygnal import Signal
+
+from napari_mmlbp.classes import describe
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.jobs import Progress
+from napari_mmlbp.review.project import LabelledTile, Project
+from napari_mmlbp.review.state import Review
+from napari_mmlbp.review.versions import Basis, Version
+
+if TYPE_CHECKING:
+    from napari_mmlbp.learn.model import Model
+    from napari_mmlbp.learn.tileset import TileSet
+
+TRAINING = "Training"
+_LOADING = "Loading the model"
+
+Outcome = tuple["Model", Version]
+
+
+class Trainer:
+    """With Live on, trains whenever what a model rests on has changed."""
+
+    changed = Signal()
+
+    def __init__(self, review: Review) -> None:
+        self._review = review
+        self.obstacle = ""
+        """Why the last training gave no model."""
+        self.left_out: list[str] = []
+        """Why cubes were left out of the last training."""
+        self.previous_accuracy: float | None = None
+        self._tried: Basis | None = None
+        self._read_folder = lru_cache(maxsize=1)(_read_folder)
+        review.project_changed.connect(self._resume)
+        for signal in (review.labels_changed, review.settings_changed, review.cubes_changed):
+            signal.connect(self._keep_up)
+        self._resume()
+
+    @property
+    def is_loaded(self) -> bool:
+        """The model came from a file. Live leaves it alone: a few labels cannot replace it."""
+        version = self._review.project.version
+        return version is not None and version.basis is None
+
+    def train(self) -> None:
+        self._read_folder.cache_clear()
+        self._start(self._review.project.settings.tile_folder, asked=True)
+
+    def train_with_folder(self, folder: Path | None) -> None:
+        """Learn from a tile folder or manifest as well as from the project's labels, or stop to."""
+        if folder is None:
+            self._review.project.configure(tile_folder=None)
+        else:
+            self._read_folder.cache_clear()
+            self._start(str(folder), asked=True)
+
+    def set_live(self, live: bool) -> None:
+        if live and self._review.project.stale_parts():
+            self._tried = None
+        self._review.project.configure(live=live)
+
+    def load(self, name_or_path: str | Path) -> None:
+        project = self._review.project
+
+        def work(_: Progress) -> Outcome:
+            from napari_mmlbp.samples.starter import find_model
+
+            model = find_model(name_or_path)
+            return model, project.versions.add(model, None, [])
+
+        def done(outcome: Outcome) -> None:
+            self._use(outcome)
+            _adopt(project, outcome[0].classes, outcome[0].tile_size)
+
+        self._review.jobs.start(TRAINING, work, done, task=_LOADING)
+
+    def restore(self, version: Version) -> None:
+        versions = self._review.project.versions
+        self._review.jobs.start(
+            TRAINING,
+            lambda _: (versions.load(version), version), self._use, task=_LOADING
+        )
+
+    def _resume(self) -> None:
+        project = self._review.project
+        self._tried, self.obstacle, self.left_out = project.basis(), "", []
+        if project.version and self._review.model is None:
+            self.restore(project.version)
+
+    def _keep_up(self) -> None:
+        project = self._review.project
+        if not project.settings.live or self._review.jobs.is_running(TRAINING) or self.is_loaded:
+            return  # a run under way ends first, or steady clicking would never see a result
+        if project.basis() != self._tried and (project.tile_counts() or project.version):
+            self._start(project.settings.tile_folder, asked=False)
+
+    def _start(self, folder: str | None, *, asked: bool) -> None:
+        review, project = self._review, self._review.project
+        self._tried = project.basis()
+
+        def work(progress: Progress) -> Outcome:
+            from napari_mmlbp.learn.training import train
+
+            outside = self._read_folder(folder, project.settings.tile_size) if folder else None
+            if outside and folder != project.settings.tile_folder:
+                first = outside.tiles[0].box
+                _adopt(project, outside.classes, max(first.height, first.width))
+            basis = project.basis(tile_folder=folder)
+            own, self.left_out = readable_tiles(project)
+            tiles, own = _training_set(project, own, outside)
+            model = train(tiles, cache=review.cache, progress=progress)
+            progress("Saving the model", 1, 1)
+            return model, project.versions.add(model, basis, [tile.place for tile in own])
+
+        def done(outcome: Outcome) -> None:
+            self._tried = outcome[1].basis
+            self._use(outcome, tile_folder=folder)
+
+        def failed(message: str) -> None:
+            self.obstacle = message
+            if asked:
+                review.complain(message)
+            self.changed.emit()
+            self._keep_up()
+
+        review.jobs.start(TRAINING, work, done, failed=failed)
+
+    def _use(self, outcome: Outcome, **settings: object) -> None:
+        (model, version), old = outcome, self._review.model
+        self.previous_accuracy = old.validation.accuracy if old and old.validation else None
+        self.obstacle = ""
+        self._review.project.configure(model=version.number, **settings)
+        self._review.set_model(model)
+        self.changed.emit()
+        self._keep_up()
+
+
+def readable_tiles(project: Project) -> tuple[list[LabelledTile], list[str]]:
+    """The labelled tiles of the cubes that can be read, and what is wrong with the others."""
+    tiles, problems = list(project.labelled_tiles()), {}
+    for cube in dict.fromkeys(tile.entry.id for tile in tiles):
+        try:
+            project.cubes.image(cube)
+        except InputError as error:
+            problems[cube] = str(error)
+    return [tile for tile in tiles if tile.entry.id not in problems], list(problems.values())
+
+
+def _training_set(
+    project: Project, own: list[LabelledTile], outside: "TileSet | None"
+) -> tuple["TileSet", list[LabelledTile]]:
+    """The tiles of every class that has enough of them, and which of `own` are among those."""
+    from napari_mmlbp.learn.tileset import MIN_TILES, TileSet
+
+    more = outside.tiles if outside else ()
+    counts = Counter(tile.annotation.label for tile in own) + Counter(tile.label for tile in more)
+    enough = {name for name, count in counts.items() if count >= MIN_TILES}
+    if len(enough) < 2:
+        raise InputError(f"To train, label at least {MIN_TILES} tiles each of two classes.")
+    own = [tile for tile in own if tile.annotation.label in enough]
+    tiles = project.tiles(own)
+    if outside is None:
+        return tiles, own
+    order = dict.fromkeys((*project.labels.names, *sorted(enough)))
+    settings = replace(
+        tiles.settings,
+        bands=tiles.settings.bands or outside.settings.bands,
+        classes=tuple(name for name in order if name in enough),
+    )
+    return TileSet(tiles.tiles + tuple(t for t in more if t.label in enough), settings), own
+
+
+def _read_folder(folder: str, tile_size: int | None) -> "TileSet":
+    from napari_mmlbp.learn.tile_files import read_tiles
+
+    return read_tiles(Path(folder), tile_size)
+
+
+def _adopt(project: Project, classes: tuple[str, ...], tile_size: int) -> None:
+    """Take on a model's classes; a project with no labels yet takes its tile size too."""
+    if project.labels.used_names():
+        project.labels.add_classes(classes)
+    else:
+        project.configure(tile_size=tile_size)
+        if set(classes) != set(project.labels.names):
+            project.labels.set_classes(describe(classes))
