@@ -5,6 +5,8 @@ from numpy.typing import ArrayLike
 
 from napari_mmlbp.errors import InputError
 
+NOT_FINITE = "Texture cannot be measured on missing (NaN) or infinite values."
+
 
 def as_bands(data: ArrayLike) -> np.ndarray:
     """`data` as a `(band, y, x)` array of real numbers."""
@@ -37,4 +39,4 @@ def require_side(array: np.ndarray, side: int, purpose: str) -> None:
 
 def require_finite(array: np.ndarray) -> None:
     if array.dtype.kind == "f" and not np.isfinite(array).all():
-        raise InputError("Texture cannot be measured on missing (NaN) or infinite values.")
+        raise InputError(NOT_FINITE)

@@ -1,0 +1,80 @@
+"""Sixteen floats at a time, for use inside kernels.
+
+numba vectorises plain loops by itself, but cannot turn sixteen comparisons into sixteen bits,
+which most processors do in one instruction. These are portable LLVM vectors: the compiler maps
+them to whatever the processor has. They take `+`, `-`, `*` and `>=`.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 16
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: types.Float) -> None:
+        self.dtype = dtype
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, LANES))
+
+
+@intrinsic
+def load(typing: Any, array: Any, start: Any) -> Any:
+    """`array[start : start + 16]` of a flat, contiguous array. Bounds are not checked."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        vector = context.get_value_type(signature.return_type)
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
+        return builder.load(address, typ=vector, align=array.dtype.bitwidth // 8)
+
+    return Lanes(array.dtype)(array, types.intp), emit
+
+
+@intrinsic
+def spread(typing: Any, value: Any, like: Any) -> Any:
+    """`value` in every lane, in the type of the array `like`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
+        for lane in range(LANES):
+            vector = builder.insert_element(vector, arguments[0], ir.IntType(32)(lane))
+        return vector
+
+    return Lanes(like.dtype)(like.dtype, like), emit
+
+
+@intrinsic
+def count_bits(typing: Any, word: Any) -> Any:
+    """The number of 1 bits in a uint64."""
+    return types.uint64(types.uint64), lambda _, builder, __, words: builder.ctpop(words[0])
+
+
+def _define(operation: Callable, emit: Callable, result: types.Type | None = None) -> None:
+    def result_type(left: Any, right: Any) -> types.Type | None:
+        return (result or left) if isinstance(left, Lanes) and left == right else None
+
+    type_callable(operation)(lambda context: result_type)
+    lower_builtin(operation, Lanes, Lanes)(lambda _, builder, __, pair: emit(builder, *pair))
+
+
+def _at_least(builder: Any, left: Any, right: Any) -> Any:
+    """A uint16 whose bit n says whether lane n of `left` is at least that of `right`."""
+    return builder.bitcast(builder.fcmp_ordered(">=", left, right), ir.IntType(LANES))
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.ge, _at_least, types.uint16)
