@@ -4,7 +4,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from napari_mmlbp.errors import InputError
+from napari_mmlbp.jit import kernel
 from napari_mmlbp.texture.checks import as_bands, require_finite, require_side, whole_number
+from napari_mmlbp.texture.glcm_kernels import glcm_features
+from napari_mmlbp.texture.pair_counts import N_LOG_N
+from napari_mmlbp.texture.ssgldm_kernels import count_features, mean_features
 
 FEATURE_NAMES = (
     "energy",
@@ -17,47 +21,71 @@ FEATURE_NAMES = (
     "inverse_difference",
 )
 DIRECTIONS = {0: (0, 1), 45: (-1, 1), 90: (-1, 0), 135: (-1, -1)}
+"""Degrees -> the step `(dy, dx)` from a pixel to its partner."""
+_MOST_PIXELS = 2**29
+"""Per band; the kernels count and index in 32 bits."""
 
 
 def quantise(data: ArrayLike, levels: int, low: ArrayLike, high: ArrayLike) -> np.ndarray:
-    array = as_bands(data)
+    """`clip(floor((data - low) / (high - low) * levels), 0, levels - 1)` as `(band, y, x)` uint8.
+
+    `low` and `high` are numbers, or one per band. Fix them once for a model and never take them
+    from the tile, or a level would mean something else in each.
+    """
+    array, levels = as_bands(data), whole_number("number of levels", levels, 2, 256)
     require_finite(array)
-    low, high = (np.asarray(limit, float).reshape(-1, 1, 1) for limit in (low, high))
-    if not np.all(high > low):
-        raise InputError("Quantising needs a high limit above the low one.")
-    return np.clip(np.floor((array - low) / (high - low) * levels), 0, levels - 1).astype(np.uint8)
+    lows, highs = _per_band(low, len(array)), _per_band(high, len(array))
+    if not (np.isfinite(highs - lows) & (highs > lows)).all():
+        raise InputError("Quantising needs finite limits, with the high one above the low one.")
+    values = np.require(array, np.promote_types(array.dtype, np.float32), "CWA")
+    return _to_levels(values.reshape(len(array), -1), levels, lows, highs).reshape(array.shape)
 
 
 def cooccurrence_features(
     quantised: ArrayLike, levels: int, subset: int = 1, distance: int = 1
 ) -> np.ndarray:
-    array = as_bands(quantised).astype(np.int64)
+    """The `(run, 4, 8)` features of a `(band, y, x)` tile of levels, as `quantise` gives them.
+
+    A run is `subset` adjacent bands, so there are `bands - subset + 1`; `subset=1` is GLCM. The
+    other axes follow `DIRECTIONS` and `FEATURE_NAMES`. Pixels `distance` apart are counted in both
+    orders, and only where both lie in the tile.
+    """
+    array, levels = as_bands(quantised), whole_number("number of levels", levels, 2, 256)
     subset = whole_number("number of bands in a run", subset, 1, len(array))
+    distance = whole_number("distance", distance, 1)
     require_side(array, distance + 1, f"distance {distance}")
-    _, height, width = array.shape
-    out = np.empty((len(array) - subset + 1, 4, 8))
-    for run in range(len(out)):
-        ids = np.zeros((height, width), np.int64)
-        for band in array[run : run + subset]:
-            _, where, ids = np.unique(ids * levels + band, return_index=True, return_inverse=True)
-        vectors = array[run : run + subset].reshape(subset, -1)[:, where]
-        for direction, (dy, dx) in enumerate(DIRECTIONS.values()):
-            dy, dx = dy * distance, dx * distance
-            a = ids[-dy:, max(-dx, 0) : width - max(dx, 0)]
-            b = ids[: height + dy, max(dx, 0) : width - max(-dx, 0)]
-            cells, n = np.unique([a * len(where) + b, b * len(where) + a], return_counts=True)
-            p, i, j = n / n.sum(), vectors[:, cells // len(where)], vectors[:, cells % len(where)]
-            mean = (i @ p)[:, None]
-            square, s = ((i - j) ** 2).sum(0), (i + j - 2 * mean).sum(0)
-            variance = ((i - mean) ** 2).sum(0) @ p
-            out[run, direction] = (
-                p @ p,
-                -p @ np.log2(p),
-                p @ square,
-                p @ (1 / (1 + square)),
-                p @ s**3,
-                p @ s**4,
-                1 - p @ square / 2 / variance if variance > 0 else 1,
-                p @ (1 / (1 + abs(i - j).sum(0))),
-            )
+    flat, width = _flat_levels(array, levels), array.shape[2]
+    if subset == 1:
+        return glcm_features(flat, width, levels, distance, N_LOG_N)
+    features = np.empty((len(array) - subset + 1, len(DIRECTIONS), len(FEATURE_NAMES)))
+    count_features(flat, width, subset, distance, N_LOG_N, features)
+    mean_features(flat, width, subset, distance, features)
+    return features
+
+
+def _per_band(limit: ArrayLike, bands: int) -> np.ndarray:
+    values = np.asarray(limit, float).ravel()
+    if len(values) not in (1, bands):
+        raise InputError(f"Quantising got {len(values)} limits for {bands} bands.")
+    return np.full(bands, values)
+
+
+def _flat_levels(array: np.ndarray, levels: int) -> np.ndarray:
+    if array[0].size > _MOST_PIXELS:
+        raise InputError(f"A tile may have {_MOST_PIXELS:,} pixels at most; cut this one up.")
+    kind = array.dtype.kind
+    if kind == "f" or array.max() >= levels or (kind == "i" and array.min() < 0):
+        raise InputError(
+            f"Expected integer levels from 0 to {levels - 1}: quantise the tile first."
+        )
+    return np.require(array, np.uint8, "CWA").reshape(len(array), -1)
+
+
+@kernel
+def _to_levels(flat: np.ndarray, levels: int, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
+    out = np.empty(flat.shape, np.uint8)
+    for band in range(len(flat)):
+        low, span = lows[band], highs[band] - lows[band]
+        for i in range(flat.shape[1]):
+            out[band, i] = np.int32(min(max((flat[band, i] - low) / span * levels, 0), levels - 1))
     return out
