@@ -92,10 +92,11 @@ class Cube:
         if bands is None or list(bands) == list(range(self.bands)):
             block = np.asarray(self.data[:, box.rows, box.columns])
         else:
-            first = min(bands)
-            span = np.asarray(self.data[first : max(bands) + 1, box.rows, box.columns])
-            block = span[[band - first for band in bands]]
+            block = np.asarray(self.data[list(bands), box.rows, box.columns])
         return block.astype(block.dtype.newbyteorder("="), copy=False)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Cube":
+        return self  # napari copies a layer's metadata along with the layer.
 
     def with_key(self, key: str) -> "Cube":
         """The same cube under a key that outlives this process."""

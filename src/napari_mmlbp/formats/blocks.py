@@ -1,0 +1,146 @@
+"""Arrays stored in compressed blocks, and the cache that saves decoding a block for each tile."""
+
+import math
+import threading
+import uuid
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from napari_mmlbp.formats.lazy import LazyArray, as_index
+from napari_mmlbp.formats.limits import MAX_BYTES, check_memory
+
+CACHE_BYTES = 192 * 2**20
+MIN_BLOCK_SIDE = 32
+"""Thinner strips are decoded in groups, which costs less than handling each alone."""
+
+
+class BlockCache:
+    """The most recently used arrays, up to a total size. Two threads never load the same one."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._kept: OrderedDict[Hashable, np.ndarray] = OrderedDict()
+        self._loading: dict[Hashable, Future[np.ndarray]] = {}
+        self._size = 0
+
+    def peek(self, key: Hashable) -> np.ndarray | None:
+        with self._lock:
+            if key in self._kept:
+                self._kept.move_to_end(key)
+            return self._kept.get(key)
+
+    def get(self, key: Hashable, load: Callable[[], np.ndarray], room: int) -> np.ndarray:
+        """The array under `key`; once loaded, older ones go until `room` bytes are enough."""
+        mine: Future[np.ndarray] = Future()
+        with self._lock:
+            if key in self._kept:
+                self._kept.move_to_end(key)
+                return self._kept[key]
+            pending = self._loading.setdefault(key, mine)
+        if pending is mine:
+            try:
+                block = load()
+                self._keep(key, block, room)
+                mine.set_result(block)
+            except BaseException as error:
+                mine.set_exception(error)
+            with self._lock:
+                del self._loading[key]
+        return pending.result()
+
+    def _keep(self, key: Hashable, block: np.ndarray, room: int) -> None:
+        with self._lock:
+            self._kept[key] = block
+            self._size += block.nbytes
+            while self._size > room and len(self._kept) > 1:
+                self._size -= self._kept.popitem(last=False)[1].nbytes
+
+
+_CACHE = BlockCache()
+
+
+class Blocks(LazyArray):
+    """An array that can only be decoded a whole chunk at a time."""
+
+    def __init__(
+        self, name: object, shape: Sequence[int], dtype: Any, chunks: Sequence[int]
+    ) -> None:
+        depth, *sides = (max(1, chunk) for chunk in chunks)
+        super().__init__(name, shape, dtype, (depth, *(s * -(-MIN_BLOCK_SIDE // s) for s in sides)))
+        check_memory(name, math.prod(self.chunks) * self.dtype.itemsize)
+        self._token, self._all_bands = uuid.uuid4().int, tuple(range(self.shape[0]))
+        # A file that stores each band as one piece needs more than the usual room.
+        column = self.shape[0] * self.chunks[1] * self.chunks[2] * self.dtype.itemsize
+        self._room = min(max(CACHE_BYTES, 2 * column), MAX_BYTES)
+
+    def _decode(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
+        """The values in one block; `bands` are whole chunks along the band axis."""
+        raise NotImplementedError
+
+    def _read(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
+        stored, picked = self._whole_chunks(bands)
+        out = np.empty((len(bands), len(rows), len(columns)), self.dtype)
+        across = list(_pieces(columns, self.chunks[2], self.shape[2]))
+        for block_rows, from_rows, to_rows in _pieces(rows, self.chunks[1], self.shape[1]):
+            for block_columns, from_columns, to_columns in across:
+                target = out[:, to_rows, to_columns]
+                used_up = target.shape == (len(stored), len(block_rows), len(block_columns))
+                block = self._block(stored, block_rows, block_columns, keep=not used_up)
+                target[...] = block[picked, from_rows, from_columns]
+        return out
+
+    def _whole_chunks(self, bands: Sequence[int]) -> tuple[tuple[int, ...], Any]:
+        """The bands that are decoded along with `bands`, and where `bands` are among them."""
+        depth = self.chunks[0]
+        if depth == 1 or len(bands) == self.shape[0]:
+            return tuple(bands), slice(None)
+        starts = sorted({band - band % depth for band in bands})
+        stored = tuple(b for s in starts for b in range(s, min(s + depth, self.shape[0])))
+        return stored, as_index(np.searchsorted(stored, bands).tolist())
+
+    def _block(self, bands: tuple[int, ...], rows: range, columns: range, keep: bool) -> np.ndarray:
+        check_memory(self.name, len(bands) * len(rows) * len(columns) * self.dtype.itemsize)
+        if len(bands) < self.shape[0]:
+            every_band = _CACHE.peek((self._token, self._all_bands, rows.start, columns.start))
+            if every_band is not None:
+                return every_band[as_index(bands)]
+        key = self._token, bands, rows.start, columns.start
+        decode = partial(self._decode, bands, rows, columns)
+        if keep:
+            return _CACHE.get(key, decode, self._room)
+        kept = _CACHE.peek(key)
+        return decode() if kept is None else kept
+
+
+def _pieces(wanted: range, side: int, length: int) -> Iterator[tuple[range, slice, slice]]:
+    """For each block that `wanted` touches: its extent, the part to take, and where that goes."""
+    done = 0
+    while done < len(wanted):
+        first = wanted[done]
+        start = first - first % side
+        stop = min(start + side, length)
+        part = range(first, min(stop, wanted.stop), wanted.step)
+        taken = slice(first - start, part.stop - start, part.step)
+        yield range(start, stop), taken, slice(done, done + len(part))
+        done += len(part)
+
+
+class Whole(Blocks):
+    """An array that its format can only decode all at once, which waits for the first read."""
+
+    def __init__(
+        self, name: object, shape: Sequence[int], dtype: Any, load: Callable[[], np.ndarray]
+    ) -> None:
+        super().__init__(name, shape, dtype, shape)
+        self._load = load
+
+    def _decode(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
+        values = self._load()
+        if values.shape != self.shape:
+            raise ValueError(f"it holds {values.shape} values in place of {self.shape}")
+        return values

@@ -1,0 +1,47 @@
+"""Folder listings that stay cheap when every file of a large folder asks for one."""
+
+import functools
+import os
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+Summary = TypeVar("Summary")
+
+_JUNK = ("__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir")
+_CLOCK_TICK_NS = 50_000_000
+
+
+def natural_key(name: str) -> list[tuple[str, float]]:
+    """Sorts `b2` before `b10`."""
+    parts = re.split("([0-9]+)", name.casefold())
+    return list(zip(parts[::2], [*map(float, parts[1::2]), -1.0], strict=True))
+
+
+def entries(folder: Path) -> list[os.DirEntry[str]]:
+    """What a folder holds, in natural order, without what operating systems leave there."""
+    with os.scandir(folder) as found:
+        kept = [
+            e for e in found if not e.name.startswith((".", "~$")) and e.name.lower() not in _JUNK
+        ]
+    return sorted(kept, key=lambda entry: (natural_key(entry.name), entry.name))
+
+
+def per_folder(summarise: Callable[[Path], Summary]) -> Callable[[Path], Summary]:
+    """Remember a function of a folder's names until a file is added, removed or renamed."""
+
+    @functools.lru_cache(maxsize=4096)
+    def remembered(folder: Path, changed: int) -> Summary:
+        return summarise(folder)
+
+    @functools.wraps(summarise)
+    def current(folder: Path) -> Summary:
+        changed = folder.stat().st_mtime_ns
+        # A second change within the same tick of the file system's clock would go unseen.
+        if 0 <= time.time_ns() - changed < _CLOCK_TICK_NS:
+            return summarise(folder)
+        return remembered(folder.absolute(), changed)
+
+    return current

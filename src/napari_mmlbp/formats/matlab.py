@@ -1,0 +1,63 @@
+"""MATLAB files. Those before v7.3 cannot be read in parts, so their image is loaded whole."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_mmlbp.cube import Cube
+from napari_mmlbp.formats.arrays import Vector, interpret, is_vector
+from napari_mmlbp.formats.limits import check_memory
+from napari_mmlbp.formats.questions import Answers, choose_variable
+
+_TYPES = {"double": "f8", "single": "f4", "logical": "?"} | {
+    f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+
+
+def read(path: Path, answers: Answers) -> Cube:
+    from scipy.io import matlab
+
+    with path.open("rb") as file:
+        if matlab.matfile_version(file)[0] == 2:
+            from napari_mmlbp.formats import hdf5
+
+            return hdf5.read(path, answers)
+        listed = matlab.whosmat(file)
+
+    def load(names: list[str]) -> dict[str, np.ndarray]:
+        with path.open("rb") as file:
+            loaded = matlab.loadmat(file, variable_names=names, mat_dtype=True) if names else {}
+        return dict(found for name in names for found in _numeric(name, loaded[name]))
+
+    types = {name: np.dtype(_TYPES[kind]) for name, _, kind in listed if kind in _TYPES}
+    shapes = {name: shape for name, shape, _ in listed if name in types}
+    arrays = load([name for name in shapes if is_vector(shapes[name])])
+    if "." in (answers.variable or "") or all(len(shape) < 3 for shape in shapes.values()):
+        arrays |= load(
+            [name for name, shape, kind in listed if (kind, shape) == ("struct", (1, 1))]
+        )
+    shapes |= {name: array.shape for name, array in arrays.items()}
+    chosen = choose_variable(path, shapes, answers.variable)
+    if chosen not in arrays:
+        check_memory(path, math.prod(shapes[chosen]) * types[chosen].itemsize)
+        arrays |= load([chosen])
+    vectors = [
+        Vector(name.rpartition(".")[2], array.ravel())
+        for name, array in arrays.items()
+        if is_vector(array.shape)
+    ]
+    found = interpret(path, shapes[chosen], arrays[chosen].dtype, answers, vectors)
+    return found.cube(found.layout.view(arrays[chosen]))
+
+
+def _numeric(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
+    """The arrays of numbers in a variable; those in a struct are named `struct.field`."""
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind in "buif":
+            yield name, value
+        elif value.dtype.names and value.size == 1:
+            for field in value.dtype.names:
+                yield from _numeric(f"{name}.{field}", value[field].item())

@@ -1,0 +1,196 @@
+"""How to get a cube: its file, the user's answers and corrections, and its calibration."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_mmlbp.cube import Cube
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.formats import corrected, read_cube
+from napari_mmlbp.formats.kinds import ZARR_MARKERS, files_of
+from napari_mmlbp.formats.limits import refusing
+from napari_mmlbp.formats.questions import Ambiguous
+from napari_mmlbp.formats.references import find_reference
+from napari_mmlbp.formats.typed import parse_pixel_size, parse_wavelengths
+from napari_mmlbp.spectra.calibration import calibrate
+from napari_mmlbp.spectra.joining import join
+from napari_mmlbp.tiles import Box
+
+_PATHS = ("path", "white", "dark", "infrared")
+_SAMPLE_BYTES = 2**15
+_SAMPLES = 8
+
+
+@dataclass(frozen=True)
+class Source:
+    """Hashable, picklable and savable as JSON, so it can stand for a cube anywhere.
+
+    `axes` to `rgb` are the keywords of `read_cube`. `dataclasses.replace(source, path=other)`
+    applies the same answers to another file.
+    """
+
+    path: Path
+    axes: str | None = None
+    variable: str | None = None
+    plane: int | None = None
+    wavelengths: tuple[float, ...] | None = None
+    pixel_size: float | None = None
+    rgb: bool | None = None
+    calibrate: bool = True
+    """Whether to use references: those given here, or else those found beside the cube."""
+    white: Path | None = None
+    dark: Path | None = None
+    glass: Box | None = None
+    """A patch of bare glass that serves as white."""
+    infrared: Path | None = None
+    """A second cube of the same field, whose bands follow those of the first."""
+
+    def __post_init__(self) -> None:
+        tidy: dict[str, Any] = dict.fromkeys(_PATHS, _absolute)
+        tidy.update(wavelengths=parse_wavelengths, pixel_size=parse_pixel_size)
+        tidy["glass"] = lambda box: Box(*map(int, box))
+        for name, convert in tidy.items():
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, convert(value))
+
+    def references(self) -> tuple[Path | None, Path | None]:
+        """The white and the dark reference: as chosen, or else as found beside the cube."""
+        if not self.calibrate:
+            return None, None
+        white = None if self.glass else self.white or find_reference(self.path, "white")
+        if white is None and self.glass is None:
+            return None, self.dark
+        return white, self.dark or find_reference(self.path, "dark")
+
+    def open(self) -> Cube:
+        """The cube; as float32 transmittance, with NaN where unusable, if it has references."""
+        key = self.key  # Taken first, so that a file that changes meanwhile gets a new one.
+        cube = self._calibrated(self._read(self.path))
+        wavelengths = self.wavelengths
+        if wavelengths and (not self.infrared or len(wavelengths) == cube.bands):
+            cube, wavelengths = corrected(cube, wavelengths), None
+        cube = corrected(cube, pixel_size=self.pixel_size, rgb=self.rgb)
+        if second := self._second():
+            cube = corrected(join(cube, second.open()), wavelengths)
+        return cube.with_key(key)
+
+    def _second(self) -> "Source | None":
+        if self.infrared is None:
+            return None
+        return Source(self.infrared, self.axes, None, self.plane, calibrate=self.calibrate)
+
+    def _read(self, path: Path) -> Cube:
+        try:
+            return read_cube(path, axes=self.axes, variable=self.variable, plane=self.plane)
+        except Ambiguous:
+            if path == self.path or self.variable is None:
+                raise
+        return read_cube(path, axes=self.axes, plane=self.plane)  # Its array has another name.
+
+    def _calibrated(self, cube: Cube) -> Cube:
+        if cube.calibrated and not (self.white or self.glass):
+            return cube
+        white, dark = self.references()
+        glass = self.glass if self.calibrate else None
+        bright = self._read(white) if white else glass
+        if bright is None:
+            if dark:
+                raise InputError(f"{cube.name}: a dark reference needs a white one, or bare glass.")
+            return cube
+        if isinstance(bright, Cube) and not self.white and _is_ratio(cube, bright):
+            note = f"{bright.name} is not used: the values already look like transmittance."
+        else:
+            cube = calibrate(cube, bright, self._read(dark) if dark else None)
+            note = (
+                f"Calibrated with {white.name if white else 'a patch of bare glass'} as white and "
+                + (f"{dark.name} as dark." if dark else "no dark reference.")
+            )
+        return replace(cube, assumptions=(*cube.assumptions, note))
+
+    @property
+    def key(self) -> str:
+        """Changes when a setting or any file that is involved does. It reads no pixels."""
+        paths = [self.path]
+        with suppress(Ambiguous):  # Opening asks the question.
+            paths += filter(None, self.references())
+        stamps = [_stamp(file) for path in paths for file in files_of(path)]
+        second = self._second()
+        described = json.dumps([self.to_json(), stamps, second and second.key])
+        return hashlib.blake2b(described.encode(), digest_size=16).hexdigest()
+
+    def fingerprint(self) -> str:
+        """A hash of sizes and of samples of the content, which survives moving and renaming."""
+        digest = hashlib.blake2b(digest_size=16)
+        with refusing(self.path):
+            files = files_of(self.path)
+            for file in files[:: 1 + len(files) // 64]:
+                size = file.stat().st_size
+                digest.update(str(size).encode())
+                with file.open("rb") as stream:
+                    last = max(0, size - _SAMPLE_BYTES)
+                    for start in sorted({last * i // (_SAMPLES - 1) for i in range(_SAMPLES)}):
+                        stream.seek(start)
+                        digest.update(stream.read(_SAMPLE_BYTES))
+        return digest.hexdigest()
+
+    def with_paths(self, change: Callable[[Path], Path]) -> "Source":
+        """The same source with `change` applied to each of its paths, which may make them relative."""
+        changed = copy(self)
+        for name in _PATHS:
+            if path := getattr(self, name):
+                object.__setattr__(changed, name, change(path))
+        return changed
+
+    def stored(self) -> "Source":
+        """The same cube with the values as they are in its file."""
+        return replace(self, calibrate=False, white=None, dark=None, glass=None)
+
+    def to_json(self) -> dict[str, Any]:
+        """The settings that differ from the defaults."""
+        saved = {
+            field.name: value
+            for field in fields(self)
+            if (value := getattr(self, field.name)) != field.default
+        }
+        saved |= {name: saved[name].as_posix() for name in _PATHS if name in saved}
+        return {name: list(v) if isinstance(v, tuple) else v for name, v in saved.items()}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Source":
+        """Undo `to_json`. A path that was saved as a relative one stays so."""
+        source = cls(**saved)
+        for name in _PATHS:
+            if saved.get(name):
+                object.__setattr__(source, name, Path(saved[name]))
+        return source
+
+
+def _absolute(path: Path | str) -> Path:
+    path = Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its name and its neighbours)
+    return path.parent if path.name in ZARR_MARKERS else path
+
+
+def _stamp(file: Path) -> tuple[str, int, int] | None:
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return str(file), status.st_size, status.st_mtime_ns
+
+
+def _is_ratio(cube: Cube, white: Cube) -> bool:
+    """Whether the camera's software has already divided this cube by its white reference."""
+    if cube.data.dtype.kind != "f":
+        return False
+    specimen, lamp = (
+        np.median(np.nan_to_num(c.data[:, c.height // 2, :256])) for c in (cube, white)
+    )
+    return bool(specimen < 2 and lamp > 50)

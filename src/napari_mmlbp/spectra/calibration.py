@@ -1,0 +1,141 @@
+"""Transmittance from white and dark references: (raw − dark) / (white − dark), lazily."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from napari_mmlbp.cube import Cube, Pixels
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.formats.lazy import Computed, as_index, window
+from napari_mmlbp.formats.questions import sizes
+from napari_mmlbp.tiles import Box
+
+_STRIP_VALUES = 2**22
+_WAVELENGTH_TOLERANCE = 2.0
+"""In nanometres."""
+
+
+def as_float(cube: Cube, values: np.ndarray) -> np.ndarray:
+    """A float32 copy of values read from `cube`, with NaN where it has no data."""
+    floats = values.astype(np.float32)
+    if cube.nodata is not None:
+        floats[values == cube.nodata] = np.nan
+    return floats
+
+
+def _strips(cube: Cube, box: Box) -> list[Box]:
+    step = max(1, _STRIP_VALUES // (cube.bands * box.width))
+    end = box.y + box.height
+    return [Box(y, box.x, min(step, end - y), box.width) for y in range(box.y, end, step)]
+
+
+def _mean_line(cube: Cube, box: Box) -> np.ndarray:
+    """The `(band, 1, x)` mean over the rows of `box`, leaving out missing values."""
+    total, count = np.zeros((2, cube.bands, 1, box.width))
+    for strip in _strips(cube, box):
+        values = as_float(cube, cube.read(strip))
+        known = np.isfinite(values)
+        total += values.sum(axis=1, keepdims=True, where=known, dtype=float)
+        count += known.sum(axis=1, keepdims=True)
+    return np.divide(total, count, out=np.full_like(total, np.nan), where=count > 0).astype("f4")
+
+
+class _Reference:
+    """A full frame, used pixel by pixel, or a line scan, averaged over its lines."""
+
+    def __init__(self, cube: Cube, reference: Cube, role: str) -> None:
+        if (reference.bands, reference.width) != (cube.bands, cube.width):
+            raise InputError(
+                f"{cube.name} is {sizes(cube.data.shape)} (bands × rows × columns), but its {role} "
+                f"reference {reference.name} is {sizes(reference.data.shape)}.\n"
+                "Bands and columns must agree. Choose another (--white, --dark), or none "
+                "(--no-calibration)."
+            )
+        if cube.wavelengths is not None and reference.wavelengths is not None:
+            band = int(np.argmax(gaps := np.abs(cube.wavelengths - reference.wavelengths)))
+            if gaps[band] > _WAVELENGTH_TOLERANCE:
+                raise InputError(
+                    f"{cube.name}: band {band + 1} is {cube.band_label(band)}, but in its {role} "
+                    f"reference {reference.name} it is {reference.band_label(band)}."
+                )
+        self._cube, self._is_frame = reference, reference.height == cube.height
+
+    @cached_property
+    def _line(self) -> np.ndarray:
+        return _mean_line(self._cube, Box(0, 0, self._cube.height, self._cube.width))
+
+    def at(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
+        if self._is_frame:
+            return as_float(self._cube, window(self._cube.data, bands, rows, columns))
+        return window(self._line, bands, range(1), columns)
+
+
+class _Glass:
+    """One level above dark for each band: the median of a patch of bare glass."""
+
+    def __init__(self, cube: Cube, patch: Box, dark: _Reference | None) -> None:
+        inside = min(patch) >= 0 and min(patch.height, patch.width) > 0
+        if not inside or patch.rows.stop > cube.height or patch.columns.stop > cube.width:
+            raise InputError(
+                f"{cube.name}: the patch of glass (y, x, height, width = {tuple(patch)}) does not "
+                f"lie inside its {cube.height} × {cube.width} pixels."
+            )
+        self._cube, self._patch, self._dark = cube, patch, dark
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        y, x, height, width = self._patch
+        rows, columns = (
+            range(y, y + height, -(-height // 128)),
+            range(x, x + width, -(-width // 128)),
+        )
+        where = range(self._cube.bands), rows, columns
+        values = as_float(self._cube, window(self._cube.data, *where))
+        if self._dark:
+            values -= self._dark.at(*where)
+        medians = np.ma.median(np.ma.masked_invalid(values.reshape(len(values), -1)), axis=1)
+        return medians.filled(np.nan).astype(np.float32)[:, None, None]
+
+
+def calibrate(cube: Cube, white: Cube | Box, dark: Cube | None = None) -> Cube:
+    """The cube as float32 transmittance. `white` is a reference, or a patch of its own bare glass.
+
+    A value is NaN where white is no brighter than dark, or where any of the three has no data.
+    """
+    floor = _Reference(cube, dark, "dark") if dark else None
+    top = (
+        _Reference(cube, white, "white") if isinstance(white, Cube) else _Glass(cube, white, floor)
+    )
+
+    def transmittance(values: np.ndarray, bands: Sequence[int], *where: range) -> np.ndarray:
+        values = as_float(cube, values)
+        low = floor.at(bands, *where) if floor else np.float32(0)
+        span = (
+            top.levels[as_index(bands)] if isinstance(top, _Glass) else top.at(bands, *where) - low
+        )
+        with np.errstate(invalid="ignore", over="ignore"):
+            values -= low
+            values /= np.where((span > 0) & (span < np.inf), span, np.float32(np.nan))
+        values[np.isinf(values)] = np.nan
+        return values
+
+    def calibrated(pixels: Pixels) -> Pixels:
+        step = max(1, round(cube.width / pixels.shape[2]))
+
+        def compute(bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
+            full = (range(s.start * step, s[-1] * step + 1, s.step * step) for s in (rows, columns))
+            return transmittance(window(pixels, bands, rows, columns), bands, *full)
+
+        return Computed(pixels, cube.bands, np.float32, compute)
+
+    levels = tuple(calibrated(level) for level in cube.levels if _is_strided(level, cube))
+    return replace(cube, data=calibrated(cube.data), levels=levels, calibrated=True, nodata=None)
+
+
+def _is_strided(level: Pixels, cube: Cube) -> bool:
+    """Whether each pixel of a pyramid level has a pixel of the references at a whole step."""
+    step = max(1, round(cube.width / level.shape[2]))
+    sides = zip(level.shape[1:], (cube.height, cube.width), strict=True)
+    return all(full // step <= side <= -(-full // step) for side, full in sides)

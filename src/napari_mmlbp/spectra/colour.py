@@ -1,0 +1,174 @@
+"""A cube as a colour picture: as the eye would see it where the bands allow, else in false colour."""
+
+import functools
+import warnings
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from napari_mmlbp.cube import Cube, Pixels
+from napari_mmlbp.formats.lazy import Computed, as_index, chunks_of, full_key, window
+from napari_mmlbp.spectra.calibration import as_float
+
+VISIBLE = np.arange(380.0, 781.0, 5.0)
+MOST_BANDS = 41
+"""More bands than this, evenly spread, do not change the colour."""
+_STRIP_PIXELS = 2**18
+_SAMPLE_BYTES = 48 * 2**20
+_SAMPLE_PIXELS = 2**14
+_FADE = 40.0
+"""Nanometres below the first band over which the spectrum is faded to its far end."""
+_LINEAR = np.linspace(0, 1, 4096)
+_SRGB = np.where(_LINEAR < 0.0031308, 12.92 * _LINEAR, 1.055 * _LINEAR ** (1 / 2.4) - 0.055)
+_samples: WeakKeyDictionary[Cube, np.ndarray] = WeakKeyDictionary()
+
+
+class ColourView:
+    """A lazy uint8 `(y, x, 3)` picture. `levels` are its coarser versions, if the file has any."""
+
+    ndim, dtype = 3, np.dtype(np.uint8)
+
+    def __init__(self, name: str, planes: Pixels, levels: Sequence[Pixels] = ()) -> None:
+        self.name, self.planes = name, planes
+        self.shape = (*planes.shape[1:], 3)
+        self.size = 3 * self.shape[0] * self.shape[1]
+        self.levels = tuple(ColourView(name, level) for level in levels)
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        rows, columns, channels = full_key(key, 3)
+        return np.moveaxis(np.asarray(self.planes[:, rows, columns]), 0, -1)[..., channels]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+
+def sample_values(cube: Cube) -> np.ndarray:
+    """`(band, pixel)` values from all over a cube, NaN where missing, at a bounded cost."""
+    if cube not in _samples:
+        pixels = cube.levels[-1] if cube.levels else cube.data
+        values = np.concatenate([part.reshape(cube.bands, -1) for part in _parts(pixels)], axis=1)
+        _samples[cube] = as_float(cube, values)
+    return _samples[cube]
+
+
+def _parts(pixels: Pixels) -> list[np.ndarray]:
+    bands, height, width = pixels.shape
+    per_pixel = bands * pixels.dtype.itemsize
+    if per_pixel * height * width <= _SAMPLE_BYTES:
+        step = max(1, int((height * width / _SAMPLE_PIXELS) ** 0.5))
+        return [np.asarray(pixels[:, ::step, ::step])]
+    _, tall, wide = chunks_of(pixels)
+    count = int(np.clip(_SAMPLE_BYTES // (per_pixel * tall * wide), 1, 32))
+    step = max(1, int((count * tall * wide / _SAMPLE_PIXELS) ** 0.5))
+    places = (((n + 0.5) / count, (0.5 + 0.618 * n) % 1) for n in range(count))
+    corners = {(int(y * height) // tall * tall, int(x * width) // wide * wide) for y, x in places}
+    return [
+        np.asarray(pixels[:, y : y + tall : step, x : x + wide : step]) for y, x in sorted(corners)
+    ]
+
+
+def band_limits(cube: Cube) -> np.ndarray:
+    """`(band, 2)`: the values to show as black and as white in each band."""
+    limits = np.tile([0.0, 1.0], (cube.bands, 1))
+    for band, values in enumerate(sample_values(cube)):
+        if (known := values[np.isfinite(values)]).size:
+            low, high = np.percentile(known, (0.2, 99.8))
+            limits[band] = (low, high) if high > low else (min(low, 0), max(known.max(), low) or 1)
+    limits[:, 1] = np.where(limits[:, 1] > limits[:, 0], limits[:, 1], 0)
+    return limits
+
+
+def colour_view(cube: Cube, most_bands: int = MOST_BANDS) -> ColourView:
+    """The cube in colour, named `colour`, `true colour`, `false colour` or `grey`."""
+    usable = [band for band in range(cube.bands) if band not in cube.bad_bands] or [0]
+    if cube.rgb and cube.data.dtype == np.uint8:
+        return ColourView("colour", cube.data, cube.levels)
+    if cube.wavelengths is not None:
+        usable.sort(key=cube.wavelengths.__getitem__)
+    if cube.rgb:
+        white = 1.0 if cube.calibrated else band_limits(cube).max()
+        return _mixed("colour", cube, [0, 1, 2], np.eye(3) / white, np.zeros(3), cube.calibrated)
+    if visible := _visible_bands(cube, usable, most_bands):
+        return _mixed("true colour", cube, visible, _true_weights(cube, visible), np.zeros(3), True)
+    # The longest wavelength is shown as red; the ends of a camera's range are mostly noise.
+    shown = [usable[round(at * (len(usable) - 1))] for at in (0.8, 0.5, 0.2)]
+    shown = shown[::-1] if cube.wavelengths is None else shown
+    bands = sorted(set(shown))
+    low, high = band_limits(cube)[shown].T
+    weights = np.equal.outer(shown, bands) / (high - low)[:, None]
+    name = "false colour" if len(bands) > 1 else "grey"
+    return _mixed(name, cube, bands, weights, -low / (high - low), False)
+
+
+def _visible_bands(cube: Cube, usable: list[int], most: int) -> list[int]:
+    """The bands to make true colour from; none unless they reach from blue-green to red."""
+    if cube.wavelengths is None:
+        return []
+    bands = [band for band in usable if 390 <= cube.wavelengths[band] <= 720]
+    seen = cube.wavelengths[bands]
+    if len(bands) < 3 or seen[0] > 510 or seen[-1] < 600 or np.diff(seen).max() > 120:
+        return []
+    if len(bands) > most:
+        targets = np.linspace(max(seen[0], 440), min(seen[-1], 660), most)
+        bands = [bands[np.argmin(np.abs(seen - target))] for target in targets]
+    return sorted(set(bands))
+
+
+@functools.cache
+def _observer() -> np.ndarray:
+    """`(3, VISIBLE)`: linear sRGB of each wavelength of daylight, for the CIE 1931 observer."""
+    with warnings.catch_warnings(), np.printoptions():  # It changes both as it is imported.
+        warnings.simplefilter("ignore")
+        import colour
+
+    eye = colour.MSDS_CMFS["CIE 1931 2 Degree Standard Observer"][VISIBLE]
+    rgb = colour.RGB_COLOURSPACES["sRGB"].matrix_XYZ_to_RGB @ eye.T
+    rgb = rgb * colour.SDS_ILLUMINANTS["D65"][VISIBLE]
+    return rgb / rgb.sum(axis=1, keepdims=True)
+
+
+def _true_weights(cube: Cube, bands: list[int]) -> np.ndarray:
+    """`(3, band)`: linear sRGB from stored values, with the brightest parts (glass) as white."""
+    assert cube.wavelengths is not None
+    order = np.argsort(cube.wavelengths[bands])
+    known = cube.wavelengths[bands][order]
+    spectra = np.array([np.interp(VISIBLE, known, row) for row in np.eye(len(bands))])
+    if known[0] > 470:
+        # Both H&E stains let blue through about as they do orange; repeating the first band,
+        # where eosin absorbs, would turn pink into salmon.
+        fade = np.clip((known[0] - VISIBLE) / _FADE, 0, 1)
+        orange = spectra[:, np.searchsorted(VISIBLE, 600)]
+        spectra += np.outer(orange - spectra[:, 0], fade)
+    weights = np.empty((3, len(bands)))
+    weights[:, order] = _observer() @ spectra.T
+    if cube.calibrated:
+        return weights
+    white = np.maximum(band_limits(cube)[bands, 1], 1e-12)
+    is_dark_field = np.median(np.nan_to_num(sample_values(cube)[bands]) / white[:, None]) < 0.1
+    return weights / (white.max() / 2 if is_dark_field else white)
+
+
+def _mixed(
+    name: str, cube: Cube, bands: list[int], weights: np.ndarray, offset: np.ndarray, linear: bool
+) -> ColourView:
+    """The picture `weights @ bands + offset`, where 1 is white; missing pixels are black."""
+    tones = np.rint(255 * (_SRGB if linear else _LINEAR)).astype(np.uint8)
+    top = len(tones) - 1
+    weights, offset = (weights * top).astype(np.float32), (offset * top + 0.5).astype(np.float32)
+
+    def planes(pixels: Pixels) -> Pixels:
+        def compute(channels: Sequence[int], rows: range, columns: range) -> np.ndarray:
+            out = np.empty((3, len(rows), len(columns)), np.uint8)
+            step = max(1, _STRIP_PIXELS // len(columns))
+            for y in range(0, len(rows), step):
+                values = as_float(cube, window(pixels, bands, rows[y : y + step], columns))
+                with np.errstate(invalid="ignore", over="ignore"):
+                    mixed = np.tensordot(weights, values, 1) + offset[:, None, None]
+                out[:, y : y + step] = tones.take(np.fmin(np.fmax(mixed, 0), top).astype(np.int16))
+            return out[as_index(channels)]
+
+        return Computed(pixels, 3, np.uint8, compute)
+
+    return ColourView(name, planes(cube.data), [planes(level) for level in cube.levels])
