@@ -7,7 +7,7 @@ from napari_mmlbp.errors import InputError
 from napari_mmlbp.jit import kernel
 from napari_mmlbp.texture.checks import as_bands, require_finite, require_side, whole_number
 from napari_mmlbp.texture.glcm_kernels import glcm_features
-from napari_mmlbp.texture.pair_counts import N_LOG_N
+from napari_mmlbp.texture.pair_counts import N_LOG_N, gains_up_to
 from napari_mmlbp.texture.ssgldm_kernels import count_features, mean_features
 
 FEATURE_NAMES = (
@@ -22,8 +22,8 @@ FEATURE_NAMES = (
 )
 DIRECTIONS = {0: (0, 1), 45: (-1, 1), 90: (-1, 0), 135: (-1, -1)}
 """Degrees -> the step `(dy, dx)` from a pixel to its partner."""
-_MOST_PIXELS = 2**29
-"""Per band; the kernels count and index in 32 bits."""
+_MOST_PIXELS = 2**25
+"""Per band. The kernels count in 32 bits, and need some 80 bytes a pixel."""
 
 
 def quantise(data: ArrayLike, levels: int, low: ArrayLike, high: ArrayLike) -> np.ndarray:
@@ -58,7 +58,7 @@ def cooccurrence_features(
     if subset == 1:
         return glcm_features(flat, width, levels, distance, N_LOG_N)
     features = np.empty((len(array) - subset + 1, len(DIRECTIONS), len(FEATURE_NAMES)))
-    count_features(flat, width, subset, distance, N_LOG_N, features)
+    count_features(flat, width, subset, distance, gains_up_to(2 * flat.shape[1]), features)
     mean_features(flat, width, subset, distance, features)
     return features
 

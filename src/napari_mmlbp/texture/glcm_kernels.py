@@ -13,7 +13,7 @@ _TRIPLES_FROM = 6000
 """From this many pixels, halving the increments repays folding the larger tables."""
 _BATCH = 1024
 _MOST_IN_TRIPLES = 63 * _BATCH
-"""The 16-bit counters are folded before they can overflow."""
+"""The 16-bit counters are folded before they can wrap all the way round."""
 
 
 @kernel
@@ -27,17 +27,18 @@ def glcm_features(
     side = max(levels, _SIDE)
     counts = np.empty((4, side, side), uint32)
     in_triples = levels <= _SIDE and size >= _TRIPLES_FROM
-    triples = np.zeros(2 * _SIDE**3 if in_triples else 0, uint16)
-    keys, scratch = np.empty(2 * _BATCH, uint16), np.empty((2, 2 * levels), np.int64)
+    triples = np.zeros(2 * _SIDE**3 + 32 if in_triples else 32, uint16)
+    triples = triples[-np.int64(triples.ctypes.data) % 64 // 2 :]  # from the start of a cache line
+    folded = np.zeros((2, 4 * _SIDE**2), uint16)
+    head = offsets[3] + (size - offsets[3]) % 4 if in_triples else size
+    keys, scratch = np.empty(_BATCH, uint16), np.empty((2, 2 * levels), np.int64)
     for band in range(bands):
         plane = flat[band]
         counts[:] = 0
-        head = offsets[3] if in_triples else size
         for start in range(head, size, _MOST_IN_TRIPLES):
-            _count_triples(
-                plane, start, min(start + _MOST_IN_TRIPLES, size), offsets, keys, triples
-            )
-            _fold_triples(triples, counts)
+            stop = min(start + _MOST_IN_TRIPLES, size)
+            _count_triples(plane, start, stop, offsets, keys, triples)
+            _fold_triples(triples, folded, counts)
         for direction in range(4):
             first, last = wrapped_columns(direction, width, distance)
             _count_pairs(plane, head, offsets[direction], width, first, last, counts[direction])
@@ -50,38 +51,44 @@ def _count_triples(
     plane: np.ndarray, start: int, stop: int, offsets: tuple, keys: np.ndarray, triples: np.ndarray
 ) -> None:
     """Count each pixel with two partners at once: increments are what limits the speed."""
-    for first in range(start, stop, _BATCH):
-        length = min(_BATCH, stop - first)
-        for table in range(2):
+    fours = keys.view(uint64)
+    for table in range(2):
+        for first in range(start, stop, _BATCH):
             high, middle = first - offsets[2 * table], first - offsets[2 * table + 1]
+            length = min(_BATCH, stop - first)
             for i in range(length):
                 partners = plane[uint64(high + i)] << 10 | plane[uint64(middle + i)] << 5
-                keys[uint64(table * _BATCH + i)] = table << 15 | partners | plane[uint64(first + i)]
-        for i in range(length):
-            triples[keys[i]] += 1
-            triples[keys[_BATCH + i]] += 1
+                keys[i] = table << 15 | partners | plane[uint64(first + i)]
+            for i in range(length // 4):
+                four = fours[i]
+                for place in range(4):
+                    triples[uint16(four >> uint64(16 * place))] += 1
 
 
 @kernel
-def _fold_triples(triples: np.ndarray, counts: np.ndarray) -> None:
-    """Sum out one partner and then the other, and empty the tables."""
+def _fold_triples(triples: np.ndarray, folded: np.ndarray, counts: np.ndarray) -> None:
+    """Sum out one partner and then the other, and add what is new since the last fold.
+
+    Emptying the tables would cost as much as folding them, so they just wrap round at 2¹⁶.
+    """
     area = _SIDE * _SIDE
-    folded = np.zeros(4 * area, uint16)
     for table in range(2):
         for high in range(_SIDE):
             at = (table * _SIDE + high) * area
-            for i in range(area):
-                folded[uint64((2 * table + 1) * area + i)] += triples[uint64(at + i)]
             for level in range(_SIDE):
                 total = uint16(0)
                 for middle in range(_SIDE):
                     total = uint16(total + triples[uint64(at + middle * _SIDE + level)])
-                folded[uint64(2 * table * area + high * _SIDE + level)] = total
-            for i in range(area):
-                triples[uint64(at + i)] = 0
+                folded[0, uint64(2 * table * area + high * _SIDE + level)] = total
+        for i in range(area):
+            total = uint16(0)
+            for high in range(_SIDE):
+                total = uint16(total + triples[uint64((table * _SIDE + high) * area + i)])
+            folded[0, uint64((2 * table + 1) * area + i)] = total
     cells = counts.reshape(4 * area)
     for i in range(4 * area):
-        cells[i] += folded[i]
+        cells[i] += uint16(folded[0, i] - folded[1, i])
+        folded[1, i] = folded[0, i]
 
 
 @kernel

@@ -2,11 +2,13 @@
 
 numba vectorises plain loops by itself, but cannot turn sixteen comparisons into sixteen bits,
 which most processors do in one instruction. These are portable LLVM vectors: the compiler maps
-them to whatever the processor has. They take `+`, `-`, `*` and `>=`.
+them to whatever the processor has. They take `+`, `-`, `*` and `>=`, and `a + b * c` may be
+rounded once instead of twice.
 """
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -74,7 +76,7 @@ def _at_least(builder: Any, left: Any, right: Any) -> Any:
     return builder.bitcast(builder.fcmp_ordered(">=", left, right), ir.IntType(LANES))
 
 
-_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.add, partial(ir.IRBuilder.fadd, flags=["contract"]))
 _define(operator.sub, ir.IRBuilder.fsub)
-_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.mul, partial(ir.IRBuilder.fmul, flags=["contract"]))
 _define(operator.ge, _at_least, types.uint16)

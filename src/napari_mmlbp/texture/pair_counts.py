@@ -1,6 +1,7 @@
 """What the co-occurrence kernels share: where pairs lie in a flat band, and n log n of counts."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 from numba.extending import register_jitable
@@ -8,6 +9,17 @@ from numba.extending import register_jitable
 ENERGY, ENTROPY, INERTIA, HOMOGENEITY, ASYMMETRY, PROMINENCE, CORRELATION, INVERSE = range(8)
 
 N_LOG_N = np.arange(4096) * np.log2(np.arange(4096).clip(1))
+
+
+def gains_up_to(count: int) -> np.ndarray:
+    """How much n log2 n grows from each n to the next, for n up to `count` at least."""
+    return _gains(1 << count.bit_length())
+
+
+@lru_cache(maxsize=4)
+def _gains(size: int) -> np.ndarray:
+    counts = np.arange(size + 1)
+    return np.diff(counts * np.log2(counts.clip(1)))
 
 
 @register_jitable

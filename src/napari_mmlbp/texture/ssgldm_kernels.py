@@ -1,23 +1,25 @@
-"""Co-occurrence features of runs of bands, in time and memory that do not depend on their length.
+"""Co-occurrence features of runs of bands, however long.
 
 The table of pairs is never built. Pixels are sorted so that equal spectra lie together, and the
 table is counted one row at a time. The features that are means over pairs come from running sums
 over the bands, to which each run adds one band and from which it drops one.
 """
 
+import math
 from functools import partial
 
 import numpy as np
+from numba.extending import register_jitable
 from numpy import int32, uint8, uint32, uint64
 
 from napari_mmlbp.jit import kernel
 from napari_mmlbp.texture import pair_counts as pairs
-from napari_mmlbp.texture.pair_counts import flat_offsets, n_log_n, wrapped_columns
+from napari_mmlbp.texture.pair_counts import flat_offsets, wrapped_columns
 
 
 @kernel
 def count_features(
-    flat: np.ndarray, width: int, subset: int, distance: int, logs: np.ndarray, out: np.ndarray
+    flat: np.ndarray, width: int, subset: int, distance: int, gains: np.ndarray, out: np.ndarray
 ) -> None:
     """Fill in energy and entropy of `(run, 4, 8)` features, from `(band, pixel)` levels."""
     bands, size = flat.shape
@@ -27,86 +29,109 @@ def count_features(
         for x in range(width):
             places[y * width + x] = (y + distance) * pitch + distance + x
     spectra = np.zeros((height + 2 * distance) * pitch + 2 * distance, uint32)
-    order, spare = np.arange(size).astype(uint32), np.empty(size, uint32)
-    ends, sorted_places = np.empty(size + 1, uint32), np.empty(size, uint32)
-    row, partners = np.zeros(size + 1, uint32), np.empty(2 * size, uint32)
-    offsets = flat_offsets(pitch, distance)
+    order, spare = np.empty(size, uint32), np.empty(size, uint32)
+    for pixel in range(size):
+        order[pixel] = pixel
+    changes, rows = np.empty(size, uint8), np.empty(2 * size + 2, uint32)
+    sorted_at, offsets = np.empty((2, size), uint32), flat_offsets(pitch, distance)
     for band in range(bands):
         _sort_by(flat[band], order, spare)
         order, spare = spare, order
         run = band - subset + 1
         if run < 0:
             continue
-        groups = _group(flat[run : band + 1], order, ends)
-        for group in range(groups):
-            for i in range(ends[group], ends[group + 1]):
-                sorted_places[i] = places[order[i]]
-                spectra[sorted_places[i]] = group + 1
-        for direction in range(4):
-            total, squares, information = _count_rows(
-                spectra, sorted_places, ends[: groups + 1], offsets[direction], row, partners, logs
-            )
-            out[run, direction, pairs.ENERGY] = squares / float(total) ** 2
-            out[run, direction, pairs.ENTROPY] = (n_log_n(total, logs) - information) / total
+        _mark_changes(flat[run : band + 1], order, changes)
+        found = _number_spectra(changes, order, places, spectra, sorted_at)
+        for first in (0, 2):
+            rows[: 2 * found + 2] = 0
+            sums = _count_rows(spectra, sorted_at, offsets[first], offsets[first + 1], rows, gains)
+            for direction, (repeats, information) in enumerate(sums, first):
+                tall, wide = direction > 0, direction != 2
+                total = 2.0 * (height - distance * tall) * (width - distance * wide)
+                out[run, direction, pairs.ENERGY] = (2 * repeats + total) / total**2
+                out[run, direction, pairs.ENTROPY] = max(math.log2(total) - information / total, 0)
 
 
 @kernel
 def _sort_by(plane: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
-    """A stable counting sort: after one per band, pixels that agree in the last few are adjacent."""
+    """A stable counting sort: after one per band, pixels alike in the last few are adjacent."""
     starts = np.zeros(257, uint32)
     for level in plane:
         starts[level + 1] += 1
     for level in range(256):
         starts[level + 1] += starts[level]
     for pixel in order:
-        out[starts[plane[pixel]]] = pixel
-        starts[plane[pixel]] += 1
+        level = plane[pixel]
+        at = starts[level]
+        starts[level] = at + 1
+        out[at] = pixel
 
 
 @kernel
-def _group(run: np.ndarray, order: np.ndarray, ends: np.ndarray) -> int:
-    """Note in `ends` where the spectrum changes along `order`; return the number of spectra."""
-    groups, ends[0] = 1, 0
-    for i in range(1, len(order)):
-        for band in range(len(run)):
-            if run[band, order[i]] != run[band, order[i - 1]]:
-                ends[groups] = i
-                groups += 1
-                break
-    ends[groups] = len(order)
-    return groups
+def _mark_changes(run: np.ndarray, order: np.ndarray, changes: np.ndarray) -> None:
+    """Make `changes` non-zero where the spectrum differs from the one before it in `order`."""
+    for i in range(len(order)):
+        changes[i] = i == 0
+    for band in range(len(run)):
+        last = uint8(0)
+        for i in range(len(order)):
+            level = run[band, order[i]]
+            changes[i] |= level ^ last
+            last = level
+
+
+@kernel
+def _number_spectra(
+    changes: np.ndarray, order: np.ndarray, places: np.ndarray, spectra: np.ndarray, out: np.ndarray
+) -> int:
+    """Number the distinct spectra from 1 in `spectra`, and return how many there are.
+
+    For each pixel in order, `out` gets its place, and how many partners earlier spectra can have.
+    """
+    found = before = 0
+    for i in range(len(order)):
+        found += changes[i] != 0
+        before = 2 * i if changes[i] else before
+        place = places[order[i]]
+        spectra[place], out[0, i], out[1, i] = found, place, before
+    return found
 
 
 @kernel
 def _count_rows(
     spectra: np.ndarray,
-    places: np.ndarray,
-    ends: np.ndarray,
-    offset: int,
-    row: np.ndarray,
-    partners: np.ndarray,
-    logs: np.ndarray,
-) -> tuple[int, int, float]:
-    """Σ n, Σ n² and Σ n log2 n over the table, a row for each spectrum."""
-    total, squares, information = 0, 0, 0.0
-    for group in range(len(ends) - 1):
-        found = uint64(0)
-        for i in range(ends[group], ends[group + 1]):
-            for partner in (
-                spectra[uint64(places[i] - offset)],
-                spectra[uint64(places[i] + offset)],
-            ):
-                partners[found] = partner
-                found += uint64(row[partner] == 0)
-                row[partner] += 1
-        row[0] = 0  # partners beyond the edge
-        for i in range(found):
-            count = np.int64(row[partners[i]])
-            row[partners[i]] = 0
-            total += count
-            squares += count * count
-            information += n_log_n(count, logs)
-    return total, squares, information
+    sorted_at: np.ndarray,
+    one: int,
+    two: int,
+    rows: np.ndarray,
+    gains: np.ndarray,
+) -> tuple[tuple[int, float], tuple[int, float]]:
+    """Σ n (n - 1) / 2 and Σ n log2 n over the tables of two offsets, whose work overlaps well.
+
+    `rows` is never emptied: each spectrum counts up from a floor that no earlier one has passed.
+    """
+    repeats_one = repeats_two = uint64(0)
+    information_one = information_two = 0.0
+    for i in range(sorted_at.shape[1]):
+        place, floor = sorted_at[0, i], sorted_at[1, i]
+        a = _tally(rows, 0, spectra[uint64(place - one)], floor)
+        b = _tally(rows, 1, spectra[uint64(place - two)], floor)
+        c = _tally(rows, 0, spectra[uint64(place + one)], floor)
+        d = _tally(rows, 1, spectra[uint64(place + two)], floor)
+        repeats_one += a + c
+        repeats_two += b + d
+        information_one += gains[a] + gains[c]
+        information_two += gains[b] + gains[d]
+    return (repeats_one, information_one), (repeats_two, information_two)
+
+
+@register_jitable(forceinline=True)
+def _tally(rows: np.ndarray, table: int, partner: int, floor: int) -> np.uint64:
+    """Count one more of `partner`, unless it is the border, and return its count before that."""
+    cell = uint64(2 * partner + table)
+    reached = max(rows[cell], floor)
+    rows[cell] = reached + (partner != 0)
+    return uint64(reached - floor)
 
 
 @kernel
