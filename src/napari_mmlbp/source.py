@@ -3,9 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable
 from contextlib import suppress
-from copy import copy
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -141,36 +139,32 @@ class Source:
                         digest.update(stream.read(_SAMPLE_BYTES))
         return digest.hexdigest()
 
-    def with_paths(self, change: Callable[[Path], Path]) -> "Source":
-        """The same source with `change` applied to each of its paths, which may make them relative."""
-        changed = copy(self)
-        for name in _PATHS:
-            if path := getattr(self, name):
-                object.__setattr__(changed, name, change(path))
-        return changed
-
     def stored(self) -> "Source":
         """The same cube with the values as they are in its file."""
         return replace(self, calibrate=False, white=None, dark=None, glass=None)
 
-    def to_json(self) -> dict[str, Any]:
-        """The settings that differ from the defaults."""
+    def to_json(self, relative_to: Path | None = None) -> dict[str, Any]:
+        """The settings that differ from the defaults, with paths relative to a folder if given."""
         saved = {
             field.name: value
             for field in fields(self)
             if (value := getattr(self, field.name)) != field.default
         }
-        saved |= {name: saved[name].as_posix() for name in _PATHS if name in saved}
+        saved |= {n: _relative(saved[n], relative_to).as_posix() for n in _PATHS if n in saved}
         return {name: list(v) if isinstance(v, tuple) else v for name, v in saved.items()}
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Source":
-        """Undo `to_json`. A path that was saved as a relative one stays so."""
-        source = cls(**saved)
-        for name in _PATHS:
-            if saved.get(name):
-                object.__setattr__(source, name, Path(saved[name]))
-        return source
+    def from_json(cls, saved: dict[str, Any], relative_to: Path | None = None) -> "Source":
+        """Undo `to_json`."""
+        paths = {name: Path(relative_to or "", saved[name]) for name in _PATHS if saved.get(name)}
+        return cls(**{**saved, **paths})
+
+
+def _relative(path: Path, folder: Path | None) -> Path:
+    try:
+        return Path(os.path.relpath(path, folder)) if folder else path
+    except ValueError:  # It is on another drive.
+        return path
 
 
 def _absolute(path: Path | str) -> Path:

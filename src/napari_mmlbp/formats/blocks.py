@@ -85,8 +85,8 @@ class Blocks(LazyArray):
     def _read(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
         stored, picked = self._whole_chunks(bands)
         out = np.empty((len(bands), len(rows), len(columns)), self.dtype)
-        across = list(_pieces(columns, self.chunks[2], self.shape[2]))
-        for block_rows, from_rows, to_rows in _pieces(rows, self.chunks[1], self.shape[1]):
+        across = list(pieces(columns, self.chunks[2], self.shape[2]))
+        for block_rows, from_rows, to_rows in pieces(rows, self.chunks[1], self.shape[1]):
             for block_columns, from_columns, to_columns in across:
                 target = out[:, to_rows, to_columns]
                 used_up = target.shape == (len(stored), len(block_rows), len(block_columns))
@@ -117,7 +117,7 @@ class Blocks(LazyArray):
         return decode() if kept is None else kept
 
 
-def _pieces(wanted: range, side: int, length: int) -> Iterator[tuple[range, slice, slice]]:
+def pieces(wanted: range, side: int, length: int) -> Iterator[tuple[range, slice, slice]]:
     """For each block that `wanted` touches: its extent, the part to take, and where that goes."""
     done = 0
     while done < len(wanted):

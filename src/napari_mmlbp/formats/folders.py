@@ -37,13 +37,14 @@ def _walk(folder: Path, single_band_images: bool, seen: set[Path]) -> Iterator[P
     if not single_band_images and is_band_folder(folder):
         yield folder
     else:
-        yield from _specimens(folder)
+        yield from specimens(folder)
     for entry in entries(folder):
         if entry.is_dir() and not is_reference(folder / entry.name):
             yield from _walk(folder / entry.name, single_band_images, seen)
 
 
-def _specimens(folder: Path) -> Iterator[Path]:
+def specimens(folder: Path) -> Iterator[Path]:
+    """The files directly in a folder that are cubes of their own."""
     images = image_files(folder)
     headers = {path.stem for path in images if path.suffix.lower() == ".hdr"}
     parts: set[Path] = set()

@@ -80,7 +80,9 @@ def _span(index: Any, length: int, scattered: bool) -> tuple[Any, Any]:
     positions = np.arange(length)[index]
     if scattered or not positions.size:
         distinct, order = np.unique(positions, return_inverse=True)
-        return distinct.tolist(), slice(None) if np.array_equal(distinct, positions) else order
+        return tuple(distinct.tolist()), slice(None) if np.array_equal(
+            distinct, positions
+        ) else order
     return range(positions.min(), positions.max() + 1), positions - positions.min()
 
 

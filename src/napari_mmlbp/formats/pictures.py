@@ -1,14 +1,16 @@
 """PNG, JPEG and BMP pictures, upright and without transparency."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from napari_mmlbp.cube import Cube
+from napari_mmlbp.cube import Cube, Pixels
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.formats.blocks import Whole
+from napari_mmlbp.formats.lazy import Computed, as_index, window
 from napari_mmlbp.formats.questions import Answers
 
 _FORMATS = ("PNG", "JPEG", "BMP")
@@ -63,15 +65,23 @@ def _decode(path: Path, bands: int, deep: bool, turn: tuple[bool, int, int]) -> 
             values = np.asarray(image if image.mode == mode else image.convert(mode))
     values = np.atleast_3d(values).transpose(2, 0, 1)
     if len(values) > bands:
-        values = on_white(values[:bands], values[bands])
+        values = _on_white(values[:bands], values[bands])
     swap, down, across = turn
     return (values.swapaxes(1, 2) if swap else values)[:, ::down, ::across]
 
 
-def on_white(colours: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+def _on_white(colours: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """`(band, y, x)` colours over a white ground, so that what is transparent looks like glass."""
     white = np.iinfo(colours.dtype).max if colours.dtype.kind in "ui" else 1
     if alpha.min() == white:
         return colours
     mixed = white - (white - colours) * (alpha / np.float32(white))
     return (mixed if white == 1 else np.rint(mixed)).astype(colours.dtype)
+
+
+def without_alpha(pixels: Pixels) -> Pixels:
+    def compute(bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
+        block = window(pixels, range(4), rows, columns)
+        return _on_white(block[as_index(bands)], block[3])
+
+    return Computed(pixels, 3, pixels.dtype, compute)

@@ -18,7 +18,7 @@ from napari_mmlbp.errors import InputError
 from napari_mmlbp.formats import units
 from napari_mmlbp.formats.axes import Layout, settle
 from napari_mmlbp.formats.lazy import Computed, Stacked, as_index, window
-from napari_mmlbp.formats.pictures import on_white
+from napari_mmlbp.formats.pictures import without_alpha
 from napari_mmlbp.formats.questions import Answers, choose_variable
 from napari_mmlbp.formats.tiff_metadata import describe, imagej_labels
 from napari_mmlbp.formats.tiff_pixels import series_pixels
@@ -133,7 +133,7 @@ def _pyramid(path: Path, series: Any, layout: Layout) -> tuple[list[Pixels], boo
             return levels, True
         # tifffile tags any four bands as RGBA by default; real alpha is opaque or clear.
         if key.extrasamples[:1] != (0,) and _is_alpha(levels[-1]):
-            return [_without_alpha(level) for level in levels], True
+            return [without_alpha(level) for level in levels], True
     if (
         key.photometric == PHOTOMETRIC.PALETTE
         and bands == 1
@@ -151,14 +151,6 @@ def _is_alpha(pixels: Pixels) -> bool:
     alpha = pixels[3, height // 2 : height // 2 + 64, width // 2 : width // 2 + 512]
     opaque = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "ui" else 1
     return np.isin(alpha, (0, opaque)).sum() >= math.ceil(0.9 * alpha.size)
-
-
-def _without_alpha(pixels: Pixels) -> Pixels:
-    def compute(bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
-        block = window(pixels, range(4), rows, columns)
-        return on_white(block[as_index(bands)], block[3])
-
-    return Computed(pixels, 3, pixels.dtype, compute)
 
 
 def _in_colour(indices: Pixels, colours: np.ndarray) -> Pixels:

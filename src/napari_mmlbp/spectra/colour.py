@@ -1,8 +1,8 @@
-"""A cube as a colour picture: as the eye would see it where the bands allow, else in false colour."""
+"""A cube as the eye would see it where the bands allow, and otherwise in false colour."""
 
 import functools
-import warnings
 from collections.abc import Sequence
+from importlib import resources
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -118,15 +118,12 @@ def _visible_bands(cube: Cube, usable: list[int], most: int) -> list[int]:
 
 @functools.cache
 def _observer() -> np.ndarray:
-    """`(3, VISIBLE)`: linear sRGB of each wavelength of daylight, for the CIE 1931 observer."""
-    with warnings.catch_warnings(), np.printoptions():  # It changes both as it is imported.
-        warnings.simplefilter("ignore")
-        import colour
+    """`(3, VISIBLE)`: linear sRGB of each wavelength of daylight, for the CIE 1931 observer.
 
-    eye = colour.MSDS_CMFS["CIE 1931 2 Degree Standard Observer"][VISIBLE]
-    rgb = colour.RGB_COLOURSPACES["sRGB"].matrix_XYZ_to_RGB @ eye.T
-    rgb = rgb * colour.SDS_ILLUMINANTS["D65"][VISIBLE]
-    return rgb / rgb.sum(axis=1, keepdims=True)
+    The table is worked out from those of colour-science, which takes seconds to import.
+    """
+    with resources.files(__package__).joinpath("observer.csv").open() as table:
+        return np.loadtxt(table, delimiter=",")[:, 1:].T
 
 
 def _true_weights(cube: Cube, bands: list[int]) -> np.ndarray:

@@ -1,0 +1,119 @@
+"""From a cube to napari's layers, and from any image layer to a cube."""
+
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from napari_mmlbp.cube import Cube, Pixels
+from napari_mmlbp.formats.lazy import Computed, window
+from napari_mmlbp.source import Source
+from napari_mmlbp.spectra.colour import ColourView, band_limits, colour_view
+from napari_mmlbp.ui.image.foreign import foreign_cube
+from napari_mmlbp.ui.image.overview import Overview
+
+CUBE, SOURCE, ROLE = "mmlbp_cube", "mmlbp_source", "mmlbp_display"
+"""The metadata keys of both of a cube's layers."""
+
+_AT_ONCE_VALUES = 2**26
+"""A cube without a pyramid is shown through an overview if it has more values than this."""
+_LONGEST_TEXTURE = 8192
+_OVERVIEW_BANDS = 8
+_PENDING_GREY = 60
+
+
+@dataclass(eq=False)
+class Display:
+    """What the viewer needs to keep one of a cube's layers looking right."""
+
+    pixels: Any
+    """The finest level that the layer was made with."""
+    overview: Overview | None = None
+    limits: np.ndarray | None = None
+    """Of a band stack: `(band, 2)` contrast limits."""
+    last_limits: tuple[float, ...] = ()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Display":
+        return self
+
+    def suit(self, layer: Any, band: int) -> None:
+        """Set the band's contrast, unless the user has set one."""
+        if self.limits is not None and np.allclose(layer.contrast_limits, self.last_limits):
+            layer.contrast_limits = self.limits[band]
+            self.last_limits = tuple(layer.contrast_limits)
+
+
+def layer_data(
+    cube: Cube, source: Source | None = None, name: str | None = None
+) -> list[tuple[Any, dict[str, Any], str]]:
+    """The band stack and, above it, the cube in colour. It reads a sample of the pixels."""
+    name = name or cube.name
+    size, unit = (cube.pixel_size, "um") if cube.pixel_size else (1, "pixel")
+
+    def layer(levels: list[Any], display: Display, **look: Any) -> tuple[Any, dict[str, Any], str]:
+        look["metadata"] = {CUBE: cube, SOURCE: source, ROLE: display}
+        if cube.wavelengths is not None:
+            look["metadata"]["wavelengths_nm"] = cube.wavelengths
+        look["multiscale"] = len(levels) > 1
+        return levels if len(levels) > 1 else levels[0], look, "image"
+
+    levels, display = _stack(cube)
+    stack = layer(
+        levels,
+        display,
+        name=name,
+        rgb=False,
+        contrast_limits=display.last_limits,
+        scale=(1, size, size),
+        units=("pixel", unit, unit),
+        axis_labels=("band", "y", "x"),
+    )
+    if cube.bands == 1:
+        return [stack]
+    views, display = _picture(cube)
+    place = {"scale": (size, size), "units": (unit, unit), "axis_labels": ("y", "x")}
+    look = {"name": f"{name} ({views[0].name})", "rgb": True, "contrast_limits": (0, 255)}
+    return [stack, layer(views, display, **look, **place)]
+
+
+def _needs_overview(cube: Cube) -> bool:
+    bands, height, width = (cube.levels[-1] if cube.levels else cube.data).shape
+    is_large = height * width * max(4, min(bands, 32)) > _AT_ONCE_VALUES
+    return max(height, width) > (2048 if is_large else _LONGEST_TEXTURE)
+
+
+def _stack(cube: Cube) -> tuple[list[Any], Display]:
+    limits = band_limits(cube)
+    usable = np.delete(limits, cube.bad_bands, 0) if len(cube.bad_bands) < cube.bands else limits
+    widest = float(usable.min()), float(usable.max())
+    levels: list[Any] = [cube.data, *cube.levels]
+    overview = Overview(levels[-1], widest[0]) if _needs_overview(cube) else None
+    levels += overview.levels if overview else []
+    return levels, Display(cube.data, overview, limits, widest)
+
+
+def _picture(cube: Cube) -> tuple[list[ColourView], Display]:
+    view = colour_view(cube)
+    planes, overview = [_remembering(each.planes) for each in (view, *view.levels)], None
+    if _needs_overview(cube):
+        rough = colour_view(cube, _OVERVIEW_BANDS)
+        overview = Overview((rough, *rough.levels)[-1].planes, _PENDING_GREY)
+        planes += overview.levels
+    views = [ColourView(view.name, level) for level in planes]
+    return views, Display(views[0], overview)
+
+
+def _remembering(planes: Pixels) -> Pixels:
+    """napari asks for the same window of a 2-D layer again whenever the band slider moves."""
+    return Computed(planes, 3, planes.dtype, lru_cache(maxsize=1)(partial(window, planes)))
+
+
+def cube_of(layer: Any) -> tuple[Cube, Source | None]:
+    """The cube that an image layer shows, and the file behind it if this plugin opened it."""
+    layer = getattr(layer, "__wrapped__", layer)
+    finest = layer.data[0] if layer.multiscale else layer.data
+    display = layer.metadata.get(ROLE)
+    if display and display.pixels is finest:
+        return layer.metadata[CUBE], layer.metadata[SOURCE]
+    return foreign_cube(layer), None

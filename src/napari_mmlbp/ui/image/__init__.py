@@ -1,0 +1,1 @@
+"""The Image section, and what the viewer needs to show a cube."""

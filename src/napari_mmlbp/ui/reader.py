@@ -1,0 +1,54 @@
+"""napari's way in: drag and drop, and File > Open."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from napari_mmlbp.formats import envi
+from napari_mmlbp.formats.band_folder import is_band_folder
+from napari_mmlbp.formats.folders import specimens
+from napari_mmlbp.formats.kinds import READERS, ZARR_MARKERS, is_zarr
+
+
+def get_reader(path: str | Sequence[str]) -> Callable[[Any], list[Any]] | None:
+    """`read_layers` if `path` is a cube, or a list of cubes."""
+    cubes = [_cube_at(Path(each)) for each in _listed(path)]
+    return read_layers if cubes and all(cubes) else None
+
+
+def _listed(path: str | Path | Sequence[str]) -> list[str | Path]:
+    return [path] if isinstance(path, str | Path) else list(path)
+
+
+def _cube_at(path: Path) -> Path | None:
+    """The path itself or, for a camera's folder of one capture with its references, the capture."""
+    if not path.is_dir():
+        is_image = path.suffix.lower() in READERS or path.name in ZARR_MARKERS
+        return path if path.exists() and (is_image or envi.header_of(path)) else None
+    if is_zarr(path) or is_band_folder(path):
+        return path
+    captures = list(specimens(path / "capture" if (path / "capture").is_dir() else path))
+    return captures[0] if len(captures) == 1 and captures[0].suffix.lower() == ".hdr" else None
+
+
+def read_layers(path: str | Sequence[str]) -> list[Any]:
+    """The layers of each cube. In a window, what a file leaves open is asked in a dialog."""
+    import napari
+
+    from napari_mmlbp.source import Source
+    from napari_mmlbp.ui.cube_layers import layer_data
+
+    viewer = napari.current_viewer()
+    layers = []
+    for each in map(Path, _listed(path)):
+        source = Source(_cube_at(each) or each)
+        if viewer is None:
+            layers += layer_data(source.open(), source)
+            continue
+        from napari_mmlbp.ui.image.asking import open_asking
+        from napari_mmlbp.ui.image.browsing import follow_cubes
+
+        follow_cubes(viewer)
+        if opened := open_asking(source):
+            layers += layer_data(opened[1], opened[0])
+    return layers or [(None,)]  # napari's sign for a reader that has nothing to add
