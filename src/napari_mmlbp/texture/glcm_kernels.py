@@ -1,18 +1,19 @@
 """Co-occurrence features of single bands, from dense tables of counts."""
 
 import numpy as np
-from numpy import uint16, uint32, uint64
+from numba.extending import register_jitable
+from numpy import uint16, uint64
 
 from napari_mmlbp.jit import kernel
 from napari_mmlbp.texture import pair_counts as pairs
 from napari_mmlbp.texture.pair_counts import flat_offsets, n_log_n, wrapped_columns
 
 _SIDE = 32
-"""Up to this many levels, a pixel and two partners fit one 15-bit key."""
+"""Up to this many levels, three pixels fit one 15-bit key."""
+_AREA, _VOLUME = _SIDE**2, _SIDE**3
 _TRIPLES_FROM = 6000
-"""From this many pixels, halving the increments repays folding the larger tables."""
-_BATCH = 1024
-_MOST_IN_TRIPLES = 63 * _BATCH
+"""From this many pixels, saving increments repays folding the larger tables."""
+_MOST_IN_TRIPLES = 2**16 - 1
 """The 16-bit counters are folded before they can wrap all the way round."""
 
 
@@ -20,28 +21,33 @@ _MOST_IN_TRIPLES = 63 * _BATCH
 def glcm_features(
     flat: np.ndarray, width: int, levels: int, distance: int, logs: np.ndarray
 ) -> np.ndarray:
-    """`(band, 4, 8)` features of `(band, pixel)` levels."""
+    """`(band, 4, 8)` features of `(band, pixel)` levels.
+
+    Increments are what limits the speed, so most pixels are counted in threes: a pixel with its
+    left and upper partners holds a pair in three directions, and three in a diagonal line hold two
+    in the fourth. The pixels before `head` are counted pair by pair.
+    """
     bands, size = flat.shape
-    features = np.empty((bands, 4, 8))
     offsets = flat_offsets(width, distance)
-    side = max(levels, _SIDE)
-    counts = np.empty((4, side, side), uint32)
-    in_triples = levels <= _SIDE and size >= _TRIPLES_FROM
-    triples = np.zeros(2 * _SIDE**3 + 32 if in_triples else 32, uint16)
+    stretch = 2 * offsets[3]
+    in_triples = levels <= _SIDE and size >= _TRIPLES_FROM and stretch <= _MOST_IN_TRIPLES
+    head = offsets[3] + (size - offsets[3]) % stretch if in_triples else size
+    between_folds = max(_MOST_IN_TRIPLES // stretch, 1) * stretch
+    triples = np.zeros(2 * _VOLUME + 32 if in_triples else 32, uint16)
     triples = triples[-np.int64(triples.ctypes.data) % 64 // 2 :]  # from the start of a cache line
-    folded = np.zeros((2, 4 * _SIDE**2), uint16)
-    head = offsets[3] + (size - offsets[3]) % 4 if in_triples else size
-    keys, scratch = np.empty(_BATCH, uint16), np.empty((2, 2 * levels), np.int64)
+    keys = np.empty(min(size, 2**16) // 4 * 4 + 4, uint16)
+    folded, earlier = np.zeros(5 * _AREA, uint16), np.zeros(5 * _AREA, uint16)
+    counts = np.empty((4, max(levels, _SIDE), max(levels, _SIDE)), np.int32)
+    scratch, features = np.empty((2, 2 * levels), np.int64), np.empty((bands, 4, 8))
     for band in range(bands):
         plane = flat[band]
         counts[:] = 0
-        for start in range(head, size, _MOST_IN_TRIPLES):
-            stop = min(start + _MOST_IN_TRIPLES, size)
-            _count_triples(plane, start, stop, offsets, keys, triples)
-            _fold_triples(triples, folded, counts)
+        for start in range(head, size, between_folds):
+            _count_triples(plane, start, min(start + between_folds, size), offsets, keys, triples)
+            _fold_triples(triples, folded, earlier, counts.ravel())
+            folded, earlier = earlier, folded
         for direction in range(4):
-            first, last = wrapped_columns(direction, width, distance)
-            _count_pairs(plane, head, offsets[direction], width, first, last, counts[direction])
+            _count_rest(plane, head, width, distance, direction, counts[direction])
             _describe(counts[direction], levels, logs, scratch, features[band, direction])
     return features
 
@@ -50,55 +56,78 @@ def glcm_features(
 def _count_triples(
     plane: np.ndarray, start: int, stop: int, offsets: tuple, keys: np.ndarray, triples: np.ndarray
 ) -> None:
-    """Count each pixel with two partners at once: increments are what limits the speed."""
-    fours = keys.view(uint64)
-    for table in range(2):
-        for first in range(start, stop, _BATCH):
-            high, middle = first - offsets[2 * table], first - offsets[2 * table + 1]
-            length = min(_BATCH, stop - first)
-            for i in range(length):
-                partners = plane[uint64(high + i)] << 10 | plane[uint64(middle + i)] << 5
-                keys[i] = table << 15 | partners | plane[uint64(first + i)]
-            for i in range(length // 4):
-                four = fours[i]
-                for place in range(4):
-                    triples[uint16(four >> uint64(16 * place))] += 1
+    left, _, up, diagonal = offsets
+    _make_keys(plane, start - left, start - up, start, stop - start, keys, 0)
+    _increment(keys, stop - start, triples)
+    for line, first in enumerate(range(start, stop, 2 * diagonal)):
+        _make_keys(
+            plane, first - diagonal, first + diagonal, first, diagonal, keys, line * diagonal
+        )
+    _increment(keys, (stop - start) // 2, triples[_VOLUME:])
+
+
+@register_jitable(forceinline=True)
+def _make_keys(
+    plane: np.ndarray, high: int, middle: int, low: int, count: int, keys: np.ndarray, to: int
+) -> None:
+    for i in range(count):
+        partners = plane[uint64(high + i)] << 10 | plane[uint64(middle + i)] << 5
+        keys[uint64(to + i)] = partners | plane[uint64(low + i)]
 
 
 @kernel
-def _fold_triples(triples: np.ndarray, folded: np.ndarray, counts: np.ndarray) -> None:
-    """Sum out one partner and then the other, and add what is new since the last fold.
+def _increment(keys: np.ndarray, count: int, table: np.ndarray) -> None:
+    fours = keys.view(uint64)  # one load serves four increments
+    for i in range(count // 4):
+        four = fours[i]
+        for place in range(4):
+            table[uint16(four >> uint64(16 * place))] += 1
+    for i in range(count // 4 * 4, count):
+        table[keys[i]] += 1
+
+
+@kernel
+def _fold_triples(
+    triples: np.ndarray, folded: np.ndarray, earlier: np.ndarray, cells: np.ndarray
+) -> None:
+    """Sum out each pixel of the three in turn, and add what is new since the last fold.
 
     Emptying the tables would cost as much as folding them, so they just wrap round at 2¹⁶.
     """
-    area = _SIDE * _SIDE
     for table in range(2):
         for high in range(_SIDE):
-            at = (table * _SIDE + high) * area
-            for level in range(_SIDE):
-                total = uint16(0)
-                for middle in range(_SIDE):
-                    total = uint16(total + triples[uint64(at + middle * _SIDE + level)])
-                folded[0, uint64(2 * table * area + high * _SIDE + level)] = total
-        for i in range(area):
-            total = uint16(0)
-            for high in range(_SIDE):
-                total = uint16(total + triples[uint64((table * _SIDE + high) * area + i)])
-            folded[0, uint64((2 * table + 1) * area + i)] = total
-    cells = counts.reshape(4 * area)
-    for i in range(4 * area):
-        cells[i] += uint16(folded[0, i] - folded[1, i])
-        folded[1, i] = folded[0, i]
+            for low in range(_SIDE):
+                at = table * _VOLUME + high * _AREA + low
+                folded[uint64(3 * table * _AREA + high * _SIDE + low)] = _sum(triples, at, _SIDE)
+        for i in range(_AREA):
+            folded[uint64((2 + 2 * table) * _AREA + i)] = _sum(triples, table * _VOLUME + i, _AREA)
+    for i in range(_AREA):
+        folded[_AREA + i] = _sum(triples, i * _SIDE, 1)
+    for part in range(5):
+        for i in range(_AREA):
+            at = uint64(part * _AREA + i)
+            cells[uint64(min(part, 3) * _AREA + i)] += uint16(folded[at] - earlier[at])
+
+
+@register_jitable(forceinline=True)
+def _sum(triples: np.ndarray, start: int, step: int) -> np.uint16:
+    total = uint16(0)
+    for i in range(_SIDE):
+        total = uint16(total + triples[uint64(start + i * step)])
+    return total
 
 
 @kernel
-def _count_pairs(
-    plane: np.ndarray, stop: int, offset: int, width: int, first: int, last: int, counts: np.ndarray
+def _count_rest(
+    plane: np.ndarray, head: int, width: int, distance: int, direction: int, counts: np.ndarray
 ) -> None:
-    """Count the pairs of the pixels before `stop`, then take out all that wrap round a side."""
-    for i in range(offset, stop):
-        counts[plane[uint64(i - offset)], plane[uint64(i)]] += 1
-    for column in range(first, last):
+    """Count the pairs that no triple holds, then take out all those that wrap round a side."""
+    offset = flat_offsets(width, distance)[direction]
+    lag = distance if direction == 1 else 0  # a triple's 45° pair ends at its left pixel
+    for start, stop in ((offset, head - lag), (len(plane) - lag, len(plane))):
+        for i in range(start, stop):
+            counts[plane[uint64(i - offset)], plane[uint64(i)]] += 1
+    for column in range(*wrapped_columns(direction, width, distance)):
         for i in range(column, len(plane), width):
             if i >= offset:
                 counts[plane[uint64(i - offset)], plane[uint64(i)]] -= 1
@@ -117,7 +146,7 @@ def _describe(
         scratch[1, i + i] += same
         row_squares, row_information = 0, 0.0
         for j in range(i + uint64(1), uint64(levels)):
-            count = np.int64(counts[i, j] + counts[j, i])
+            count = np.int64(counts[i, j] + counts[j, i])  # either may be negative
             scratch[0, j - i] += 2 * count
             scratch[1, i + j] += 2 * count
             row_squares += count * count
