@@ -18,13 +18,15 @@ from napari_mmlbp.formats.limits import refusing
 from napari_mmlbp.formats.questions import Ambiguous
 from napari_mmlbp.formats.references import find_reference
 from napari_mmlbp.formats.typed import parse_pixel_size, parse_wavelengths
-from napari_mmlbp.spectra.calibration import calibrate
+from napari_mmlbp.spectra.calibration import as_float, calibrate
+from napari_mmlbp.spectra.colour import band_limits
 from napari_mmlbp.spectra.joining import join
 from napari_mmlbp.tiles import Box
 
 _PATHS = ("path", "white", "dark", "infrared")
 _SAMPLE_BYTES = 2**15
 _SAMPLES = 8
+_DIMMEST_GLASS = 0.6
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,9 @@ class Source:
         if isinstance(bright, Cube) and not self.white and _is_ratio(cube, bright):
             note = f"{bright.name} is not used: the values already look like transmittance."
         else:
-            cube = calibrate(cube, bright, self._read(dark) if dark else None)
+            stored, cube = cube, calibrate(cube, bright, self._read(dark) if dark else None)
+            if glass:
+                _check_glass(stored, glass)
             note = (
                 f"Calibrated with {white.name if white else 'a patch of bare glass'} as white and "
                 + (f"{dark.name} as dark." if dark else "no dark reference.")
@@ -178,6 +182,18 @@ def _stamp(file: Path) -> tuple[str, int, int] | None:
     except OSError:
         return None
     return str(file), status.st_size, status.st_mtime_ns
+
+
+def _check_glass(cube: Cube, patch: Box) -> None:
+    """Refuse a patch that absorbs: tissue taken as white would skew every spectrum."""
+    corner = Box(patch.y, patch.x, min(patch.height, 128), min(patch.width, 128))
+    values = np.nan_to_num(as_float(cube, cube.read(corner)))
+    shares = np.median(values, axis=(1, 2)) / np.maximum(band_limits(cube)[:, 1], 1e-12)
+    if np.percentile(shares, 20) < _DIMMEST_GLASS:
+        raise InputError(
+            f"{cube.name}: the patch at x {patch.x}, y {patch.y} is much darker than the brightest "
+            "parts of the image, so it is not bare glass. Choose another."
+        )
 
 
 def _is_ratio(cube: Cube, white: Cube) -> bool:

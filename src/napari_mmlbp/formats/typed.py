@@ -29,6 +29,14 @@ def parse_wavelengths(given: str | Path | Sequence[float] | np.ndarray) -> tuple
     return _checked(name, _from_line(name, given), _unit(given))
 
 
+def format_wavelengths(wavelengths: np.ndarray) -> str:
+    """Text that `parse_wavelengths` reads back, as a range where the steps are even."""
+    steps = np.diff(wavelengths)
+    if len(steps) > 1 and steps[0] and np.ptp(steps) < 1e-6:
+        return f"{wavelengths[0]:.10g}:{steps[0]:.10g}:{wavelengths[-1]:.10g}"
+    return ", ".join(f"{value:.10g}" for value in wavelengths)
+
+
 def _unit(text: str) -> str | None:
     return found[1] if (found := _UNIT.search(text)) else None
 

@@ -30,8 +30,15 @@ _REMEMBERED: dict[tuple[Path, str], Choice] = {}
 """The answers that the user wants for every file in a folder that raises the same question."""
 
 
-def open_asking(source: Source, parent: QWidget | None = None) -> tuple[Source, Cube] | None:
-    """Open a cube, asking the user whatever its file leaves open; None if they cancel."""
+def open_asking(
+    source: Source, parent: QWidget | None = None, *, afresh: bool = False
+) -> tuple[Source, Cube] | None:
+    """Open a cube, asking the user whatever its file leaves open; None if they cancel.
+
+    `afresh` forgets the answers that were given for whole folders.
+    """
+    if afresh:
+        _REMEMBERED.clear()
     while True:
         try:
             return source, source.open()
