@@ -22,8 +22,8 @@ _CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 def safe_name(text: str) -> str:
     """`text` as one visible file name that every system accepts, with room for an ending."""
-    name = sanitize_filename(unicodedata.normalize("NFC", text), "_", max_len=80).strip(" .")
-    return name or "_"
+    name = sanitize_filename(unicodedata.normalize("NFC", text), "_", max_len=80)
+    return sanitize_filename(name.strip(" ."), "_") or "_"  # `.con` has become a reserved name
 
 
 def class_folders(classes: Iterable[str]) -> dict[str, str]:

@@ -132,5 +132,6 @@ class _Section:
         cover, tone = self.canvas.ellipses(cells, angle, kind.length, kind.width, spread)
         if kind.width > 2.1:
             tone *= 1.35 - 0.6 * ndimage.minimum_filter(cover, 3)
-        self.stains *= 1 - 0.5 * cover
+        self.stains[0] *= 1 - 0.5 * cover
+        self.stains[1] += cover * (0.6 - self.stains[1])
         self.stains[0] += kind.stain * tone.clip(0, 1.5) * (0.85 + 0.16 * self.chromatin)

@@ -78,8 +78,8 @@ def _photograph(stains: np.ndarray, random: np.random.Generator) -> np.ndarray:
         return np.exp(-0.5 * ((WAVELENGTHS - centre) / width) ** 2)
 
     shift = random.normal(0, (4, 1.5))
-    haematoxylin = 1.65 * peak(582 + shift[0], 66)
-    eosin = 1.5 * peak(533 + shift[1], 18) + 0.42 * peak(500, 24) + 0.12 * peak(560, 60)
+    haematoxylin = 1.9 * peak(580 + shift[0], 78)
+    eosin = 1.6 * peak(533 + shift[1], 15) + 0.75 * peak(505, 22) + 0.12 * peak(560, 60)
     spectra = np.c_[haematoxylin, eosin] * random.uniform(0.85, 1.15, 2)
     counts = np.empty((len(WAVELENGTHS), *stains.shape[1:]), np.uint16)
     for band, (h, e) in enumerate(spectra.astype(np.float32)):

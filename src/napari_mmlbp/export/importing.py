@@ -1,0 +1,147 @@
+"""Turning another program's regions into a project's annotations, and saying what happened."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import shapely
+
+from napari_mmlbp.classes import TissueClass, usual_spelling
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.export.masks import read_mask
+from napari_mmlbp.export.qupath import CONFIDENCE, class_key, read_geojson
+from napari_mmlbp.export.regions import UNCLASSIFIED, Region, Regions
+from napari_mmlbp.export.results import DOUBTS, find_image
+from napari_mmlbp.review.annotations import Annotation, area_of
+from napari_mmlbp.review.cubes import Entry
+from napari_mmlbp.review.project import Project
+
+GEOJSON_ENDINGS = (".geojson", ".json")
+MASK_ENDINGS = (".png", ".tif", ".tiff")
+
+ClassMap = Mapping[str, str | None]
+"""From a label in the file to one of our classes; None leaves its regions out."""
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What an import used and what it left out. Printing it gives an account for the user."""
+
+    used: Counter[tuple[str, str]]
+    """Regions by (label in the file, our class)."""
+    skipped: Counter[str]
+    """Objects by reason."""
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        used = ", ".join(
+            f"{count} {ours}" if theirs == ours else f"{count} {theirs} as {ours}"
+            for (theirs, ours), count in self.used.items()
+        )
+        lines = [f"Regions used: {used}.", _listed(self.skipped), *self.notes]
+        return "\n".join(filter(None, lines))
+
+
+def read_regions(path: str | Path, shape: tuple[int, int]) -> Regions:
+    """The regions in a QuPath GeoJSON file, or in a label mask of an image of `shape`."""
+    path = Path(path)
+    if path.suffix.lower() in GEOJSON_ENDINGS:
+        return read_geojson(path)
+    if path.suffix.lower() in MASK_ENDINGS:
+        return read_mask(path, shape)
+    raise InputError(f"{path.name}: annotations must be GeoJSON, or a PNG or TIFF label mask.")
+
+
+def suggest_classes(found: Regions, classes: Sequence[TissueClass]) -> dict[str, str | None]:
+    """For each label in the file: our class of that name or description, or else a new class.
+
+    A mask's numbers are never guessed at. QuPath marks classes to ignore with a final `*`.
+    """
+    ours = {class_key(each.description): each.name for each in classes}
+    ours |= {class_key(each.name): each.name for each in classes}
+    if not found.named:
+        ours = {class_key(each.colour): each.name for each in classes}
+    doubts = {class_key(each.name) for each in DOUBTS.values()}
+
+    def suggest(label: str) -> str | None:
+        if class_key(label) in ours:
+            return ours[class_key(label)]
+        unusable = label.endswith("*") or class_key(label) in (UNCLASSIFIED, *doubts)
+        return usual_spelling(label) if found.named and not unusable else None
+
+    return {label: suggest(label) for label in dict.fromkeys(r.label for r in found.regions)}
+
+
+def import_annotations(
+    project: Project,
+    file: str | Path | Regions,
+    image: str | Entry | None = None,
+    *,
+    classes: ClassMap | None = None,
+    computed: bool = False,
+    offset: tuple[float, float] = (0, 0),
+    downsample: float = 1,
+) -> Imported:
+    """Add the regions in `file` to one of the project's images, as one step that can be undone.
+
+    `classes` overrides `suggest_classes`. Detections and a model's grades are left out unless
+    `computed`. If the image is part of the annotated slide, `offset` is its corner there, as
+    (x, y), and `downsample` the slide's pixels per pixel of the image.
+    """
+    entry = find_image(project, image)
+    found = file if isinstance(file, Regions) else read_regions(file, (entry.height, entry.width))
+    if not downsample > 0:
+        raise InputError("The downsample must be above 0.")
+    chosen = _choose_classes(found, project.labels.classes, classes or {})
+    frame = shapely.box(0, 0, entry.width, entry.height)
+    annotations, used, skipped, cut = [], Counter[tuple[str, str]](), Counter(found.skipped), 0
+    for region in found.regions:
+        whole = shapely.transform(region.geometry, lambda points: (points - offset) / downsample)
+        inside = whole if frame.covers(whole) else area_of(whole.intersection(frame))
+        if region.computed and not computed:
+            skipped["made by a program, not a person (--computed takes them)"] += 1
+        elif not (label := chosen[region.label]):
+            skipped[f"'{region.label}', for which no class was chosen (see --map)"] += 1
+        elif inside.is_empty:
+            skipped[f"outside {entry.name} ({entry.width} × {entry.height} pixels)"] += 1
+        else:
+            annotations.append(_annotation(region, inside, label))
+            used[region.label, label] += 1
+            cut += inside is not whole
+    if not annotations:
+        raise InputError(f"{found.path.name} has no region to import.\n{_listed(skipped)}".strip())
+    before = project.labels.names
+    project.labels.annotate(entry.id, annotations, f"import of {found.path.name}")
+    new = [name for name in project.labels.names if name not in before]
+    conflicts = len(project.cell_labels(entry.id).conflicts)
+    notes = [
+        new and f"New classes: {', '.join(new)}.",
+        cut and f"Cut off at the edge of the image: {cut}.",
+        conflicts and f"Tiles under two classes, which training leaves out: {conflicts}.",
+    ]
+    return Imported(used, skipped, tuple(str(note) for note in notes if note))
+
+
+def _choose_classes(found: Regions, ours: Sequence[TissueClass], given: ClassMap) -> ClassMap:
+    chosen = suggest_classes(found, ours)
+    known = {class_key(label) for label in chosen}
+    if absent := [label for label in given if class_key(label) not in known]:
+        there = ", ".join(list(chosen)[:12]) or "no regions"
+        raise InputError(f"{found.path.name} has no '{absent[0]}'. It has: {there}.")
+    wanted = {class_key(label): name for label, name in given.items()}
+    return {label: wanted.get(class_key(label), name) for label, name in chosen.items()}
+
+
+def _annotation(region: Region, geometry: shapely.Geometry, label: str) -> Annotation:
+    if region.kind != "accepted":
+        return Annotation(geometry, label, region.kind)
+    return Annotation(
+        geometry, label, "accepted", region.model, region.measurements.get(CONFIDENCE)
+    )
+
+
+def _listed(skipped: Counter[str]) -> str:
+    reasons = [f"{count} {reason}" for reason, count in skipped.most_common()]
+    more = f"; and {len(reasons) - 8} more kinds" if len(reasons) > 8 else ""
+    return f"Skipped: {'; '.join(reasons[:8])}{more}." if reasons else ""

@@ -1,0 +1,68 @@
+"""Self-contained HTML pages. Whatever a template prints is escaped."""
+
+import base64
+import io
+import math
+from datetime import datetime
+from functools import cache
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+import jinja2
+from PIL import Image, ImageColor
+
+_SOFTWARE = ("napari-mmlbp", "numpy", "scipy", "numba", "scikit-learn")
+
+
+class Thumbnail(NamedTuple):
+    """One tile of a gallery, which shows the lowest `rank` first."""
+
+    rank: float
+    title: str
+    lines: tuple[str, ...]
+    picture: str
+
+
+def render(template: str, **values: Any) -> bytes:
+    written = datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z")
+    software = ", ".join(f"{name} {version(name)}" for name in _SOFTWARE)
+    page = _environment().get_template(template)
+    return page.render(written=written, software=software, **values).encode(errors="replace")
+
+
+def data_uri(content: bytes, kind: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def embedded(picture: Image.Image) -> str:
+    """A picture as the `src` of an `img`."""
+    picture.save(buffer := io.BytesIO(), "JPEG", quality=88, subsampling=0)
+    return data_uri(buffer.getvalue(), "image/jpeg")
+
+
+def percent(share: float, digits: int = 0) -> str:
+    """Never 0 % for something, nor 100 % for less than all."""
+    step = 10.0**-digits
+    if 0 < 100 * share < step / 2:
+        return f"<{step:.{digits}f}\u00a0%"
+    if 1e-9 < 100 * (1 - share) <= step / 2:
+        return f">{100 - step:.{digits}f}\u00a0%"
+    return f"{100 * share:.{digits}f}\u00a0%"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("napari_mmlbp.export"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        percent=percent,
+        figure=lambda value, digits=3: "–" if math.isnan(value) else f"{value:.{digits}f}",
+        thousands="{:,}".format,
+        css_colour=lambda colour: "#" + bytes(ImageColor.getrgb(colour)[:3]).hex(),
+    )
+    return environment

@@ -1,0 +1,138 @@
+"""A project's images with their final grades: what maps, tables and reports are made from."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from napari_mmlbp.classes import TissueClass
+from napari_mmlbp.cube import Cube
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.export.destination import distinct_names
+from napari_mmlbp.jobs import Progress, no_progress
+from napari_mmlbp.learn.grades import Status
+from napari_mmlbp.review.cubes import Entry
+from napari_mmlbp.review.project import Project
+from napari_mmlbp.review.shown import GREY, VIOLET, Shown, show
+
+if TYPE_CHECKING:
+    from napari_mmlbp.learn.cache import FeatureCache
+    from napari_mmlbp.learn.model import Model
+
+DOUBTS = {
+    Status.UNCERTAIN: TissueClass("Uncertain", "the model cannot decide", GREY),
+    Status.UNFAMILIAR: TissueClass("Unfamiliar", "unlike the training tissue", VIOLET),
+}
+"""What doubtful cells are shown as, in place of their likeliest class."""
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """One image as the viewer shows it."""
+
+    entry: Entry
+    cube: Cube
+    shown: Shown
+
+
+@dataclass(frozen=True)
+class Grader:
+    """A model, and how to run it. With a viewer's overlap and cache it gives what that shows."""
+
+    model: "Model"
+    overlap: int = 1
+    cache: "FeatureCache | None" = None
+
+    @classmethod
+    def of(cls, project: Project, model: "Model | Grader | None" = None) -> "Grader":
+        """By default, the model that the project has in use."""
+        if isinstance(model, Grader):
+            return model
+        if model is not None:
+            return cls(model)
+        if project.version is None:
+            raise InputError(f"{project.folder.name} has no model yet. Train or load one first.")
+        return cls(project.versions.load(project.version))
+
+    def results(
+        self, project: Project, entries: Iterable[Entry], progress: Progress = no_progress
+    ) -> Iterator[Result]:
+        """Grade one image at a time, so that only one is ever open."""
+        for entry in entries:
+            cube = project.cubes.open(entry.id)
+            grades = self.model.predict(
+                cube, overlap=self.overlap, cache=self.cache, progress=progress
+            )
+            yield Result(entry, cube, show(project, entry.id, grades))
+
+
+def legend(shown: Shown) -> tuple[tuple[TissueClass, ...], np.ndarray]:
+    """The classes followed by `DOUBTS`, and each cell's number among them from 1; 0 for none."""
+    numbers = shown.grade + 1
+    for number, status in enumerate(DOUBTS, len(shown.classes) + 1):
+        numbers[shown.status == status] = number
+    return (*shown.classes, *DOUBTS.values()), numbers
+
+
+def probabilities(shown: Shown) -> np.ndarray:
+    """`(cell, class)`, in the order of `shown.classes`."""
+    return np.stack([shown.probability(each.name) for each in shown.classes], axis=1)
+
+
+def image_names(project: Project) -> dict[int, str]:
+    """A different name for each image: its own, or its path where two have the same."""
+    repeats = Counter(entry.name for entry in project.cubes)
+    return {
+        entry.id: entry.name
+        if repeats[entry.name] == 1
+        else ":".join(map(str, filter(None, entry.identity)))
+        for entry in project.cubes
+    }
+
+
+def file_names(entries: Iterable[Entry]) -> list[str]:
+    """A different name for each image that is safe in a path, without the file's ending."""
+    stems = (entry.name.removesuffix(entry.source.path.suffix) for entry in entries)
+    return distinct_names(stem.removesuffix(".ome") for stem in stems)
+
+
+def find_image(project: Project, image: str | Path | Entry | None) -> Entry:
+    """The image of that name or path; for None, the only one that the project has."""
+    if isinstance(image, Entry):
+        return image
+    matches = [
+        entry
+        for entry in project.cubes
+        if image is None
+        or str(image) == entry.name
+        or Path(image).resolve() == entry.source.path.resolve()
+    ]
+    if len(matches) != 1:
+        problem = "Say which image" if matches or not image else f"There is no image '{image}'"
+        raise InputError(f"{problem}. {_offer(project, image_names(project).values())}")
+    return matches[0]
+
+
+def choose_images(
+    project: Project, images: Sequence[str | Entry] = (), case: str | None = None
+) -> list[Entry]:
+    """The named images, or else all; of those, the ones that belong to `case` if it is given."""
+    entries = [find_image(project, image) for image in images] or list(project.cubes)
+    if not entries:
+        raise InputError(f"{project.folder.name} has no images yet.")
+    entries = list({entry.id: entry for entry in entries}.values())
+    if case is None:
+        return entries
+    if of_case := [e for e in entries if e.case and e.case.casefold() == case.strip().casefold()]:
+        return of_case
+    cases = (entry.case for entry in entries if entry.case)
+    raise InputError(f"There is no case '{case}'. {_offer(project, cases)}")
+
+
+def _offer(project: Project, names: Iterable[str]) -> str:
+    names = list(dict.fromkeys(names))
+    listed = ", ".join(names[:8]) + (", …" if len(names) > 8 else "")
+    return f"{project.folder.name} has: {listed or 'none'}."

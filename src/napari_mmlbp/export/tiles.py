@@ -1,0 +1,178 @@
+"""Labelled tiles as files: a folder per class and a manifest, ready for `mmlbp train`."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.export import codes, tile_choice
+from napari_mmlbp.export.destination import check_free, class_folders, new_folder
+from napari_mmlbp.export.results import Grader, file_names, image_names
+from napari_mmlbp.export.splits import split_cases
+from napari_mmlbp.export.tile_choice import PREDICTED, Pick, TileOptions
+from napari_mmlbp.export.tile_pixels import TileWriter
+from napari_mmlbp.files import write_csv
+from napari_mmlbp.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.learn.tileset import Settings
+from napari_mmlbp.review.cubes import Entry
+from napari_mmlbp.review.project import Project
+
+if TYPE_CHECKING:
+    from napari_mmlbp.learn.model import Model
+
+MANIFEST = "manifest.csv"
+_COLUMNS = (
+    *("path", "label", "case", "source", "y", "x", "height", "width"),
+    *("origin", "model", "confidence", "split"),
+)
+
+
+@dataclass(frozen=True)
+class ExportedTiles:
+    """What was written. Printing it gives an account for the user."""
+
+    manifest: Path
+    origins: Counter[str]
+    key: Path | None
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        origins = ", ".join(f"{count} {origin}" for origin, count in self.origins.items())
+        lines = [f"Exported {self.origins.total()} tiles ({origins}) to {self.manifest.parent}."]
+        lines += [f"The key to the codes is {self.key}; do not share it."] if self.key else []
+        return "\n".join([*lines, *self.notes])
+
+
+def export_tiles(
+    project: Project,
+    out: str | Path,
+    options: TileOptions | None = None,
+    *,
+    model: "Model | Grader | None" = None,
+    overwrite: bool = False,
+    progress: Progress = no_progress,
+) -> ExportedTiles:
+    """Write the project's labelled tiles to the folder `out`.
+
+    With the default options, training on the export gives the same model as training on the
+    project. `model` gives the predictions, if those are asked for; by default the project's.
+    """
+    out, options = Path(out), options or TileOptions()
+    _check(project, options)
+    check_free(out, overwrite)
+    key = codes.key_path(out, options.key) if options.anonymise else None
+    picks = tile_choice.labelled(project)
+    if options.predictions is not None:
+        grader = Grader.of(project, model)
+        for entry, own in picks.items():
+            own += tile_choice.predicted(project, entry, grader, options.predictions, progress)
+    picks = {entry: own for entry, own in picks.items() if own}
+    if not picks:
+        raise InputError("There are no labelled tiles to export. Label or accept some first.")
+    layout = _Layout(project, picks, options)
+    with new_folder(out, overwrite) as stage:
+        _write_tiles(project, stage, layout, options, progress)
+        keeps_bands = not (options.png or options.chosen_bands)
+        bands = project.settings.bands if keeps_bands else None
+        layout.write_tables(stage, Settings(project.settings.recipe, bands, tuple(layout.folders)))
+        if key:
+            codes.write_key(key, list(picks), layout.sources, layout.cases)
+    origins = Counter(pick.origin for own in picks.values() for pick in own)
+    return ExportedTiles(out / MANIFEST, origins, key, tuple(_notes(project, picks, options)))
+
+
+def _check(project: Project, options: TileOptions) -> None:
+    if options.predictions is not None and not 0 <= options.predictions <= 1:
+        raise InputError("The least confidence of predictions must lie from 0 to 1, such as 0.9.")
+    if options.chosen_bands and project.settings.bands is None:
+        raise InputError("No bands have been chosen in this project. Choose some, or export all.")
+    if options.png and (options.raw or options.chosen_bands):
+        raise InputError("PNG tiles are colour pictures: they hold no raw values or chosen bands.")
+    if options.key and not options.anonymise:
+        raise InputError("Only an export with codes in place of names (--anonymise) has a key.")
+
+
+def _notes(project: Project, picks: dict[Entry, list[Pick]], options: TileOptions) -> Iterator[str]:
+    if options.split and (unknown := sum(entry.case is None for entry in picks)):
+        yield (
+            f"Images without a case: {unknown}. Each was kept whole, "
+            "but one patient may be in two parts of the split."
+        )
+    if project.settings.tile_folder:
+        yield f"The tiles in {project.settings.tile_folder}, which the panel adds, are not included."
+
+
+class _Layout:
+    """The name of every file and folder, and the tables that list them."""
+
+    def __init__(
+        self, project: Project, picks: dict[Entry, list[Pick]], options: TileOptions
+    ) -> None:
+        self.picks = picks
+        used = dict.fromkeys(pick.label for own in picks.values() for pick in own)
+        self.folders = class_folders(
+            name for name in (*project.labels.names, *used) if name in used
+        )
+        self.sources = image_names(project)
+        self.cases = {entry.case: entry.case for entry in picks if entry.case}
+        names = file_names(picks)
+        if options.anonymise:
+            self.sources = {entry.id: codes.code("image") for entry in picks}
+            self.cases = {case: codes.code("case") for case in self.cases}
+            names = list(self.sources.values())
+        self._stems = {entry.id: name for entry, name in zip(picks, names, strict=True)}
+        self._ending = ".png" if options.png else ".ome.tif"
+        self._parts = _split(picks, options.split) if options.split else {}
+
+    def path(self, entry: Entry, pick: Pick) -> Path:
+        """Relative to the export; named as QuPath names tiles."""
+        y, x, height, width = pick.box
+        mark = "predicted " if pick.origin == PREDICTED else ""
+        name = f"{mark}{self._stems[entry.id]} [x={x},y={y},w={width},h={height}]{self._ending}"
+        return Path(self._parts.get(entry.id, ""), self.folders[pick.label], name)
+
+    def write_tables(self, folder: Path, settings: Settings) -> None:
+        """A manifest of everything, and one in each part of a split."""
+        for part in {"", *self._parts.values()}:
+            write_csv(folder / part / MANIFEST, _COLUMNS, self._rows(part))
+            settings.save(folder / part)
+
+    def _rows(self, only: str) -> Iterator[list[object]]:
+        for entry, own in self.picks.items():
+            part, case = self._parts.get(entry.id), self.cases.get(entry.case or "")
+            for pick in own if only in ("", part) else ():
+                path = self.path(entry, pick).relative_to(only).as_posix()
+                confidence = None if pick.confidence is None else round(pick.confidence, 6)
+                yield [
+                    *(path, pick.label, case, self.sources[entry.id], *pick.box),
+                    *(pick.origin, pick.model, confidence, part),
+                ]
+
+
+def _split(picks: dict[Entry, list[Pick]], shares: Sequence[float]) -> dict[int, str]:
+    counts: dict[str | int, Counter[str]] = {}
+    for entry, own in picks.items():
+        counts.setdefault(entry.case or entry.id, Counter()).update(pick.label for pick in own)
+    parts = split_cases(counts, shares)
+    return {entry.id: parts[entry.case or entry.id] for entry in picks}
+
+
+def _write_tiles(
+    project: Project, folder: Path, layout: _Layout, options: TileOptions, progress: Progress
+) -> None:
+    def work() -> Iterator[tuple[TileWriter, Pick, Path]]:
+        for entry, own in layout.picks.items():
+            writer = TileWriter(project, entry, options)
+            for pick in {pick.label: pick for pick in own}.values():
+                (folder / layout.path(entry, pick)).parent.mkdir(parents=True, exist_ok=True)
+            for pick in own:
+                yield writer, pick, folder / layout.path(entry, pick)
+
+    total = sum(map(len, layout.picks.values()))
+    written = parallel_map(lambda job: job[0].write(job[1].box, job[2]), work())
+    with closing(written):  # the threads stop before a cancelled export is cleared away
+        for done, _ in enumerate(written, 1):
+            progress("Writing tiles", done, total)

@@ -1,0 +1,1 @@
+"""The Export section of the panel."""

@@ -1,0 +1,56 @@
+"""napari's File > Save Selected Layers.
+
+A writer is not told whether the user agreed to replace a file, so none ever does.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from napari.layers import Layer
+
+from napari_mmlbp.cube import Cube
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.export.final_table import write_final_grades
+from napari_mmlbp.export.grade_regions import write_grade_regions
+from napari_mmlbp.export.maps import write_grade_map
+from napari_mmlbp.export.qupath import write_annotations
+from napari_mmlbp.formats.ome_writer import write_ome_tiff
+from napari_mmlbp.learn.grades import Status
+from napari_mmlbp.spectra.colour import colour_view
+from napari_mmlbp.ui.cube_layers import cube_of
+
+
+def write_image(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
+    """Any image layer as OME-TIFF, with its wavelengths and pixel size."""
+    cube, _ = cube_of(Layer.create(data, attributes, "image"))
+    if attributes.get("rgb") and not cube.rgb:
+        cube = Cube(colour_view(cube).planes, pixel_size=cube.pixel_size, rgb=True)
+    write_ome_tiff(_unused(path), cube)
+    return [path]
+
+
+def write_overlay(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
+    """The Grades layer as GeoJSON, OME-TIFF or CSV, or the layer of labels as GeoJSON."""
+    file, about = _unused(path), attributes["metadata"]
+    ending = file.suffix.lower()
+    if "annotations" in about and ending == ".geojson":
+        write_annotations(file, about["annotations"], about["classes"])
+        return [path]
+    if "shown" not in about:
+        raise InputError("Only Grades can be saved in this way, and Your labels as .geojson.")
+    shown = about["shown"]
+    if shown.grades is None or (shown.status == Status.PENDING).any():
+        raise InputError("The image is not fully graded yet. Save the grades once it is.")
+    if ending == ".geojson":
+        write_grade_regions(file, shown, about["model"])
+    elif ending == ".csv":
+        write_final_grades(file, [(about["source"], shown)])
+    else:
+        write_grade_map(file, shown, about["pixel_size"])
+    return [path]
+
+
+def _unused(path: str) -> Path:
+    if Path(path).exists():
+        raise InputError(f"{path} already exists. Choose another name.")
+    return Path(path)

@@ -1,0 +1,128 @@
+import json
+
+import numpy as np
+import pytest
+import shapely
+import tifffile
+from export_projects import SHAPE, add_image
+from PIL import Image
+from shapely.geometry import mapping, shape
+
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.export.folders import export_annotations
+from napari_mmlbp.export.importing import import_annotations
+from napari_mmlbp.review.annotations import Annotation, stroke
+
+
+@pytest.fixture
+def blank(project):
+    return add_image(project, "blank", None, 9, classes=())
+
+
+def geojson(path, *objects):
+    features = [
+        {"type": "Feature", "geometry": mapping(geometry), "properties": {"objectType": role}}
+        | ({"properties": {"objectType": role, "classification": {"name": name}}} if name else {})
+        for geometry, name, role in objects
+    ]
+    path.write_text(json.dumps(features))
+    return path
+
+
+def areas(project, entry):
+    found = {}
+    for each in project.labels.annotations(entry.id):
+        found[each.label] = found.get(each.label, 0) + each.geometry.area
+    return found
+
+
+def test_annotations_come_back_unchanged(project, blank, tmp_path):
+    ring = shapely.Point(40.25, 40).buffer(30).difference(shapely.Point(40, 40).buffer(9))
+    drawn = [
+        Annotation(ring.union(shapely.box(100, 0, 110.5, 9)), "Lésion 1/2"),
+        Annotation(stroke([(100, 50), (150, 60)], 3), "<b>:x", "brush"),
+        Annotation(shapely.box(0, 96, 32, 128), "Ca", "accepted", "abc123", 0.875),
+    ]
+    project.labels.annotate(blank.id, drawn)
+    (path,) = export_annotations(project, tmp_path / "out", images=[blank])
+
+    features = json.loads(path.read_text("utf-8"))["features"]
+    assert all(shape(each["geometry"]).is_valid for each in features)
+    assert features[2]["properties"]["objectType"] == "annotation"
+    assert features[2]["properties"]["classification"] == {"name": "Ca", "color": [213, 94, 0]}
+
+    other = add_image(project, "other", None, 10, classes=())
+    import_annotations(project, path, other)
+    for before, after in zip(drawn, project.labels.annotations(other.id), strict=True):
+        assert before.geometry.normalize() == after.geometry.normalize()
+        for field in ("label", "kind", "model", "confidence"):
+            assert getattr(before, field) == getattr(after, field)
+
+
+def test_the_account_names_all_that_was_used_and_skipped(project, blank, tmp_path):
+    names = "carcinoma", "Tumor", "Fat", "Ignore*", None
+    file = geojson(
+        tmp_path / "a.json",
+        *((shapely.box(32 * k, 0, 32 * k + 32, 32), n, "annotation") for k, n in enumerate(names)),
+        (shapely.box(180, 100, 300, 110), "bh", "annotation"),
+        (shapely.box(900, 0, 990, 9), "BH", "annotation"),
+        (shapely.box(0, 50, 9, 59), "BH", "detection"),
+        (shapely.Point(1, 1), "BH", "annotation"),
+    )
+    imported = import_annotations(project, file, "blank.ome.tif", classes={"tumor": "Ca"})
+    assert areas(project, blank) == {"Ca": 2048, "Fat": 1024, "BH": 120}
+    assert imported.skipped.total() == 5
+    for words in ("1 Tumor as Ca", "New classes: Fat", "outside", "Cut off", "'Ignore*'", "points"):
+        assert words in str(imported)
+    project.labels.undo()
+    assert areas(project, blank) == {}
+
+
+def test_a_crop_of_a_slide_is_placed_by_offset_and_downsample(project, blank, tmp_path):
+    file = geojson(tmp_path / "a.json", (shapely.box(1020, 2000, 1060, 2010), "Ca", "annotation"))
+    with pytest.raises(InputError, match=r"outside blank\.ome\.tif \(192 × 140"):
+        import_annotations(project, file, blank)
+    import_annotations(project, file, blank, offset=(1000, 2000), downsample=2)
+    assert project.labels.annotations(blank.id)[0].geometry.bounds == (10, 0, 30, 5)
+
+
+def test_a_mistyped_class_or_unnamed_image_is_refused(project, blank, tmp_path):
+    file = geojson(tmp_path / "a.json", (shapely.box(0, 0, 9, 9), "Tumor", "annotation"))
+    with pytest.raises(InputError, match=r"no 'Tumour'\. It has: Tumor"):
+        import_annotations(project, file, blank, classes={"Tumour": "Ca"})
+    with pytest.raises(InputError, match="Say which image"):
+        import_annotations(project, file)
+
+
+@pytest.mark.parametrize("form", ["grey", "palette", "tiff", "half size", "colour"])
+def test_masks(project, blank, tmp_path, form):
+    mask = np.zeros(SHAPE, np.uint8)
+    mask[:64, :64], mask[10:20, 10:20], mask[100:, 150:] = 1, 0, 3
+    path, classes = tmp_path / "mask.png", {"1": "BH", "3": "Ca"}
+    colours = np.array([(255, 255, 255), (0, 114, 178), (0, 0, 0), (213, 94, 0)], np.uint8)
+    picture = Image.fromarray(mask[::2, ::2] if form == "half size" else mask)
+    if form == "palette":
+        picture.putpalette(colours.tobytes())
+    if form == "colour":
+        picture, classes = Image.fromarray(colours[mask]), None
+    picture.save(path)
+    if form == "tiff":
+        tifffile.imwrite(path := tmp_path / "mask.tif", mask.astype(np.float32))
+    import_annotations(project, path, blank, classes=classes)
+    assert areas(project, blank) == {"BH": 64 * 64 - 100, "Ca": 40 * 42}
+    assert project.labels.annotations(blank.id)[1].geometry.bounds == (150, 100, 192, 140)
+
+
+@pytest.mark.parametrize(
+    ("mask", "words"),
+    [
+        (np.ones(SHAPE, np.uint8), "'1', for which no class was chosen"),
+        (np.ones(SHAPE[::-1], np.uint8), "the image is 192 × 140"),
+        (np.ones((140, 190), np.uint8), "the image is 192 × 140"),
+        (np.indices(SHAPE, np.uint8)[1], "no label mask"),
+    ],
+)
+def test_masks_that_would_need_a_guess_are_refused(project, blank, tmp_path, mask, words):
+    Image.fromarray(mask).save(tmp_path / "mask.png")
+    with pytest.raises(InputError, match=words):
+        import_annotations(project, tmp_path / "mask.png", blank)

@@ -1,0 +1,174 @@
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import ome_types
+import pytest
+import tifffile
+from export_projects import SHAPE, WAVELENGTHS, add_image, pixels, read_rows
+from PIL import Image
+
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.export.tile_choice import TileOptions
+from napari_mmlbp.export.tiles import export_tiles
+from napari_mmlbp.jobs import Cancelled
+from napari_mmlbp.review.annotations import Annotation, rectangle
+from napari_mmlbp.source import Source
+from napari_mmlbp.spectra.colour import colour_view
+from napari_mmlbp.tiles import Box
+
+
+def export(project, name="out", **options):
+    out = project.folder.parent / name
+    return out, read_rows(export_tiles(project, out, TileOptions(**options)).manifest)
+
+
+def cut(values, row):
+    y, x, height, width = (int(row[name]) for name in ("y", "x", "height", "width"))
+    return values[:, y : y + height, x : x + width]
+
+
+def calibrate_first(project):
+    entry, white = next(iter(project.cubes)), project.folder.parent / "lamp.npy"
+    tifffile.imwrite(
+        white := white.with_suffix(".tif"),
+        np.full((4, *SHAPE), 4000, "u2"),
+        photometric="minisblack",
+        metadata={"axes": "CYX"},
+    )
+    project.cubes.set_source(entry.id, replace(entry.source, white=white))
+
+
+def test_tiles_hold_the_stored_values_and_their_metadata(project):
+    edge = Annotation(rectangle(Box(128, 160, 12, 32)), "Ca", "accepted", "abc", 0.75)
+    project.labels.annotate(1, [edge])
+    out, rows = export(project)
+    assert Counter(row["origin"] for row in rows) == {"drawn": 72, "accepted": 1}
+    assert {row["case"] for row in rows} == {"Smith", "Jones", "007"}
+    assert {out / row["path"] for row in rows} == set(out.glob("*/*"))
+    assert rows[18] == {
+        **{"path": "Ca/smith-1 [x=160,y=108,w=32,h=32].ome.tif", "label": "Ca", "case": "Smith"},
+        **{"source": "smith-1.ome.tif", "y": "108", "x": "160", "height": "32", "width": "32"},
+        **{"origin": "accepted", "model": "abc", "confidence": "0.75", "split": ""},
+    }
+    for row in rows[:19]:
+        np.testing.assert_array_equal(
+            tifffile.imread(out / row["path"]), cut(pixels(0), row), strict=True
+        )
+    described = ome_types.from_tiff(out / rows[0]["path"]).images[0].pixels
+    assert described.physical_size_x == 0.5
+    assert [channel.emission_wavelength for channel in described.channels] == WAVELENGTHS
+
+
+def test_a_calibrated_cube_gives_transmittance_unless_raw(project):
+    calibrate_first(project)
+    out, rows = export(project)
+    assert tifffile.imread(out / rows[3]["path"]) == pytest.approx(cut(pixels(0), rows[3]) / 4000)
+    assert Source(out / rows[3]["path"]).open().calibrated
+    out, rows = export(project, "raw", raw=True)
+    assert np.array_equal(tifffile.imread(out / rows[3]["path"]), cut(pixels(0), rows[3]))
+
+
+def test_chosen_bands_and_png(project):
+    with pytest.raises(InputError, match="No bands have been chosen"):
+        export(project, chosen_bands=True)
+    project.configure(bands=(3, 1))
+    out, rows = export(project, chosen_bands=True)
+    assert np.array_equal(tifffile.imread(out / rows[1]["path"]), cut(pixels(0)[[1, 3]], rows[1]))
+    channels = ome_types.from_tiff(out / rows[1]["path"]).images[0].pixels.channels
+    assert [channel.name for channel in channels] == ["520 nm", "640 nm"]
+    out, rows = export(project, "png", png=True)
+    seen = colour_view(project.cubes.open(1))[:32, 32:64]
+    assert np.array_equal(Image.open(out / rows[1]["path"]), seen)
+
+
+@pytest.mark.parametrize("options", [{}, {"anonymise": True}, {"split": (1, 1, 1)}])
+@pytest.mark.parametrize("cases", [True, False])
+def test_the_export_gives_the_model_of_the_project(project, options, cases):
+    from napari_mmlbp.learn.tile_files import read_tiles
+    from napari_mmlbp.learn.training import train
+
+    project.configure(bands=(0, 2, 3), recipe="mmlbp")
+    for entry in [] if cases else list(project.cubes):
+        project.cubes.set_case(entry.id, None)
+    out, _ = export(project, **options)
+    assert train(read_tiles(out / "manifest.csv")).id == train(project.tiles()).id
+
+
+def test_predictions_come_only_on_request_and_are_marked(trained):
+    assert {row["origin"] for row in export(trained)[1]} == {"drawn"}
+    _, rows = export(trained, "more", predictions=0.6)
+    predicted = [row for row in rows if row["origin"] == "predicted"]
+    assert len(rows) - len(predicted) == 72
+    assert predicted
+    for row in predicted:
+        assert int(row["y"]) >= 96
+        assert float(row["confidence"]) >= 0.6
+        assert row["model"] == trained.version.id
+        assert row["path"].startswith(f"{row['label']}/predicted ")
+    assert len(export(trained, "none", predictions=1)[1]) == 72
+    with pytest.raises(InputError, match="from 0 to 1"):
+        export(trained, "percent", predictions=90)
+
+
+def test_a_split_keeps_cases_whole(project):
+    out, rows = export(project, split=(70, 15, 15))
+    pairs = {(row["case"], row["split"]) for row in rows}
+    assert len(pairs) == len({part for _, part in pairs}) == 3
+    training = read_rows(out / "train" / "manifest.csv")
+    assert {row["case"] for row in training} == {"Smith"}
+    assert {out / "train" / row["path"] for row in training} == set(out.glob("train/*/*"))
+
+
+def test_codes_leave_no_name_in_the_export(project, tmp_path):
+    named = {"axes": "CYX", "Name": "Miller", "Channel": {"Name": [f"Miller {k}" for k in "abcd"]}}
+    tifffile.imwrite(tmp_path / "m.ome.tif", pixels(5), photometric="minisblack", metadata=named)
+    entry = project.cubes.add(Source(tmp_path / "m.ome.tif"))
+    project.labels.annotate(entry.id, [Annotation(rectangle(Box(0, 0, 32, 32)), "BH")])
+    out, rows = export(project, anonymise=True)
+    for file in out.rglob("*.*"):
+        seen = (str(file.relative_to(out)).encode() + file.read_bytes()).lower()
+        assert not any(
+            name.encode() in seen for name in ("smith", "jones", "miller", tmp_path.name)
+        )
+    key = read_rows(tmp_path / "out-key.csv")
+    assert (rows[0]["source"], rows[0]["case"]) == (key[0]["source_code"], key[1]["case_code"])
+    assert (key[0]["source"], key[0]["case"]) == ("smith-1.ome.tif", "Smith")
+    with pytest.raises(InputError, match="outside the export"):
+        export(project, "other", anonymise=True, key=tmp_path / "other" / "key.csv")
+    export_tiles(project, out, TileOptions(anonymise=True), overwrite=True)
+    assert read_rows(tmp_path / "out-key.csv") == key
+
+
+def test_awkward_names_stay_text(project, tmp_path):
+    from napari_mmlbp.learn.tile_files import read_tiles
+
+    add_image(project, "=SUM(A1)", "=SUM(A1)", 7, ("../x", "=SUM(A1)", "<b>"))
+    add_image(project, "x", "../x", 8, ("CON", "Lésion 1/2", "../x"))
+    out, rows = export(project)
+    folders = {each.name for each in out.iterdir() if each.is_dir()}
+    assert folders == {"BH", "IN", "Ca", "_x", "=SUM(A1)", "_b_", "CON_", "Lésion 1_2"}
+    assert {each.name for each in tmp_path.iterdir()} == {"images", "project", "out"}
+    assert not any(cell.startswith("=") for row in rows for cell in row.values())
+    again = [(tile.label, tile.case) for tile in read_tiles(out / "manifest.csv").tiles]
+    assert again == [(tile.label, tile.case) for tile in project.tiles().tiles]
+
+
+def test_images_of_one_name_do_not_overwrite_each_other(project):
+    add_image(project, "elsewhere/jones", "Other", 7)
+    out, rows = export(project)
+    assert len(list(out.glob("*/*"))) == 90
+    assert len({row["source"] for row in rows}) == 5
+
+
+def test_cancelling_or_failing_leaves_nothing(project, tmp_path):
+    def cancel(_, done, total):
+        if done > total / 2:
+            raise Cancelled
+
+    with pytest.raises(Cancelled):
+        export_tiles(project, tmp_path / "out", TileOptions(anonymise=True), progress=cancel)
+    (tmp_path / "images" / "adams.ome.tif").unlink()
+    with pytest.raises(InputError, match="adams"):
+        export(project)
+    assert {each.name for each in tmp_path.iterdir()} == {"images", "project"}
