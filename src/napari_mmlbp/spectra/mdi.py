@@ -44,13 +44,14 @@ def select_bands(
     *,
     screen: bool = True,
     guard: bool = True,
+    ahead: int = 0,
     progress: Progress = no_progress,
 ) -> BandChoice:
     """Choose `count` bands for one cube, or for several with the same bands.
 
     `regions` holds, for each cube, the `(y, x, height, width)` boxes to look in. The same input
     always gives the same choice. With `screen` and `guard` both off this is the published
-    criterion, which prefers noise.
+    criterion, which prefers noise. `ahead` carries `kept` on for that many bands more.
     """
     cubes = [cube] if isinstance(cube, Cube) else list(cube)
     _require_same_bands(cubes)
@@ -60,7 +61,9 @@ def select_bands(
     patches = sample_patches(cubes, regions, progress)
     marked = sorted({band for each in cubes for band in each.bad_bands})
     try:
-        choice = select_from_patches(patches, count, marked, screen=screen, guard=guard)
+        choice = select_from_patches(
+            patches, count, marked, screen=screen, guard=guard, ahead=ahead
+        )
     except InputError as error:
         raise InputError(f"{first.name}: {error}") from error
     if len(choice.order) < count:
@@ -78,6 +81,7 @@ def select_from_patches(
     *,
     screen: bool = True,
     guard: bool = True,
+    ahead: int = 0,
 ) -> BandChoice:
     """Choose from small `(band, y, x)` windows: `count` bands, or all usable ones if fewer."""
     from napari_mmlbp.spectra.information import SharedInformation
@@ -88,12 +92,14 @@ def select_from_patches(
     tamed = values.clip(*np.quantile(values, [0.0005, 0.9995], axis=1, keepdims=True))
     covariance = np.atleast_2d(np.cov(tamed))
     information = SharedInformation(to_levels(values))
-    found = information.search(count, VarianceGuard(covariance) if guard else None)
+    found = information.search(
+        count + ahead * (count > 1), VarianceGuard(covariance) if guard else None
+    )
     return BandChoice(
-        order=tuple(usable[found].tolist()),
+        order=tuple(usable[found[:count]].tolist()),
         rejected=rejected,
         kept=tuple(variance_kept(covariance, found).tolist()),
-        theta=information.theta(found),
+        theta=information.theta(found[:count]),
     )
 
 

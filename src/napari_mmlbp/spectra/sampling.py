@@ -8,6 +8,7 @@ import numpy as np
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.jobs import Progress, no_progress
+from napari_mmlbp.spectra.calibration import as_float
 from napari_mmlbp.tiles import Box
 
 PATCH_SIDE = 24
@@ -79,11 +80,8 @@ def _draw(places: list[tuple[Cube, Box]], random: np.random.Generator) -> list[t
 
 
 def _read(cube: Cube, box: Box) -> np.ndarray:
-    stored = cube.read(box)
-    patch = stored.astype(np.promote_types(stored.dtype, np.float32))
+    patch = as_float(cube, cube.read(box))
     patch[np.isinf(patch)] = np.nan
-    if cube.nodata is not None:
-        patch[stored == cube.nodata] = np.nan
     return patch
 
 

@@ -20,14 +20,6 @@ def as_bands(data: ArrayLike) -> np.ndarray:
     return array
 
 
-def whole_number(name: str, value: float, least: int, most: int | None = None) -> int:
-    """`value` as an int, refused unless it is whole and within the limits."""
-    if not (least <= value <= (2**31 if most is None else most) and value == int(value)):
-        limits = f"of {least} or more" if most is None else f"from {least} to {most}"
-        raise InputError(f"The {name} must be a whole number {limits}, not {value}.")
-    return int(value)
-
-
 def require_side(array: np.ndarray, side: int, purpose: str) -> None:
     height, width = array.shape[-2:]
     if min(height, width) < side:

@@ -5,10 +5,11 @@ from numpy.typing import ArrayLike
 
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.jit import kernel
-from napari_mmlbp.texture.checks import as_bands, require_finite, require_side, whole_number
+from napari_mmlbp.texture.checks import as_bands, require_finite, require_side
 from napari_mmlbp.texture.glcm_kernels import glcm_features
 from napari_mmlbp.texture.pair_counts import N_LOG_N, gains_up_to
 from napari_mmlbp.texture.ssgldm_kernels import count_features, mean_features
+from napari_mmlbp.texture.whole import whole_number
 
 FEATURE_NAMES = (
     "energy",

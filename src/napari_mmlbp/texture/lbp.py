@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from napari_mmlbp.errors import InputError
-from napari_mmlbp.texture.checks import NOT_FINITE, as_bands, require_side, whole_number
+from napari_mmlbp.texture.checks import NOT_FINITE, as_bands, require_side
 from napari_mmlbp.texture.lbp_kernels import code_bits, code_shares
+from napari_mmlbp.texture.whole import whole_number
 
 CODES = 40
 

@@ -1,0 +1,32 @@
+"""Which of a project's pixels a choice of bands looks at."""
+
+from collections.abc import Iterable
+
+from napari_mmlbp.cube import Cube
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.jobs import Progress, no_progress
+from napari_mmlbp.review.project import Project
+from napari_mmlbp.spectra.sampling import Regions
+from napari_mmlbp.tiles import Box
+
+
+def scope_of(
+    project: Project,
+    only: Iterable[int] | None = None,
+    *,
+    labelled: bool = False,
+    progress: Progress = no_progress,
+) -> tuple[list[Cube], Regions | None]:
+    """The project's cubes, or `only` those ids, and if `labelled` their labelled tiles."""
+    ids = [entry.id for entry in project.cubes] if only is None else list(only)
+    boxes: dict[int, list[Box]] = {}
+    if labelled:
+        for tile in project.labelled_tiles():
+            boxes.setdefault(tile.entry.id, []).append(tile.box)
+        if not (ids := [cube for cube in ids if cube in boxes]):
+            raise InputError("Nothing is labelled there yet, so there are no regions to look in.")
+    cubes = []
+    for done, cube in enumerate(ids):
+        progress("Opening images", done, len(ids))
+        cubes.append(project.cubes.open(cube))
+    return cubes, [boxes[cube] for cube in ids] if labelled else None

@@ -1,0 +1,177 @@
+"""What can be mapped, and the settings, each with a line for a reader who is no image analyst."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.texture.whole import whole_number
+
+CODE, SHARE, PAIRS = "code", "share", "pairs"
+SETTINGS_USED = {
+    CODE: ("radius",),
+    SHARE: ("radius", "window", "stride"),
+    PAIRS: ("window", "stride", "distance", "direction", "levels", "subset"),
+}
+PATTERN_GROUPS = {"spot": (0, 0), "edge": (1, 7), "flat": (8, 8), "non_uniform": (9, 9)}
+"""The first and last riu2 value of each group."""
+SPECTRAL_PARTS = (
+    "brighter than both neighbouring bands",
+    "brighter than the next band only",
+    "brighter than the previous band only",
+    "brighter than neither",
+)
+
+
+class Feature(NamedTuple):
+    family: str
+    title: str
+    meaning: str
+
+
+FEATURES = {
+    "entropy": Feature(
+        PAIRS, "Entropy", "High where the texture is disorderly, low where it is plain."
+    ),
+    "energy": Feature(
+        PAIRS, "Energy", "High where a few shades repeat, as in lumen or bare glass."
+    ),
+    "inertia": Feature(
+        PAIRS,
+        "Contrast (inertia)",
+        "High where nearby pixels differ sharply, as at the rims of nuclei.",
+    ),
+    "homogeneity": Feature(
+        PAIRS, "Homogeneity", "High where nearby pixels are alike, as in smooth cytoplasm."
+    ),
+    "inverse_difference": Feature(
+        PAIRS, "Inverse difference", "Like homogeneity, but gentler on large differences."
+    ),
+    "correlation": Feature(
+        PAIRS, "Correlation", "High where structures are coarse, or run along the chosen direction."
+    ),
+    "asymmetry": Feature(
+        PAIRS,
+        "Asymmetry",
+        "Negative for a few dark things on a light ground, positive for the reverse.",
+    ),
+    "prominence": Feature(
+        PAIRS, "Prominence", "High where some parts are far lighter or darker than the rest."
+    ),
+    "mmlbp": Feature(
+        CODE,
+        "MMLBP code",
+        "Each pixel's pattern: the hue compares it with its bands, the shade with its ring.",
+    ),
+    "spatial": Feature(
+        CODE,
+        "MMLBP, spatial part",
+        "How many of eight points on a ring are as bright as the pixel; 9 if they are scattered.",
+    ),
+    "spectral": Feature(
+        CODE,
+        "MMLBP, spectral part",
+        "Whether the pixel is brighter in this band than in the bands on either side.",
+    ),
+    "flat": Feature(
+        SHARE,
+        "Share of flat patterns",
+        "Pixels with nothing darker around them: even areas and dark specks.",
+    ),
+    "edge": Feature(
+        SHARE,
+        "Share of edges",
+        "Pixels with one lighter side: borders of nuclei, fibres and glands.",
+    ),
+    "spot": Feature(
+        SHARE, "Share of spots", "Pixels brighter than everything around them: light specks."
+    ),
+    "non_uniform": Feature(
+        SHARE,
+        "Share of non-uniform patterns",
+        "Pixels with light and dark mixed around them: fine grain, or noise.",
+    ),
+}
+
+
+def _setting(default: int | None, label: str, limits: tuple[int, int], meaning: str) -> Any:
+    return field(default=default, metadata={"label": label, "limits": limits, "meaning": meaning})
+
+
+@dataclass(frozen=True)
+class MapSettings:
+    """A feature and how to measure it. The panel and the command line are built from the fields."""
+
+    feature: str = "entropy"
+    radius: int = _setting(
+        1,
+        "Radius",
+        (1, 32),
+        "The size of the ring in pixels: small for chromatin, larger for whole nuclei.",
+    )
+    window: int = _setting(
+        31,
+        "Window",
+        (3, 255),
+        "The side of the square that each value sums up: larger is smoother.",
+    )
+    stride: int = _setting(
+        1, "Stride", (1, 255), "Pixels from one window to the next: larger is quicker and coarser."
+    )
+    distance: int = _setting(
+        1,
+        "Distance",
+        (1, 64),
+        "How far apart the compared pixels are: the size of the detail measured.",
+    )
+    direction: int | None = _setting(
+        None,
+        "Direction",
+        (0, 135),
+        "Which way the compared pixels lie: 0° across, 90° up, or the mean of all four.",
+    )
+    levels: int = _setting(
+        32, "Levels", (2, 256), "How many shades of grey are told apart: fewer ignore more noise."
+    )
+    subset: int = _setting(
+        1,
+        "Bands together (S)",
+        (1, 4096),
+        "1 looks at each band alone (GLCM); more compares colours too (SSGLDM).",
+    )
+
+    def __post_init__(self) -> None:
+        if self.feature not in FEATURES:
+            raise InputError(
+                f"There is no map '{self.feature}'. Choose from {', '.join(FEATURES)}."
+            )
+        if self.direction not in (None, 0, 45, 90, 135):
+            raise InputError(f"The direction must be 0, 45, 90 or 135, not {self.direction}.")
+        for name, about in SETTINGS.items():
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, whole_number(name, value, *about["limits"]))
+        if self.family != CODE and self.window < self.least_side:
+            raise InputError(
+                f"The window must be at least {self.least_side} pixels for that {'distance' if self.family == PAIRS else 'radius'}."
+            )
+
+    @property
+    def family(self) -> str:
+        return FEATURES[self.feature].family
+
+    @property
+    def least_side(self) -> int:
+        """The smallest window that holds a pair, or a whole ring."""
+        return self.distance + 1 if self.family == PAIRS else 2 * self.radius + 1
+
+    @property
+    def step(self) -> int:
+        """The side of one of the map's cells, in the cube's pixels."""
+        return 1 if self.family == CODE else self.stride
+
+    def describe(self) -> str:
+        """The settings that matter to this feature, as in `radius 2, window 31, stride 1`."""
+        values = ((name, getattr(self, name)) for name in SETTINGS_USED[self.family])
+        return ", ".join(f"{name} {'all' if value is None else value}" for name, value in values)
+
+
+SETTINGS = {each.name: each.metadata for each in fields(MapSettings) if each.metadata}

@@ -1,0 +1,191 @@
+"""A texture map as a lazy cube, and saving one."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from napari_mmlbp.cube import Cube
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.formats.lazy import Computed, LazyArray
+from napari_mmlbp.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.spectra.colour import band_limits
+from napari_mmlbp.texture.cooccurrence import quantise
+from napari_mmlbp.texture.lbp import mmlbp_codes
+from napari_mmlbp.texture.lbp_kernels import LARGEST
+from napari_mmlbp.texture.maps.features import CODE, FEATURES, PAIRS, PATTERN_GROUPS, MapSettings
+from napari_mmlbp.texture.maps.pairs import COUNTED, pair_feature
+from napari_mmlbp.texture.maps.planes import planes_of
+from napari_mmlbp.texture.maps.sliding import Windows
+from napari_mmlbp.tiles import Box
+
+NO_CODE = 255
+"""In a map of codes: a pixel whose ring or bands touch a missing value."""
+_BLOCK_SIDE = 256
+_BLOCK_VALUES = 2**22
+
+
+def texture_map(
+    cube: Cube,
+    feature: str = "entropy",
+    *,
+    bands: Sequence[int] | None = None,
+    limits: ArrayLike | None = None,
+    **settings: Any,
+) -> Cube:
+    """A map of `feature`, with one plane per band or run of `bands`. Indexing it computes it.
+
+    `settings` are the fields of `MapSettings`. Cell `(row, column)` covers `stride` pixels a side
+    and holds the feature of the window centred on it, moved inward at the cube's edges; NaN if a
+    pixel there is missing. `limits` are the `(low, high)` to quantise between, or a pair for each
+    band of the cube; by default they span the central 99.6 % of each band.
+    """
+    pixels = MapPixels(cube, MapSettings(feature, **settings), bands, limits)
+    title, how = FEATURES[feature].title, pixels.settings.describe()
+    return Cube(
+        pixels,
+        pixel_size=cube.pixel_size and cube.pixel_size * pixels.settings.step,
+        band_names=tuple(f"{title}, {plane.name} ({how})" for plane in pixels.planes),
+        nodata=NO_CODE if pixels.settings.family == CODE else None,
+    )
+
+
+def save_map(path: Path | str, texture: Cube, progress: Progress = no_progress) -> None:
+    """Compute a map from `texture_map` and write it as OME-TIFF, a part at a time."""
+    from napari_mmlbp.formats.ome_writer import write_ome_tiff
+
+    pixels, done = texture.data, 0
+    if not isinstance(pixels, MapPixels):
+        raise InputError("Only a map made by texture_map can be saved this way.")
+    if pixels.cube.path and Path(path).exists() and Path(path).samefile(pixels.cube.path):
+        raise InputError(f"{path} is the image itself. Choose another name for the map.")
+
+    def advance(cells: int) -> None:
+        nonlocal done
+        done += cells
+        progress("Mapping texture", done, pixels.size)
+
+    watched = Computed(pixels, len(pixels), pixels.dtype, lambda *at: pixels.compute(*at, advance))
+    write_ome_tiff(path, replace(texture, data=watched))
+
+
+def read_filled(cube: Cube, box: Box, bands: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The values in `box` with 0 for missing ones, and the `(y, x)` places where any is missing."""
+    values = cube.read(box, bands)
+    missing = np.zeros(values.shape, bool) if cube.nodata is None else values == cube.nodata
+    if values.dtype.kind == "f":
+        missing |= ~(np.abs(values) < np.float32(LARGEST))
+    return np.where(missing, 0, values) if missing.any() else values, missing.any(axis=0)
+
+
+class MapPixels(LazyArray):
+    """`(plane, row, column)` values, computed in blocks that each read the margin they need."""
+
+    def __init__(
+        self,
+        cube: Cube,
+        settings: MapSettings,
+        bands: Sequence[int] | None = None,
+        limits: ArrayLike | None = None,
+    ) -> None:
+        self.cube, self.settings = cube, settings
+        self.planes = planes_of(cube, settings, bands)
+        if settings.family != CODE and min(cube.height, cube.width) < settings.least_side:
+            raise InputError(f"{cube.name} is too small for {settings.describe()}.")
+        if limits is None:
+            limits = band_limits(cube) if settings.family == PAIRS else (0, 1)
+        self.limits = np.broadcast_to(limits, (cube.bands, 2))
+        """`(band, 2)`: the values that co-occurrence levels span."""
+        self.block = self._block_side()
+        """The side of a block in the cube's pixels."""
+        cells = [-(-side // settings.step) for side in (cube.height, cube.width)]
+        dtype = np.uint8 if settings.family == CODE else np.float32
+        super().__init__(cube.name, (len(self.planes), *cells), dtype, (1, *cells))
+
+    def compute(
+        self,
+        planes: Sequence[int],
+        rows: range,
+        columns: range,
+        advance: Callable[[int], object] = lambda cells: None,
+    ) -> np.ndarray:
+        """The values at these rising positions; `advance` hears of each block's cells."""
+        out = np.empty((len(planes), len(rows), len(columns)), self.dtype)
+        blocks = list(product(self._cut(rows), self._cut(columns), range(len(planes))))
+
+        def fill(block: tuple[slice, slice, int]) -> int:
+            down, across, at = block
+            bands = self.planes[planes[at]].bands
+            measure = self._codes if self.settings.family == CODE else self._windowed
+            out[at, down, across] = values = measure(bands, rows[down], columns[across])
+            return values.size
+
+        for cells in parallel_map(fill, blocks) if len(blocks) > 1 else map(fill, blocks):
+            advance(cells)
+        return out
+
+    def _read(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
+        return self.compute(bands, rows, columns)
+
+    def _block_side(self) -> int:
+        """Means get blocks that grow with the window, so the margin's share of the work is fixed."""
+        settings = self.settings
+        if settings.family == CODE:
+            return 2 * _BLOCK_SIDE
+        wanted = settings.window * (2 if settings.feature in COUNTED else 4)
+        return max(
+            _BLOCK_SIDE, min(wanted, int((_BLOCK_VALUES / len(self.planes[0].bands)) ** 0.5))
+        )
+
+    def _cut(self, cells: range) -> Iterator[slice]:
+        count = max(1, self.block // (cells.step * self.settings.step))
+        return (slice(start, start + count) for start in range(0, len(cells), count))
+
+    def _codes(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
+        cube, radius = self.cube, self.settings.radius
+        reach = 0 if self.settings.feature == "spectral" else radius
+        top, left = max(rows[0] - reach, 0), max(columns[0] - reach, 0)
+        bottom = min(rows[-1] + reach + 1, cube.height)
+        right = min(columns[-1] + reach + 1, cube.width)
+        values, missing = read_filled(cube, Box(top, left, bottom - top, right - left), bands)
+        codes = mmlbp_codes(values, radius)[len(bands) // 2]
+        if self.settings.feature == "spatial":
+            codes -= 30  # a band alone is its own neighbour on both sides
+        elif self.settings.feature == "spectral":
+            codes //= 10
+        if missing.any():
+            around = Windows(*map(np.arange, missing.shape), 2 * reach + 1, 2 * reach + 1)
+            codes[around.sums(np.pad(missing, reach)) > 0] = NO_CODE
+        wanted = codes[rows[0] - top :: rows.step, columns[0] - left :: columns.step]
+        return wanted[: len(rows), : len(columns)]
+
+    def _windowed(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
+        cube, settings = self.cube, self.settings
+        (ys, height), (xs, width) = (
+            self._starts(rows, cube.height),
+            self._starts(columns, cube.width),
+        )
+        box = Box(*map(int, (ys[0], xs[0], ys[-1] - ys[0] + height, xs[-1] - xs[0] + width)))
+        values, missing = read_filled(cube, box, bands)
+        windows = Windows(ys - box.y, xs - box.x, height, width)
+        if settings.family == PAIRS:
+            run = quantise(values, settings.levels, *self.limits[list(bands)].T)
+            result = pair_feature(run, windows, settings)
+        else:
+            radius, (first, last) = settings.radius, PATTERN_GROUPS[settings.feature]
+            riu2 = mmlbp_codes(values, radius)[0, radius:-radius, radius:-radius] - 30
+            inner = windows.shrunk(2 * radius, 2 * radius)
+            result = inner.sums((riu2 >= first) & (riu2 <= last)) / (inner.height * inner.width)
+        if missing.any():
+            result[windows.sums(missing) > 0] = np.nan
+        return result
+
+    def _starts(self, cells: range, length: int) -> tuple[np.ndarray, int]:
+        """Along one axis: where each cell's window starts, and its side."""
+        side, stride = min(self.settings.window, length), self.settings.stride
+        centred = np.arange(cells.start, cells.stop, cells.step) * stride - (side - stride) // 2
+        return centred.clip(0, length - side), side
