@@ -72,7 +72,14 @@ def test_the_account_names_all_that_was_used_and_skipped(project, blank, tmp_pat
     imported = import_annotations(project, file, "blank.ome.tif", classes={"tumor": "Ca"})
     assert areas(project, blank) == {"Ca": 2048, "Fat": 1024, "BH": 120}
     assert imported.skipped.total() == 5
-    for words in ("1 Tumor as Ca", "New classes: Fat", "outside", "Cut off", "'Ignore*'", "points"):
+    for words in (
+        "1 Ca (from 'Tumor')",
+        "New classes: Fat",
+        "outside",
+        "Cut off",
+        "'Ignore*'",
+        "points",
+    ):
         assert words in str(imported)
     project.labels.undo()
     assert areas(project, blank) == {}

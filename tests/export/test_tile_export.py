@@ -8,11 +8,13 @@ import tifffile
 from export_projects import SHAPE, WAVELENGTHS, add_image, pixels, read_rows
 from PIL import Image
 
+from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.export.tile_choice import TileOptions
 from napari_mmlbp.export.tiles import export_tiles
 from napari_mmlbp.jobs import Cancelled
 from napari_mmlbp.review.annotations import Annotation, rectangle
+from napari_mmlbp.review.project import Project
 from napari_mmlbp.source import Source
 from napari_mmlbp.spectra.colour import colour_view
 from napari_mmlbp.tiles import Box
@@ -29,9 +31,9 @@ def cut(values, row):
 
 
 def calibrate_first(project):
-    entry, white = next(iter(project.cubes)), project.folder.parent / "lamp.npy"
+    entry, white = next(iter(project.cubes)), project.folder.parent / "lamp.tif"
     tifffile.imwrite(
-        white := white.with_suffix(".tif"),
+        white,
         np.full((4, *SHAPE), 4000, "u2"),
         photometric="minisblack",
         metadata={"axes": "CYX"},
@@ -172,3 +174,25 @@ def test_cancelling_or_failing_leaves_nothing(project, tmp_path):
     with pytest.raises(InputError, match="adams"):
         export(project)
     assert {each.name for each in tmp_path.iterdir()} == {"images", "project"}
+
+
+@pytest.mark.parametrize(
+    ("values", "size", "rgb"),
+    [
+        (np.arange(3 * 32 * 96).reshape(3, 32, 96).astype("u1"), 32, True),
+        (np.arange(1 * 20 * 96).reshape(1, 20, 96).astype(">i2"), 32, False),
+        (np.arange(3 * 32 * 96).reshape(3, 32, 96).astype("f2"), 32, False),
+        (np.arange(2 * 520 * 1560).reshape(2, 520, 1560).astype("u2"), 520, False),
+    ],
+)
+def test_every_tile_is_a_whole_file_of_its_own(tmp_path, values, size, rgb):
+    with Project.create(tmp_path / "project") as project:
+        project.configure(tile_size=size)
+        entry = project.cubes.hold(Cube(values, rgb=rgb), "held")
+        project.labels.annotate(entry.id, [Annotation(rectangle(Box(0, 0, size, 3 * size)), "Ca")])
+        out, rows = export(project)
+    assert len({ome_types.from_tiff(out / row["path"]).uuid for row in rows}) == 3
+    for row in rows:
+        tile = cut(values, row)
+        expected = np.moveaxis(tile, 0, -1) if rgb else tile.squeeze()
+        assert np.array_equal(tifffile.imread(out / row["path"]), expected)

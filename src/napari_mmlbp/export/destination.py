@@ -1,6 +1,7 @@
 """Where an export goes: never over existing files unless told to, and whole or not at all."""
 
 import json
+import os
 import shutil
 import unicodedata
 import uuid
@@ -102,11 +103,17 @@ def new_folder(path: Path, overwrite: bool = False) -> Iterator[Path]:
 
 
 def _files(folder: Path) -> Iterator[Path]:
-    return (entry for entry in folder.rglob("*") if entry.is_file())
+    """Unlike `rglob`, this keeps no list of what it has seen."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _files(folder / entry.name)
+            else:
+                yield folder / entry.name
 
 
 def _entry(file: Path, folder: Path) -> str:
-    return json.dumps(file.relative_to(folder).as_posix()) + "\n"
+    return json.dumps("/".join(file.parts[len(folder.parts) :])) + "\n"
 
 
 def _merge(stage: Path, folder: Path) -> None:

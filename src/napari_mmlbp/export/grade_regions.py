@@ -49,7 +49,7 @@ def _features(shown: Shown, model: str | None, merged: bool) -> Iterator[dict[st
 
 
 def _tiles(shown: Shown, numbers: np.ndarray) -> Iterator[tuple[shapely.Geometry, np.ndarray]]:
-    for cell in np.flatnonzero(numbers):
+    for cell in np.flatnonzero(numbers).tolist():
         yield rectangle(shown.grid.cell(cell)), np.array([cell])
 
 

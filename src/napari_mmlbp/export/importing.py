@@ -36,7 +36,7 @@ class Imported:
 
     def __str__(self) -> str:
         used = ", ".join(
-            f"{count} {ours}" if theirs == ours else f"{count} {theirs} as {ours}"
+            f"{count} {ours}" if theirs == ours else f"{count} {ours} (from '{theirs}')"
             for (theirs, ours), count in self.used.items()
         )
         lines = [f"Regions used: {used}.", _listed(self.skipped), *self.notes]

@@ -48,10 +48,10 @@ class Overview:
         tint = Image.fromarray(colours.reshape(*grid.shape, 4)[rows][:, columns])
         picture.paste(tint, mask=tint)
         draw, line = ImageDraw.Draw(picture), max(1, round(0.03 * grid.step * self._zoom))
-        for cell in np.flatnonzero(shown.status == Status.UNFAMILIAR):
+        for cell in np.flatnonzero(shown.status == Status.UNFAMILIAR).tolist():
             left, top, right, bottom = self._corners(grid.cell(cell))
             draw.line((left, bottom, right, top), "white", line)
-        for cell in np.flatnonzero(shown.tile_labels >= 0):
+        for cell in np.flatnonzero(shown.tile_labels >= 0).tolist():
             colour = shown.classes[shown.tile_labels[cell]].colour
             draw.rectangle(self._corners(shown.tiles.cell(cell)), outline=colour, width=line)
         return self._with_scale_bar(picture)

@@ -1,6 +1,6 @@
 """Plots of how good a model is, each drawn on the given axes in their own style."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from napari_mmlbp.learn.metrics import Scores
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_CHANCE = {"color": "grey", "linestyle": ":", "linewidth": 1}
+_CHANCE: dict[str, Any] = {"color": "grey", "linestyle": ":", "linewidth": 1}
 
 
 def short(name: str, length: int = 16) -> str:
@@ -26,7 +26,7 @@ def plot_confusion(axes: "Axes", scores: Scores) -> None:
         ink = "white" if shares[row, column] > 0.55 else "black"
         axes.text(column, row, str(count), ha="center", va="center", color=ink)
     slanted = len(names) * max(map(len, names)) > 30
-    slant = {"rotation": 40, "ha": "right"} if slanted else {}
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if slanted else {}
     axes.set_xticks(range(len(names)), names, parse_math=False, **slant)
     axes.set_yticks(range(len(names)), names, parse_math=False)
     axes.set(xlabel="Model's grade", ylabel="Label")
@@ -39,7 +39,7 @@ def plot_roc(axes: "Axes", scores: Scores) -> None:
     curves = [(short(name), curve, colours[name], "-") for name, curve in scores.roc.items()]
     if scores.lesion_roc:
         curves.append(("(pre)malignant vs benign", scores.lesion_roc, "grey", "--"))
-    axes.plot([0, 1], [0, 1], **_CHANCE)  # type: ignore[arg-type]
+    axes.plot([0, 1], [0, 1], **_CHANCE)
     lines = [
         axes.plot(curve.false_positive, curve.true_positive, style, color=colour)[0]
         for _, curve, colour, style in curves
@@ -54,7 +54,7 @@ def plot_roc(axes: "Axes", scores: Scores) -> None:
 def plot_reliability(axes: "Axes", scores: Scores) -> None:
     """How often the model is right at each confidence. Larger dots hold more tiles."""
     bins = scores.reliability
-    axes.plot([0, 1], [0, 1], **_CHANCE)  # type: ignore[arg-type]
+    axes.plot([0, 1], [0, 1], **_CHANCE)
     axes.plot(bins.confidence, bins.accuracy, color=BLUE, linewidth=1)
     sizes = 8 + 110 * bins.count / bins.count.max()
     axes.scatter(bins.confidence, bins.accuracy, sizes, BLUE, clip_on=False, zorder=3)

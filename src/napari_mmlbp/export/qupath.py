@@ -79,7 +79,7 @@ def _region(geometry: shapely.Geometry, feature: dict[str, Any]) -> Region:
         if class_key(ours["mmlbp_predicted"]) != class_key(label):
             return Region(geometry, label, colour)
         return Region(geometry, label, colour, measured, True, "accepted", ours.get("mmlbp_model"))
-    kind = ours.get("mmlbp_kind")
+    kind: Any = ours.get("mmlbp_kind")
     if kind in get_args(Kind) and class_key(ours.get("mmlbp_label", "")) == class_key(label):
         return Region(geometry, label, colour, measured, False, kind, ours.get("mmlbp_model"))
     role = properties.get("objectType") or properties.get("object_type") or feature.get("id")

@@ -1,7 +1,7 @@
 """Which tiles an export holds, and where each one's label came from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,33 +45,35 @@ class Pick(NamedTuple):
     confidence: float | None
 
 
-def labelled(project: Project) -> dict[Entry, list[Pick]]:
-    """What a person drew or accepted, in the order in which training sees it."""
-    picks: dict[Entry, list[Pick]] = {entry: [] for entry in project.cubes}
-    for entry, _, box, mark in project.labelled_tiles():
-        picks[entry].append(Pick(box, mark.label, mark.origin, mark.model, mark.confidence))
-    return picks
+class Picks:
+    """The tiles of one image: what a person drew or accepted, in the order of training, first."""
 
+    def __init__(self, project: Project, entry: Entry) -> None:
+        self._project, self._entry = project, entry
+        self._grid, self._labelled = project.grid(entry.id), project.cell_labels(entry.id)
+        self._predicted = np.zeros(0, int)
 
-def predicted(
-    project: Project, entry: Entry, grader: Grader, least: float, progress: Progress
-) -> list[Pick]:
-    """The unlabelled tiles with status `ok` and a confidence of `least` or more."""
-    (result,) = Grader(grader.model, 1, grader.cache).results(project, [entry], progress)
-    shown = result.shown
-    if shown.grid.size != project.tile_size:
-        raise InputError(
-            f"The model grades {entry.name} in tiles of {shown.grid.size} pixels and the project "
-            f"has tiles of {project.tile_size}, so its predictions cannot join them."
-        )
-    trusted = (shown.status == Status.OK) & (shown.confidence >= least)
-    return [
-        Pick(
-            shown.grid.window(cell),
-            shown.classes[shown.grade[cell]].name,
-            PREDICTED,
-            grader.model.id,
-            float(shown.confidence[cell]),
-        )
-        for cell in np.flatnonzero(trusted & ~shown.by_person & ~shown.conflict)
-    ]
+    def add_predictions(self, grader: Grader, least: float, progress: Progress) -> None:
+        """Add the unlabelled tiles with status `ok` and a confidence of `least` or more."""
+        (result,) = replace(grader, overlap=1).results(self._project, [self._entry], progress)
+        self._model, self._shown = grader.model.id, (shown := result.shown)
+        if shown.grid != self._grid:
+            raise InputError(
+                f"The model grades {self._entry.name} in tiles of {shown.grid.size} pixels and the "
+                f"project has tiles of {self._grid.size}, so its predictions cannot join them."
+            )
+        trusted = (shown.status == Status.OK) & (shown.confidence >= least)
+        trusted[self._labelled.cells] = trusted[self._labelled.conflicts] = False
+        self._predicted = np.flatnonzero(trusted & ~shown.by_person)
+
+    def __len__(self) -> int:
+        return len(self._labelled.cells) + len(self._predicted)
+
+    def __iter__(self) -> Iterator[Pick]:
+        window = self._grid.window
+        for cell, mark in zip(self._labelled.cells, self._labelled.annotations, strict=True):
+            yield Pick(window(cell), mark.label, mark.origin, mark.model, mark.confidence)
+        for cell in self._predicted:
+            label = self._shown.classes[self._shown.grade[cell]].name
+            confidence = float(self._shown.confidence[cell])
+            yield Pick(window(cell), label, PREDICTED, self._model, confidence)

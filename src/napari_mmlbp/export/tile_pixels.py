@@ -1,4 +1,4 @@
-"""One tile as a file. Only pixels and what is needed to read them are copied, never a file's tags."""
+"""One tile as a file. It gets the pixels and their description, never the source's tags."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +9,7 @@ from PIL import Image
 
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
+from napari_mmlbp.export.stencil import Stencil
 from napari_mmlbp.export.tile_choice import TileOptions
 from napari_mmlbp.formats.ome_writer import write_ome_tiff
 from napari_mmlbp.review.cubes import Entry
@@ -27,6 +28,7 @@ class TileWriter:
         if isinstance(image, Source):
             image = (image.stored() if options.raw else image).open()
         self._cube = image
+        self._stencil: Stencil | None = None
         self._colours = colour_view(image) if options.png else None
         self._bands = sorted(project.settings.bands or ()) if options.chosen_bands else None
         self._changes = _describe_bands(image, self._bands) if self._bands else {}
@@ -37,9 +39,12 @@ class TileWriter:
         if self._colours is not None:
             pixels = np.asarray(self._colours[box.rows, box.columns])
             Image.fromarray(pixels).save(path, compress_level=1)
+        elif self._stencil and self._stencil.usable:
+            self._stencil.write(path, self._cube.read(box, self._bands))
         else:
             tile = replace(self._cube, data=self._cube.read(box, self._bands), **self._changes)
             write_ome_tiff(path, tile, compress=False, staged=True)
+            self._stencil = self._stencil or Stencil(path)
 
 
 def _describe_bands(cube: Cube, bands: list[int]) -> dict[str, Any]:

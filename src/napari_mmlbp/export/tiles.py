@@ -1,18 +1,19 @@
 """Labelled tiles as files: a folder per class and a manifest, ready for `mmlbp train`."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import accumulate, islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from napari_mmlbp.errors import InputError
-from napari_mmlbp.export import codes, tile_choice
+from napari_mmlbp.export import codes
 from napari_mmlbp.export.destination import check_free, class_folders, new_folder
 from napari_mmlbp.export.results import Grader, file_names, image_names
 from napari_mmlbp.export.splits import split_cases
-from napari_mmlbp.export.tile_choice import PREDICTED, Pick, TileOptions
+from napari_mmlbp.export.tile_choice import PREDICTED, Pick, Picks, TileOptions
 from napari_mmlbp.export.tile_pixels import TileWriter
 from napari_mmlbp.files import write_csv
 from napari_mmlbp.jobs import Progress, no_progress, parallel_map
@@ -28,6 +29,9 @@ _COLUMNS = (
     *("path", "label", "case", "source", "y", "x", "height", "width"),
     *("origin", "model", "confidence", "split"),
 )
+_BATCH = 32
+
+_Batch = tuple[TileWriter, Entry, list[Pick]]
 
 
 @dataclass(frozen=True)
@@ -64,11 +68,11 @@ def export_tiles(
     _check(project, options)
     check_free(out, overwrite)
     key = codes.key_path(out, options.key) if options.anonymise else None
-    picks = tile_choice.labelled(project)
+    picks = {entry: Picks(project, entry) for entry in project.cubes}
     if options.predictions is not None:
         grader = Grader.of(project, model)
-        for entry, own in picks.items():
-            own += tile_choice.predicted(project, entry, grader, options.predictions, progress)
+        for own in picks.values():
+            own.add_predictions(grader, options.predictions, progress)
     picks = {entry: own for entry, own in picks.items() if own}
     if not picks:
         raise InputError("There are no labelled tiles to export. Label or accept some first.")
@@ -95,22 +99,20 @@ def _check(project: Project, options: TileOptions) -> None:
         raise InputError("Only an export with codes in place of names (--anonymise) has a key.")
 
 
-def _notes(project: Project, picks: dict[Entry, list[Pick]], options: TileOptions) -> Iterator[str]:
+def _notes(project: Project, picks: dict[Entry, Picks], options: TileOptions) -> Iterator[str]:
     if options.split and (unknown := sum(entry.case is None for entry in picks)):
         yield (
             f"Images without a case: {unknown}. Each was kept whole, "
             "but one patient may be in two parts of the split."
         )
     if project.settings.tile_folder:
-        yield f"The tiles in {project.settings.tile_folder}, which the panel adds, are not included."
+        yield f"The tiles in {project.settings.tile_folder} are not included."
 
 
 class _Layout:
     """The name of every file and folder, and the tables that list them."""
 
-    def __init__(
-        self, project: Project, picks: dict[Entry, list[Pick]], options: TileOptions
-    ) -> None:
+    def __init__(self, project: Project, picks: dict[Entry, Picks], options: TileOptions) -> None:
         self.picks = picks
         used = dict.fromkeys(pick.label for own in picks.values() for pick in own)
         self.folders = class_folders(
@@ -127,12 +129,12 @@ class _Layout:
         self._ending = ".png" if options.png else ".ome.tif"
         self._parts = _split(picks, options.split) if options.split else {}
 
-    def path(self, entry: Entry, pick: Pick) -> Path:
+    def path(self, entry: Entry, pick: Pick) -> str:
         """Relative to the export; named as QuPath names tiles."""
         y, x, height, width = pick.box
         mark = "predicted " if pick.origin == PREDICTED else ""
         name = f"{mark}{self._stems[entry.id]} [x={x},y={y},w={width},h={height}]{self._ending}"
-        return Path(self._parts.get(entry.id, ""), self.folders[pick.label], name)
+        return "/".join(filter(None, (self._parts.get(entry.id), self.folders[pick.label], name)))
 
     def write_tables(self, folder: Path, settings: Settings) -> None:
         """A manifest of everything, and one in each part of a split."""
@@ -144,7 +146,7 @@ class _Layout:
         for entry, own in self.picks.items():
             part, case = self._parts.get(entry.id), self.cases.get(entry.case or "")
             for pick in own if only in ("", part) else ():
-                path = self.path(entry, pick).relative_to(only).as_posix()
+                path = self.path(entry, pick).removeprefix(f"{only}/")
                 confidence = None if pick.confidence is None else round(pick.confidence, 6)
                 yield [
                     *(path, pick.label, case, self.sources[entry.id], *pick.box),
@@ -152,7 +154,7 @@ class _Layout:
                 ]
 
 
-def _split(picks: dict[Entry, list[Pick]], shares: Sequence[float]) -> dict[int, str]:
+def _split(picks: dict[Entry, Picks], shares: Sequence[float]) -> dict[int, str]:
     counts: dict[str | int, Counter[str]] = {}
     for entry, own in picks.items():
         counts.setdefault(entry.case or entry.id, Counter()).update(pick.label for pick in own)
@@ -163,16 +165,22 @@ def _split(picks: dict[Entry, list[Pick]], shares: Sequence[float]) -> dict[int,
 def _write_tiles(
     project: Project, folder: Path, layout: _Layout, options: TileOptions, progress: Progress
 ) -> None:
-    def work() -> Iterator[tuple[TileWriter, Pick, Path]]:
+    def write(batch: _Batch) -> int:
+        writer, entry, picks = batch
+        for pick in picks:
+            writer.write(pick.box, folder / layout.path(entry, pick))
+        return len(picks)
+
+    def batches() -> Iterator[_Batch]:
         for entry, own in layout.picks.items():
-            writer = TileWriter(project, entry, options)
             for pick in {pick.label: pick for pick in own}.values():
                 (folder / layout.path(entry, pick)).parent.mkdir(parents=True, exist_ok=True)
-            for pick in own:
-                yield writer, pick, folder / layout.path(entry, pick)
+            writer, rest = TileWriter(project, entry, options), iter(own)
+            while picks := list(islice(rest, _BATCH)):
+                yield writer, entry, picks
 
-    total = sum(map(len, layout.picks.values()))
-    written = parallel_map(lambda job: job[0].write(job[1].box, job[2]), work())
-    with closing(written):  # the threads stop before a cancelled export is cleared away
-        for done, _ in enumerate(written, 1):
+    total, counts = sum(map(len, layout.picks.values())), parallel_map(write, batches())
+    # Closing stops the threads before a cancelled export is cleared away.
+    with closing(cast("Generator[int]", counts)):
+        for done in accumulate(counts):
             progress("Writing tiles", done, total)

@@ -73,7 +73,9 @@ class _Section:
         self.halo = blur(glands | ~tissue, 7)
         self.mottle, self.chromatin = canvas.noise(5), canvas.noise(1.6)
 
-    def cover(self, amount: np.ndarray, haematoxylin: object, eosin: object) -> None:
+    def cover(
+        self, amount: np.ndarray, haematoxylin: np.ndarray | float, eosin: np.ndarray | float
+    ) -> None:
         """Replace the share `amount` of each pixel's stains."""
         for stain, new in zip(self.stains, (haematoxylin, eosin), strict=True):
             stain += amount * (new - stain)

@@ -1,0 +1,166 @@
+"""Tables, maps and GeoJSON of grades that are set by hand, so that every figure is known."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import ome_types
+import pytest
+import shapely
+import tifffile
+from export_projects import CLASSES, SHAPE, add_image, read_rows
+from shapely.geometry import shape
+
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.export.agreement import Agreement, graded_pairs
+from napari_mmlbp.export.final_table import write_final_grades
+from napari_mmlbp.export.grade_regions import write_grade_regions
+from napari_mmlbp.export.importing import import_annotations
+from napari_mmlbp.export.maps import write_grade_map, write_probability_map
+from napari_mmlbp.export.pictures import Overview, scale_bar
+from napari_mmlbp.export.qupath import read_geojson
+from napari_mmlbp.export.results import Result
+from napari_mmlbp.export.summary import Summary, by_case, write_summaries
+from napari_mmlbp.export.tables import write_grades
+from napari_mmlbp.learn.grades import Grades, Status
+from napari_mmlbp.review.annotations import Annotation, rectangle
+from napari_mmlbp.review.shown import show
+from napari_mmlbp.review.versions import Place
+
+# The cells as shown: 1 BH, 2 IN (the person's), 4 uncertain, 5 unfamiliar. The last row is 12 high.
+LEGEND = np.ones((5, 6), int)
+LEGEND[0, 0], LEGEND[1, 1], LEGEND[2, 4], LEGEND[4, 5] = 2, 4, 5, 0
+
+
+@pytest.fixture
+def result(project):
+    entry = add_image(project, "graded", "Case", 9, classes=())
+    grades = Grades.pending(project.grid(entry.id), CLASSES, 1)
+    grades.probabilities[:], grades.status[:] = (0.9, 0.06, 0.04), Status.OK
+    grades.probabilities[7], grades.status[7] = (0.2, 0.3, 0.5), Status.UNCERTAIN
+    grades.probabilities[29], grades.status[29] = 0, Status.BACKGROUND
+    grades.status[16] = Status.UNFAMILIAR
+    project.labels.annotate(entry.id, [Annotation(rectangle(grades.grid.cell(0)), "IN", "tile")])
+    return Result(entry, project.cubes.open(entry.id), show(project, entry.id, grades))
+
+
+def test_grades_table(result, tmp_path):
+    write_grades(tmp_path / "grades.csv", CLASSES, [("=a.tif", result.shown.grades)])
+    lines = (tmp_path / "grades.csv").read_text("utf-8-sig").splitlines()
+    assert len(lines) == 31
+    assert lines[0] == "source,y,x,height,width,grade,confidence,status,p_BH,p_IN,p_Ca"
+    assert lines[8] == "'=a.tif,32,32,32,32,Ca,0.5,uncertain,0.2,0.3,0.5"
+    assert lines[30] == "'=a.tif,128,160,12,32,,,background,,,"
+
+
+def test_the_final_table_has_the_persons_label_and_the_models_grade(result, tmp_path):
+    write_final_grades(tmp_path / "grades.csv", [("a", result.shown)])
+    lines = (tmp_path / "grades.csv").read_text("utf-8-sig").splitlines()
+    assert lines[1] == "a,0,0,32,32,IN,1.0,ok,0.0,1.0,0.0,person,BH"
+    assert lines[2] == "a,0,32,32,32,BH,0.9,ok,0.9,0.06,0.04,model,BH"
+
+
+def test_maps_lie_on_the_cube(result, tmp_path):
+    write_grade_map(tmp_path / "g.ome.tif", result.shown, 0.5)
+    write_probability_map(tmp_path / "p.ome.tif", result.shown, 0.5)
+    expected = np.kron(LEGEND, np.ones((32, 32)))[: SHAPE[0]]
+    assert np.array_equal(tifffile.imread(tmp_path / "g.ome.tif"), expected)
+    values = tifffile.imread(tmp_path / "p.ome.tif")
+    assert values[:, 63, 32] == pytest.approx([0.2, 0.3, 0.5])
+    assert np.array_equal(np.isnan(values[0]), expected == 0)
+    described = ome_types.from_tiff(tmp_path / "p.ome.tif").images[0].pixels
+    assert (tuple(c.name for c in described.channels), described.physical_size_x) == (CLASSES, 0.5)
+
+
+def test_summaries(result, tmp_path):
+    one = Summary.of(result)
+    unsized = Summary.of(replace(result, cube=replace(result.cube, pixel_size=None)))
+    nameless = replace(one, case=None)
+    write_summaries(tmp_path / "s.csv", [one, *by_case([one, unsized, nameless, nameless])])
+    image, case, *alone = read_rows(tmp_path / "s.csv")
+    tissue = 140 * 192 - 12 * 32
+    assert (image["highest_grade"], image["higher_grade_suspected"]) == ("IN", "Ca")
+    assert [int(image[f"px_{name}"]) for name in CLASSES] == [tissue - 3 * 1024, 1024, 0]
+    assert float(image["mm2_uncertain"]) == pytest.approx(0.016**2)
+    assert float(image["doubtful_share"]) == pytest.approx(2048 / tissue, abs=1e-6)
+    assert (case["images"], case["tissue_px"], case["tissue_mm2"]) == ("2", str(2 * tissue), "")
+    assert [row["images"] for row in alone] == ["1", "1"]
+    assert replace(one, suspected=frozenset({"BH", "IN"})).highest_suspected is None
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_grades_for_qupath(result, tmp_path, merged):
+    write_grade_regions(path := tmp_path / "g.geojson", result.shown, "abc", merged=merged)
+    features = json.loads(path.read_text())["features"]
+    shapes = [shape(each["geometry"]) for each in features]
+    assert len(features) == (4 if merged else 29)
+    assert all(each.is_valid for each in shapes)
+    assert shapely.union_all(shapes).equals(
+        shapely.box(0, 0, 192, 140) - shapely.box(160, 128, 192, 140)
+    )
+    (doubt,) = (
+        f for f, s in zip(features, shapes, strict=True) if s.contains(shapely.Point(40, 40))
+    )
+    assert doubt["properties"]["classification"]["name"] == "Uncertain"
+    assert doubt["properties"]["measurements"]["Probability Ca"] == 0.5
+    for feature, region in zip(features, read_geojson(path).regions, strict=True):
+        assert region.geometry.equals(shape(feature["geometry"]))
+        assert region.measurements == feature["properties"]["measurements"]
+
+
+def test_a_grade_becomes_a_label_only_if_changed_or_accepted(project, result, tmp_path):
+    write_grade_regions(path := tmp_path / "g.geojson", result.shown, "abc")
+    edited = json.loads(path.read_text())
+    edited["features"][3]["properties"]["classification"]["name"] = "Ca"
+    path.write_text(json.dumps(edited))
+    other = add_image(project, "other", None, 10, classes=())
+    import_annotations(project, path, other)
+    labels = project.cell_labels(other.id)
+    assert labels.cells.tolist() == [0, 3]
+    assert [(a.label, a.origin) for a in labels.annotations] == [("IN", "drawn"), ("Ca", "drawn")]
+    import_annotations(project, path, other, computed=True)
+    labels = project.cell_labels(other.id)
+    assert set(range(30)) - set(labels.cells) == {7, 16, 29}
+    second = labels.annotations[1]
+    assert (second.origin, second.model, second.confidence) == ("accepted", "abc", 0.9)
+    with pytest.raises(InputError, match="already exists"):
+        write_grade_regions(path, result.shown)
+
+
+def test_agreement_uses_held_out_grades_for_training_tiles(project, result):
+    from sklearn.metrics import cohen_kappa_score
+
+    grid = result.shown.grid
+    marks = [
+        Annotation(rectangle(grid.cell(c)), n, "tile")
+        for c, n in {1: "BH", 2: "Ca", 7: "Ca"}.items()
+    ]
+    project.labels.annotate(result.entry.id, marks)
+    pairs = graded_pairs(project, result, {Place(result.entry.id, grid.window(2)): "IN"})
+    agreement = Agreement.of(pairs, result.shown.classes[::-1])
+    assert agreement.counts.tolist() == [[1, 0, 0], [1, 0, 0], [0, 1, 1]]
+    expected = cohen_kappa_score([1, 0, 2, 2], [0, 0, 1, 2], weights="quadratic")
+    assert (agreement.kappa, agreement.share, agreement.held_out) == (
+        pytest.approx(expected),
+        0.5,
+        1,
+    )
+
+
+def test_the_overlay_tints_exactly_the_graded_cells(result):
+    overview = Overview(result.cube)
+    plain, graded = (
+        np.asarray(p, float) for p in (overview.plain(), overview.graded(result.shown))
+    )
+    zoom = plain.shape[1] // 192
+    assert np.array_equal(plain[128 * zoom :, 160 * zoom :], graded[128 * zoom :, 160 * zoom :])
+    cell = np.s_[32 * zoom : 64 * zoom, 32 * zoom : 64 * zoom]
+    assert np.abs(graded[cell] - (plain[cell] + 0x8C) / 2).max() < 1.5
+
+
+@pytest.mark.parametrize(
+    ("width", "size", "bar"),
+    [(1000, 0.5, (200, "100 µm")), (844, None, (100, "100 pixels")), (6000, 2, (1000, "2 mm"))],
+)
+def test_scale_bar(width, size, bar):
+    assert scale_bar(width, size) == bar
