@@ -48,7 +48,7 @@ class Annotator:
         self._review, self._inspector = review, inspector
         self.tool = Tool.INSPECT
         self._label = ""
-        self._brush_share = 0.4
+        self.brush_share = 0.4
 
     @property
     def label(self) -> str | None:
@@ -58,7 +58,7 @@ class Annotator:
 
     @property
     def brush_width(self) -> float:
-        return self._brush_share * self._review.project.tile_size
+        return self.brush_share * self._review.project.tile_size
 
     def set_tool(self, tool: Tool) -> None:
         self.tool = tool
@@ -68,9 +68,13 @@ class Annotator:
         self._label = name
         self.changed.emit()
 
-    def scale_brush(self, factor: float) -> None:
-        self._brush_share = min(max(self._brush_share * factor, 0.05), 8)
+    def set_brush(self, share: float) -> None:
+        """Set the brush's width as a share of a tile's."""
+        self.brush_share = min(max(share, 0.05), 2)
         self.changed.emit()
+
+    def scale_brush(self, factor: float) -> None:
+        self.set_brush(self.brush_share * factor)
 
     def click(self, y: float, x: float) -> None:
         if self.tool.paints:
@@ -121,7 +125,9 @@ class Annotator:
         if grades is None or cell is None or not grades.graded[cell]:
             raise InputError("This tile has no grade to accept. Press a class's key to label it.")
         name, confidence = grades.classes[grades.grade[cell]], float(grades.confidence[cell])
-        self._add(Annotation(tile, name, "accepted", review.graded_by, confidence), "accepted grade")
+        self._add(
+            Annotation(tile, name, "accepted", review.graded_by, confidence), "accepted grade"
+        )
 
     def undo(self) -> None:
         self._report("Undone", self._review.project.labels.undo(), "There is nothing to undo.")

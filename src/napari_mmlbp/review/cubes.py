@@ -1,10 +1,7 @@
 """The cubes of a project: where their files are, and whether they still are the same files."""
 
 import hashlib
-import json
-import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,10 +10,9 @@ import numpy as np
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.review.database import Database
+from napari_mmlbp.review.links import OWN_CUBES, follow, link, moved, with_paths
 from napari_mmlbp.source import Source
 from napari_mmlbp.tiles import Box
-
-OWN_CUBES = "cubes"
 
 
 @dataclass(frozen=True)
@@ -35,13 +31,13 @@ class Entry:
     @classmethod
     def of(cls, source: Source, case: str | None = None, cube: Cube | None = None) -> "Entry":
         """Describe a file, opening it unless `cube` is what it holds."""
-        source = source.with_paths(_absolute)
         cube = cube or source.open()
         return cls(0, source.path.name, source, source.fingerprint(), cube.height, cube.width, case)
 
     @property
-    def identity(self) -> tuple[Path, str | None]:
-        return self.source.path, self.source.variable
+    def identity(self) -> tuple[object, ...]:
+        """The content, and which array of the file it is."""
+        return self.fingerprint, self.source.variable, self.source.plane
 
 
 class Cubes:
@@ -59,7 +55,7 @@ class Cubes:
             entry = Entry(
                 number,
                 name,
-                _find(source, folder),
+                follow(source, folder),
                 fingerprint,
                 height,
                 width,
@@ -86,19 +82,19 @@ class Cubes:
     def add_all(self, new: Sequence[Entry]) -> list[Entry]:
         """Add entries. A file that is known already, or was moved, keeps its entry and labels."""
         known = [*self._unlisted.values(), *self]
-        by_place = {(each.identity, each.fingerprint): each for each in known}
+        by_place = {(each.identity, each.source.path): each for each in known}
         prints = {each.fingerprint for each in new}
         lost = {
-            (each.fingerprint, each.source.variable): each
+            each.identity: each
             for each in known
             if each.fingerprint in prints and not each.source.path.exists()
         }
         entries = []
         for entry in new:
-            if same := by_place.get((entry.identity, entry.fingerprint)):
+            if same := by_place.get((entry.identity, entry.source.path)):
                 entry = same
-            elif moved := lost.pop((entry.fingerprint, entry.source.variable), None):
-                entry = replace(moved, source=_moved(moved.source, entry.source.path))
+            elif old := lost.pop(entry.identity, None):
+                entry = replace(old, source=moved(old.source, entry.source.path))
             entries.append(entry)
         return self._store(entries)
 
@@ -152,7 +148,7 @@ class Cubes:
     def relink(self, cube: int, path: Path) -> None:
         """Point an entry at its file's new place. Any other file is refused."""
         entry = self[cube]
-        source = _moved(entry.source, _absolute(Path(path)))
+        source = moved(entry.source, path)
         if source.fingerprint() != entry.fingerprint:
             raise InputError(
                 f"{source.path.name} is not the image that was labelled as {entry.name}: "
@@ -189,7 +185,7 @@ class Cubes:
             return folder / OWN_CUBES / path.name if own else path
 
         return [
-            (_link(each.source.with_paths(copied), folder), each.id)
+            (link(with_paths(each.source, copied), folder), each.id)
             for each in (*self, *self._unlisted.values())
         ]
 
@@ -204,11 +200,11 @@ class Cubes:
         with self._database.guard:
             with self._database.transaction() as connection:
                 for each in entries:
-                    link = _link(each.source, self._folder)
+                    stored_source = link(each.source, self._folder)
                     values = each.fingerprint, each.height, each.width, each.case, each.reviewed
                     cursor = connection.execute(
                         "INSERT OR REPLACE INTO cubes VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1)",
-                        (each.id or None, each.name, link, *values),
+                        (each.id or None, each.name, stored_source, *values),
                     )
                     stored.append(replace(each, id=cursor.lastrowid or 0))
             # A new dict, so that a job may go on iterating over the old one.
@@ -217,48 +213,6 @@ class Cubes:
                 self._unlisted.pop(each.id, None)
         self._changed("cubes")
         return stored
-
-
-def _absolute(path: Path) -> Path:
-    return Path(os.path.abspath(path))  # noqa: PTH100 - `resolve` would follow links
-
-
-def _link(source: Source, folder: Path) -> str:
-    """`source` as JSON, with each path also given relative to the project."""
-    relative = {}
-
-    def note(path: Path) -> Path:
-        with suppress(ValueError):  # on another drive
-            relative[path.as_posix()] = Path(os.path.relpath(path, folder)).as_posix()
-        return path
-
-    return json.dumps({"source": source.with_paths(note).to_json(), "relative": relative})
-
-
-def _find(link: str, folder: Path) -> Source:
-    """Undo `_link`, whether the project has moved with its images or without them."""
-    stored = json.loads(link)
-
-    def locate(path: Path) -> Path:
-        relative = stored["relative"].get(str(path).replace("\\", "/"))
-        if relative is None:
-            return path
-        near = _absolute(folder / relative)
-        own = near.parent == folder / OWN_CUBES
-        return near if own or near.exists() or not path.exists() else path
-
-    return Source.from_json(stored["source"]).with_paths(locate)
-
-
-def _moved(source: Source, path: Path) -> Source:
-    """`source` with its cube at `path`; lost companions are looked for beside it."""
-
-    def follow(old: Path) -> Path:
-        if old == source.path:
-            return path
-        return old if old.exists() else path.with_name(old.name)
-
-    return source.with_paths(follow)
 
 
 def _pixel_hash(cube: Cube) -> str:

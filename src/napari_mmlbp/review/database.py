@@ -56,6 +56,12 @@ def create(folder: Path) -> None:
         connection.executescript(_SCHEMA)
 
 
+def _unless_busy(status: int, *_: int) -> None:
+    """A backup has waited for the lock by now, and would otherwise go on trying for ever."""
+    if status in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+        raise InputError("The project is busy. Please try again.")
+
+
 class Database:
     """One connection, shared by threads. A writer holds the project's lock until it closes."""
 
@@ -129,12 +135,12 @@ class Database:
 
     def copy_to(self, folder: Path) -> None:
         with self.guard, closing(sqlite3.connect(folder / FILE_NAME)) as copy:
-            self._connection.backup(copy)
+            self._connection.backup(copy, progress=_unless_busy)
 
     def _freeze(self) -> None:
         """Go on from a copy in memory: later edits by a window neither show nor wait for us."""
         frozen = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-        self._connection.backup(frozen)
+        self._connection.backup(frozen, progress=_unless_busy)
         self._connection.close()
         self._connection = frozen
         frozen.execute("PRAGMA query_only = 1")

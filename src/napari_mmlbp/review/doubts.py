@@ -73,7 +73,9 @@ class DoubtQueue:
         self._ranked_for, self._offered, self._last = None, set(), None
 
 
-def rank(project: Project, model: "Model", cache: "FeatureCache", progress: Progress) -> list[Place]:
+def rank(
+    project: Project, model: "Model", cache: "FeatureCache", progress: Progress
+) -> list[Place]:
     """The tissue tiles of the cubes that await review and fit the model, most instructive first."""
     entries = [each for each in project.cubes if not each.reviewed]
     places: list[Place] = []

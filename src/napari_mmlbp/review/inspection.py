@@ -108,7 +108,9 @@ def readout(shown: Shown, cell: int) -> str:
         return "conflicting labels" if shown.conflict[cell] else ""
     if status == Status.BACKGROUND:
         return "background"
-    doubts = [str(status)] * (status != Status.OK) + ["conflicting labels"] * int(shown.conflict[cell])
+    doubts = [str(status)] * (status != Status.OK) + ["conflicting labels"] * int(
+        shown.conflict[cell]
+    )
     name = shown.classes[shown.grade[cell]].name
     return ", ".join([f"{name} {percent(shown.confidence[cell])}", *doubts])
 

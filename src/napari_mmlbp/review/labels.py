@@ -55,6 +55,10 @@ class Labels:
     def names(self) -> tuple[str, ...]:
         return tuple(each.name for each in self.classes)
 
+    def spelling(self, name: str) -> str:
+        """The class that `name` stands for, whatever its capitals and spaces."""
+        return {each.casefold(): each for each in self.names}[_clean(name).casefold()]
+
     def used_names(self) -> set[str]:
         """The classes that have an annotation."""
         query = f"SELECT DISTINCT label FROM annotations WHERE {_NOW}"
@@ -91,12 +95,12 @@ class Labels:
         names = {each.name.casefold() for each in classes}
         if len(names) < len(classes):
             raise InputError("Two classes cannot have the same name.")
-        used = {
-            each.name.casefold(): each for each in self.classes if each.name in self.used_names()
-        }
-        wanted = [
-            replace(each, name=used.get(each.name.casefold(), each).name) for each in classes
-        ] + [each for name, each in used.items() if name not in names]
+        in_use = self.used_names()
+        used = {each.name.casefold(): each for each in self.classes if each.name in in_use}
+        wanted = [replace(each, name=used.get(each.name.casefold(), each).name) for each in classes]
+        for name, each in used.items():
+            if name not in names:
+                wanted.append(_apart(each, wanted))
         if tuple(wanted) != self.classes:
             with self._step("change of classes", None) as connection:
                 self._write_classes(connection, wanted)
@@ -245,10 +249,7 @@ class Labels:
         for name in dict.fromkeys(map(_clean, names)):
             if name.casefold() not in {each.name.casefold() for each in classes}:
                 (new,) = describe([usual_spelling(name)])
-                taken = [each.colour for each in classes]
-                if new.colour in taken:
-                    new = replace(new, colour=min(PALETTE, key=taken.count))
-                classes.append(new)
+                classes.append(_apart(new, classes))
         return classes
 
 
@@ -260,3 +261,9 @@ def _clean(name: str) -> str:
     if not (cleaned := " ".join(name.split())):
         raise InputError("A class needs a name.")
     return cleaned
+
+
+def _apart(new: TissueClass, others: Sequence[TissueClass]) -> TissueClass:
+    """`new`, in another colour if one of `others` has its own."""
+    taken = [each.colour for each in others]
+    return replace(new, colour=min(PALETTE, key=taken.count)) if new.colour in taken else new

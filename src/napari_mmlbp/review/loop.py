@@ -73,7 +73,10 @@ class Loop:
             return
         cubes.relink(entry.id, path)
         for other in cubes:
-            if cubes.is_missing(other.id) and (near := path.with_name(other.source.path.name)).exists():
+            if (
+                cubes.is_missing(other.id)
+                and (near := path.with_name(other.source.path.name)).exists()
+            ):
                 with suppress(InputError):
                     cubes.relink(other.id, near)
         self.review.go_to(entry.id)

@@ -18,8 +18,9 @@ from napari_mmlbp.classes import CLASS_SETS
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.review import database
 from napari_mmlbp.review.annotations import Annotation, CellLabels, label_cells
-from napari_mmlbp.review.cubes import OWN_CUBES, Cubes, Entry
+from napari_mmlbp.review.cubes import Cubes, Entry
 from napari_mmlbp.review.labels import Labels
+from napari_mmlbp.review.links import OWN_CUBES, with_paths
 from napari_mmlbp.review.versions import MODELS, Basis, Place, Version, Versions
 from napari_mmlbp.tiles import Box, Grid
 
@@ -190,7 +191,7 @@ class Project:
             "settings": (settings.recipe, self.tile_size, settings.tile_folder),
         }
         for entry, _ in labelled:
-            reading = entry.source.with_paths(lambda path: Path(path.name)).to_json()
+            reading = with_paths(entry.source, lambda path: Path(path.name)).to_json()
             parts[f"calibration {entry.id}"] = {**reading, "path": None}
         return {
             name: hashlib.sha256(repr(part).encode()).hexdigest()[:16]

@@ -193,7 +193,7 @@ class Review:
 
     def set_source(self, source: Source) -> None:
         """Read the current cube in another way, as with another calibration. Labels stay."""
-        entry, cubes = self.need_cube()[0], self.project.cubes
+        entry, cubes = self.entry or self.need_cube()[0], self.project.cubes
 
         def opened(cube: Cube) -> None:
             cubes.set_source(entry.id, source, cube)

@@ -85,8 +85,7 @@ class Trainer:
     def restore(self, version: Version) -> None:
         versions = self._review.project.versions
         self._review.jobs.start(
-            TRAINING,
-            lambda _: (versions.load(version), version), self._use, task=_LOADING
+            TRAINING, lambda _: (versions.load(version), version), self._use, task=_LOADING
         )
 
     def _resume(self) -> None:

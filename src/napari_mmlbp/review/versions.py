@@ -31,7 +31,9 @@ class Place(NamedTuple):
         def inside(start: int, length: int, limit: int) -> int:
             return limit - 1 if start + length == limit and start % length else start + length // 2
 
-        return inside(self.box.y, self.box.height, height), inside(self.box.x, self.box.width, width)
+        return inside(self.box.y, self.box.height, height), inside(
+            self.box.x, self.box.width, width
+        )
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,9 @@ class Versions:
         self._folder, self._database, self._changed = folder, database, changed
         self._versions = {
             number: Version(number, id, time, summary, json.loads(basis))
-            for number, id, time, summary, basis in database.rows("SELECT number, id, time, summary, basis FROM models")
+            for number, id, time, summary, basis in database.rows(
+                "SELECT number, id, time, summary, basis FROM models"
+            )
         }
 
     def __iter__(self) -> Iterator[Version]:
@@ -72,7 +76,8 @@ class Versions:
         values = model.id, timestamp(), summarise(model)
         with self._database.transaction() as connection:
             cursor = connection.execute(
-                "INSERT INTO models VALUES (NULL, ?, ?, ?, ?, ?)", (*values, json.dumps(basis), json.dumps(places))
+                "INSERT INTO models VALUES (NULL, ?, ?, ?, ?, ?)",
+                (*values, json.dumps(basis), json.dumps(places)),
             )
         version = Version(cursor.lastrowid or 0, *values, basis)
         self._versions[version.number] = version

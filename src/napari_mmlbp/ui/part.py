@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from psygnal import SignalInstance
+from qtpy.compat import isalive
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QLayout, QMenu, QPushButton, QVBoxLayout, QWidget
@@ -55,6 +56,10 @@ class Part(QWidget):
                 action()
 
         return slot
+
+    def while_alive(self, call: Callable[..., object]) -> Callable[..., object]:
+        """`call` for a job's result: it does nothing if this widget has been closed for good."""
+        return lambda *values: call(*values) if isalive(self) else None
 
     def button(self, text: str, action: Callable[[], object], tip: str = "") -> QPushButton:
         button = QPushButton(caption(text))

@@ -6,10 +6,17 @@ from qtpy.QtCore import QObject, Qt, Signal
 from qtpy.QtWidgets import QMainWindow, QWidget
 
 from napari_mmlbp.review.background import Jobs
+from napari_mmlbp.review.loop import Loop
 from napari_mmlbp.review.state import Review
+from napari_mmlbp.ui.controls import Controls
+from napari_mmlbp.ui.cube_view import CubeView
+from napari_mmlbp.ui.image.browsing import follow_cubes
+from napari_mmlbp.ui.overlay import Overlay
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
+
+PLUGIN = "napari-mmlbp"
 
 _SESSIONS: dict[int, "Session"] = {}
 
@@ -51,6 +58,12 @@ class Session:
         self.review = Review()
         self._courier = _Courier(self.review.jobs)
         self._watching = False
+        follow_cubes(viewer)
+        self.loop = Loop(self.review)
+        self.cubes = CubeView(viewer, self.loop)
+        self.overlay = Overlay(viewer, self.loop, self.cubes)
+        self.controls = Controls(viewer, self.loop, self.cubes, self.overlay)
+        self.cubes.settle()
 
     def end_with_window_of(self, widget: QWidget) -> None:
         """Let go of the project when the main window that holds `widget` closes."""
@@ -64,4 +77,5 @@ class Session:
     def close(self) -> None:
         if _SESSIONS.get(id(self.viewer)) is self:
             del _SESSIONS[id(self.viewer)]
+            self.cubes.close()
             self.review.close()

@@ -4,7 +4,17 @@ import html
 
 from qtpy.QtCore import QSize, Qt
 from qtpy.QtGui import QColor, QIcon, QPainter, QPaintEvent, QPixmap
-from qtpy.QtWidgets import QComboBox, QHBoxLayout, QLabel, QLayout, QSizePolicy, QWidget
+from qtpy.QtWidgets import (
+    QCheckBox,
+    QComboBox,
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QLayout,
+    QSizePolicy,
+    QSlider,
+    QWidget,
+)
 
 SPACING = 4
 
@@ -12,13 +22,18 @@ SPACING = 4
 class Text(QLabel):
     """Plain text that wraps, and never widens the dock."""
 
-    def __init__(self, text: str = "") -> None:
+    def __init__(self, text: str = "", lines: int = 0) -> None:
+        """`lines` are always kept free, so that what lies below does not jump about."""
         super().__init__(text)
+        self._lines = lines
         self.setTextFormat(Qt.TextFormat.PlainText)
         self.setWordWrap(True)
         policy = self.sizePolicy()
         policy.setHorizontalPolicy(QSizePolicy.Policy.Ignored)
         self.setSizePolicy(policy)
+
+    def heightForWidth(self, width: int) -> int:
+        return max(super().heightForWidth(width), self._lines * self.fontMetrics().lineSpacing())
 
     def tell(self, text: str) -> None:
         """Show `text`, and take no room if it is empty."""
@@ -60,9 +75,32 @@ class Choice(QComboBox):
         self.setCurrentIndex(values.index(current) if current in values else -1)
 
 
-def tooltip(text: str) -> str:
-    """`text` as a tooltip that wraps and shows any markup literally."""
-    return f"<qt>{html.escape(text).replace(chr(10), '<br>')}</qt>" if text else ""
+def check_box(text: str, tip: str) -> QCheckBox:
+    box = QCheckBox(text)
+    box.setToolTip(tooltip(tip))
+    box.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    return box
+
+
+def slider(low: int, high: int, tip: str) -> QSlider:
+    bar = QSlider(Qt.Orientation.Horizontal)
+    bar.setRange(low, high)
+    bar.setToolTip(tooltip(tip))
+    bar.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    return bar
+
+
+def rule() -> QFrame:
+    line = QFrame()
+    line.setFixedHeight(1)
+    line.setStyleSheet("background: rgba(128, 128, 128, 90);")
+    return line
+
+
+def tooltip(text: str, wrap: bool = True) -> str:
+    """`text` as a tooltip that shows any markup literally."""
+    style = "pre-wrap" if wrap else "pre"
+    return f"<p style='white-space: {style}'>{html.escape(text)}</p>" if text else ""
 
 
 def caption(text: str) -> str:

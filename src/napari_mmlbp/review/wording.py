@@ -1,0 +1,122 @@
+"""The state of a review in words for a pathologist."""
+
+from napari_mmlbp.learn.grades import Status
+from napari_mmlbp.review.annotating import Tool
+from napari_mmlbp.review.grading import GRADING
+from napari_mmlbp.review.inspection import percent
+from napari_mmlbp.review.loop import Loop
+from napari_mmlbp.review.shown import Area, Shown, square_millimetres
+from napari_mmlbp.review.training import TRAINING
+
+_TOOL_HINTS = {
+    Tool.INSPECT: "Click a tile to see its grade. If it is wrong, press the right class's key.",
+    Tool.REGION: "Draw around a region to see its grade. Hold Space to move the image.",
+    Tool.TILE: "Click tiles to label them {}. Drag to move the image.",
+    Tool.BRUSH: "Paint over tissue that is {}. Hold Space to move the image.",
+    Tool.OUTLINE: "Draw around tissue that is {}. Hold Space to move the image.",
+    Tool.ERASE: "Rub out labels. Hold Space to move the image.",
+}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def next_step(loop: Loop) -> str:
+    """What to do now, with the tool in hand."""
+    review, annotator = loop.review, loop.annotator
+    if review.cube is None:
+        return "Open an image to begin."
+    if loop.queue.is_at_offer:
+        return "Press A to accept this grade, a class's key to correct it, or N to skip it."
+    if review.model is None and annotator.tool == Tool.INSPECT:
+        return "Click a class below, then paint over tissue of that class."
+    return _TOOL_HINTS[annotator.tool].format(annotator.label or "…")
+
+
+def model_state(loop: Loop) -> tuple[str, bool]:
+    """How good the model is and what is amiss with it; and whether that deserves a warning."""
+    review, trainer = loop.review, loop.trainer
+    busy = review.jobs.is_running(TRAINING)
+    if review.model is None:
+        wait = "Then press Train." if not review.project.settings.live else "Training is automatic."
+        if busy:
+            return "Preparing the model…", False
+        return trainer.obstacle or f"No model yet. Label two classes or more. {wait}", False
+    warnings = _warnings(loop, busy)
+    if warnings:
+        return " ".join([_accuracy(loop), *warnings]), True
+    if trainer.is_loaded:
+        return f"{_accuracy(loop)} Loaded model: it stays as it is until you press Train.", False
+    flipped = loop.grader.flipped
+    change = "" if flipped is None else f" {counted(flipped, 'tile')} changed grade."
+    return _accuracy(loop) + change, False
+
+
+def _accuracy(loop: Loop) -> str:
+    validation = loop.review.need_model().validation
+    if validation is None:
+        return "Too few labels to tell how good the model is."
+    before = loop.trainer.previous_accuracy
+    was = "" if before is None else f" (was {before * 100:.0f} %)"
+    return f"{validation.accuracy * 100:.0f} % right {validation.caption}{was}."
+
+
+def _warnings(loop: Loop, busy: bool) -> list[str]:
+    review, project = loop.review, loop.review.project
+    if loop.grader.obstacle:
+        return [loop.grader.obstacle]
+    warnings = loop.trainer.left_out[:1]
+    if busy:
+        return warnings
+    if stale := project.stale_parts():
+        remedy = loop.trainer.obstacle or "Press Train."
+        warnings.append(f"Out of date: the {' and '.join(stale)} changed. {remedy}")
+    elif unknown := [
+        name for name in project.tile_counts() if name not in review.need_model().classes
+    ]:
+        why = "is not one of the model's classes" if loop.trainer.is_loaded else "needs more tiles"
+        warnings.append(f"{', '.join(unknown)} {why}, so the model never gives that grade.")
+    if review.cube and not loop.grader.is_complete and not review.jobs.is_running(GRADING):
+        warnings.append("Grading was stopped; see the Model menu.")
+    return warnings
+
+
+def tile_state(shown: Shown, cell: int) -> str:
+    """Whose word stands on a cell, and how far to trust it."""
+    grades = shown.grades
+    if shown.by_person[cell]:
+        mine = shown.classes[shown.grade[cell]].name
+        if grades is None or not grades.graded[cell]:
+            return f"You labelled this tile {mine}."
+        theirs = grades.classes[grades.probabilities[cell].argmax()]
+        opinion = "agrees" if theirs == mine else f"says {theirs}; your label stands"
+        return f"You labelled this tile {mine}. The model {opinion}."
+    if shown.conflict[cell]:
+        return "Two classes are marked here, so training leaves it out. Press a class's key."
+    if grades is None:
+        return "No grade without a model. Press a class's key to label this tile."
+    status = Status(shown.status[cell])
+    if not grades.graded[cell]:
+        return status.meaning
+    name = shown.classes[shown.grade[cell]].name
+    return f"{name}, {percent(shown.confidence[cell])}. {status.meaning}"
+
+
+def region_state(shown: Shown, areas: list[Area], pixel_size: float | None) -> str:
+    """One grade for a region: what most of its tissue is, and anything worse that it holds."""
+    tissue, largest = sum(each.pixels for each in areas), max(areas, key=lambda each: each.pixels)
+    if not tissue:
+        return "There is no graded tissue in this region."
+    size = f" of {area_text(tissue, pixel_size)}" if pixel_size else ""
+    text = f"Region: {largest.name}, {largest.share * 100:.0f} %{size}."
+    found = [each for each, area in zip(shown.classes, areas, strict=False) if area.pixels]
+    worst = max(found, key=lambda each: each.severity or 0, default=None)
+    if worst and worst.severity and worst.name != largest.name:
+        text += f" Highest grade in it: {worst.name}."
+    return text
+
+
+def area_text(pixels: float, pixel_size: float) -> str:
+    area = square_millimetres(pixels, pixel_size)
+    return f"{area:.3g} mm²" if area < 100 else f"{area:.0f} mm²"

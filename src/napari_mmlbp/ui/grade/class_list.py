@@ -1,0 +1,187 @@
+"""The classes: a legend, a count of labels and of area, and the way to choose and edit them."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QColor
+from qtpy.QtWidgets import (
+    QAbstractItemView,
+    QColorDialog,
+    QHeaderView,
+    QInputDialog,
+    QMenu,
+    QTreeWidget,
+    QTreeWidgetItem,
+)
+
+from napari_mmlbp.classes import CLASS_SETS, describe, usual_spelling
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.review.annotations import CONFLICT
+from napari_mmlbp.review.shown import PINK
+from napari_mmlbp.review.wording import area_text
+from napari_mmlbp.ui.controls import CLASS_KEYS
+from napari_mmlbp.ui.part import Part
+from napari_mmlbp.ui.widgets import swatch, tooltip
+
+if TYPE_CHECKING:
+    from napari.components import ViewerModel
+
+_ROW_HEIGHT, _ROWS_SHOWN = 18, 6
+_STYLE = f"""
+QTreeWidget::item {{ height: {_ROW_HEIGHT}px; padding: 0; border: none; }}
+QHeaderView::section {{ padding: 0 6px; border: none; }}
+"""
+_DOUBTS = {"uncertain": "the model cannot decide", "unfamiliar": "unlike its training"}
+
+
+class ClassList(Part):
+    def __init__(self, napari_viewer: "ViewerModel") -> None:
+        super().__init__(napari_viewer)
+        self._loop = self.session.loop
+        self.table = table = QTreeWidget()
+        table.setHeaderLabels(["Class", "Key", "Labelled", "Area"])
+        table.setRootIsDecorated(False)
+        table.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        table.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
+        table.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        table.setStyleSheet(_STYLE)
+        header = table.header()
+        header.setFixedHeight(_ROW_HEIGHT + 2)
+        header.setStretchLastSection(False)
+        header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        table.itemClicked.connect(self.guarded(self._pick))
+        table.itemDoubleClicked.connect(self.guarded(self._rename))
+        self.add(table)
+        self.follow(self._refresh, self.review.shown_changed, self.review.cubes_changed)
+        self.follow(self._select, self._loop.annotator.changed)
+
+    def fill_menu(self, menu: QMenu) -> None:
+        labels, name = self.review.project.labels, self._loop.annotator.label
+        self.menu_item(menu, "Add classes…", self._add)
+        self.menu_item(menu, "Use my own classes…", partial(self._add, instead=True))
+        for title, classes in CLASS_SETS.items():
+            names = ", ".join(each.name for each in classes)
+            self.menu_item(menu, f"Use {title}: {names}", partial(labels.set_classes, classes))
+        if name is None:
+            return
+        menu.addSeparator()
+        self.menu_item(menu, f"Rename {name}…", self._rename)
+        self.menu_item(menu, f"Change the colour of {name}…", partial(self._recolour, name))
+        for other in labels.names:
+            if other != name:
+                self.menu_item(
+                    menu, f"Merge {name} into {other}", partial(self._merge, name, other)
+                )
+        self.menu_item(menu, f"Remove {name} and its labels", partial(self._remove, name))
+
+    def _rows(self) -> list[tuple[str, str, str, str, str]]:
+        """Colour, then the text of each column."""
+        project, shown, cube = self.review.project, self.review.shown, self.review.cube
+        areas = shown.areas() if shown and shown.grades else []
+        sizes = [
+            f"{area_text(each.pixels, cube.pixel_size)}  " * bool(each.pixels)
+            + f"{each.share * 100:.0f} %"
+            if cube and cube.pixel_size
+            else f"{each.share * 100:.0f} %"
+            for each in areas
+        ]
+        classes, counts = shown.classes if shown else project.labels.classes, project.tile_counts()
+        keys = CLASS_KEYS[: len(project.labels.classes)]
+        rows = [
+            (
+                each.colour,
+                f"{each.name}  {each.description}".strip(),
+                keys[index : index + 1],
+                f"{counts[each.name]:,}",
+                sizes[index] if sizes else "",
+            )
+            for index, each in enumerate(classes)
+        ]
+        for each, size in list(zip(areas, sizes, strict=True))[len(classes) :]:
+            rows.append((each.colour, f"{each.name}: {_DOUBTS[each.name]}", "", "", size))
+        if shown and (conflicts := int((shown.tile_labels == CONFLICT).sum())):
+            rows.append((PINK, "crossed: two classes, left out", "", str(conflicts), ""))
+        return rows
+
+    def _refresh(self) -> None:
+        table, rows = self.table, self._rows()
+        classes = len(self.review.project.labels.classes)
+        while table.topLevelItemCount() > len(rows):
+            table.takeTopLevelItem(len(rows))
+        for position, (colour, *texts) in enumerate(rows):
+            item = table.topLevelItem(position) or QTreeWidgetItem(table)
+            item.setIcon(0, swatch(colour))
+            item.setToolTip(0, tooltip(texts[0]))
+            flags = Qt.ItemFlag.ItemIsEnabled
+            item.setFlags(flags | Qt.ItemFlag.ItemIsSelectable if position < classes else flags)
+            for column, text in enumerate(texts):
+                item.setText(column, text)
+                if column:
+                    item.setTextAlignment(
+                        column, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+                    )
+        table.setFixedHeight((min(max(len(rows), classes + 2), _ROWS_SHOWN) + 1) * _ROW_HEIGHT + 6)
+        self._select()
+
+    def _select(self) -> None:
+        names, label = self.review.project.labels.names, self._loop.annotator.label
+        if label is not None:
+            self.table.setCurrentItem(self.table.topLevelItem(names.index(label)))
+
+    def _pick(self) -> None:
+        names = self.review.project.labels.names
+        position = self.table.indexOfTopLevelItem(self.table.currentItem())
+        if 0 <= position < len(names):
+            self._loop.pick_class(names[position])
+        else:
+            self._select()
+
+    def _ask(self, question: str, text: str = "") -> str | None:
+        answer, given = QInputDialog.getText(self, "Classes", question, text=text)
+        return answer if given else None
+
+    def _add(self, instead: bool = False) -> None:
+        answer, labels = self._ask("Names, with commas between them:"), self.review.project.labels
+        if answer is None:
+            return
+        if not (names := [name.strip() for name in answer.split(",") if name.strip()]):
+            raise InputError("A class needs a name.")
+        if instead:
+            labels.set_classes(describe([usual_spelling(name) for name in names]))
+        else:
+            labels.add_classes(names)
+        self._loop.pick_class(labels.spelling(names[0]))
+
+    def _rename(self) -> None:
+        labels, old = self.review.project.labels, self._loop.annotator.label
+        if old and (new := self._ask("New name:", old)) is not None:
+            count = len(labels.classes)
+            labels.rename(old, new)
+            self._loop.annotator.set_label(labels.spelling(new))
+            if len(labels.classes) < count:
+                self.review.say(f"{old} is merged into {labels.spelling(new)}. Undo parts them.")
+
+    def _merge(self, name: str, into: str) -> None:
+        self.review.project.labels.rename(name, into)
+        self._loop.annotator.set_label(into)
+
+    def _recolour(self, name: str) -> None:
+        labels = self.review.project.labels
+        colour = QColorDialog.getColor(
+            QColor(labels.classes[labels.names.index(name)].colour), self
+        )
+        if colour.isValid():
+            new = colour.name().upper()
+            labels.set_classes(
+                [
+                    replace(each, colour=new) if each.name == name else each
+                    for each in labels.classes
+                ]
+            )
+
+    def _remove(self, name: str) -> None:
+        self.review.project.labels.delete_class(name)
+        self.review.say(f"{name} and its labels are removed. Undo brings them back.")

@@ -1,0 +1,193 @@
+"""The layers above the cube: grades, the user's labels, and what is being pointed at or drawn."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from napari.layers import Surface
+from psygnal import Signal
+from shapely.geometry.base import BaseGeometry
+
+from napari_mmlbp.learn.grades import Status
+from napari_mmlbp.review.annotations import CONFLICT, Annotation
+from napari_mmlbp.review.colouring import Look, cell_colours, rgb
+from napari_mmlbp.review.loop import Loop
+from napari_mmlbp.review.shown import PINK, Shown
+from napari_mmlbp.ui import meshes
+from napari_mmlbp.ui.cube_view import CubeView
+from napari_mmlbp.ui.meshes import Mesh
+
+if TYPE_CHECKING:
+    from napari.components import ViewerModel
+
+NAMES = {"grades": "Grades", "labels": "Your labels", "pointer": "Selection"}
+
+_WHITE, _BLACK = (1, 1, 1, 1), (0, 0, 0, 1)
+_LINE = 0.03  # of a tile's side
+
+
+class Overlay:
+    """Views of the review. A layer that the user deletes comes back when it is next needed."""
+
+    look_changed = Signal()
+
+    def __init__(self, viewer: "ViewerModel", loop: Loop, cubes: CubeView) -> None:
+        self._viewer, self._loop, self._review, self._cubes = viewer, loop, loop.review, cubes
+        self.look = Look()
+        self.layers: dict[str, Surface] = {}
+        self._drawn: WeakKeyDictionary[Annotation, tuple[object, Mesh]] = WeakKeyDictionary()
+        self._labels_drawn: object = None
+        self._review.shown_changed.connect(self.redraw)
+        loop.inspector.changed.connect(self.draw_pointer)
+        cubes.placed.connect(self._place)
+        cubes.covered.connect(self._raise)
+
+    def set_look(self, **changes: Any) -> None:
+        before, self.look = self.look, replace(self.look, **changes)
+        if before == self.look:
+            return
+        for kind, layer in self.layers.items():
+            if kind != "pointer" and layer.visible != self.look.visible:
+                layer.visible = self.look.visible
+        if "opacity" in changes and "grades" in self.layers:
+            self.layers["grades"].opacity = self.look.opacity
+        if changes.keys() != {"opacity"}:
+            self.redraw()
+        self.look_changed.emit()
+
+    def redraw(self) -> None:
+        shown, entry = self._review.shown, self._review.entry
+        if shown is None or entry is None or self._cubes.anchor is None:
+            return
+        self._draw("grades", _grades(shown, self.look))
+        annotations = self._review.project.labels.annotations(entry.id)
+        drawn = annotations, shown.classes, shown.grid, self._review.project.tile_size
+        if drawn != self._labels_drawn or self.layers.get("labels") not in self._viewer.layers:
+            self._labels_drawn = drawn
+            self._draw("labels", meshes.join([*self._regions(shown, annotations), _marks(shown)]))
+            self.draw_pointer()
+        self.layers["grades"].metadata.update(
+            shown=shown,
+            source=entry.source.path,
+            pixel_size=self._review.need_cube()[1].pixel_size,
+            model=self._review.graded_by if shown.grades else None,
+        )
+        self.layers["labels"].metadata.update(annotations=annotations, classes=shown.classes)
+
+    def draw_pointer(self) -> None:
+        shown, inspector = self._review.shown, self._loop.inspector
+        if shown is None or self._cubes.anchor is None:
+            return
+        line, parts = _LINE * shown.grid.size, []
+        if inspector.region is not None:
+            parts = [meshes.outline(inspector.region, 3 * line, _BLACK)]
+            parts += [meshes.outline(inspector.region, 1.5 * line, _WHITE)]
+        elif inspector.point and inspector.cell is not None:
+            for grid in {shown.tiles, shown.grid}:
+                corners = meshes.cell_corners(grid, np.array([grid.at(*inspector.point)]))
+                width = _LINE * grid.step
+                parts += [meshes.frames(corners, 0, 3 * width, _BLACK)]
+                parts += [meshes.frames(corners, 0.7 * width, 2.3 * width, _WHITE)]
+        self._draw("pointer", meshes.join(parts))
+
+    def draw_sketch(self, area: BaseGeometry, colour: str) -> None:
+        """Show what a drag has drawn so far, until the next `draw_pointer`."""
+        edge = meshes.outline(area, _LINE * self._review.project.tile_size, _BLACK)
+        self._draw("pointer", meshes.join([meshes.filled(area, (*rgb(colour), 0.6)), edge]))
+
+    def _regions(self, shown: Shown, annotations: tuple[Annotation, ...]) -> list[Mesh]:
+        colours, line = {each.name: each.colour for each in shown.classes}, _LINE * shown.grid.size
+        regions = [each for each in annotations if not each.is_tile]
+        for each in regions:
+            style = colours[each.label], line
+            if each not in self._drawn or self._drawn[each][0] != style:
+                colour, shape = rgb(colours[each.label]), each.geometry.simplify(line / 4)
+                parts = [meshes.filled(shape, (*colour, 0.45))] if each.kind == "brush" else []
+                parts += [meshes.outline(shape, line, (*colour, 1))]
+                self._drawn[each] = style, meshes.join(parts)
+        return [self._drawn[each][1] for each in regions]
+
+    def _draw(self, kind: str, mesh: Mesh) -> None:
+        # With the cube's corners in every mesh, no layer's extent ever changes.
+        entry = self._review.need_cube()[0]
+        size = np.array([entry.width, entry.height], np.float32)
+        mesh = meshes.join([meshes.convex(np.array([[(0, 0), (0, 0), size]]), (0, 0, 0, 0)), mesh])
+        data = np.clip(mesh.vertices, 0, size)[:, ::-1] - 0.5, mesh.faces
+        layer = self.layers.get(kind)
+        if layer is None or layer not in self._viewer.layers:
+            self._add(kind, data, mesh.colours)
+        elif not np.array_equal(layer.vertices, data[0]):
+            with layer.events.set_data.blocker():  # the canvas must not see one without the other
+                layer.vertex_colors = mesh.colours
+            layer.data = data
+        elif not np.array_equal(layer.vertex_colors, mesh.colours):
+            layer.vertex_colors = mesh.colours
+
+    def _add(self, kind: str, data: tuple[np.ndarray, np.ndarray], colours: np.ndarray) -> None:
+        layer = self.layers[kind] = Surface(
+            data,
+            vertex_colors=colours,
+            name=NAMES[kind],
+            shading="none",
+            blending="translucent_no_depth",
+            opacity=self.look.opacity if kind == "grades" else 1.0,
+            visible=self.look.visible or kind == "pointer",
+            metadata={"mmlbp_overlay": kind},
+            **self._cubes.placement(),
+        )
+        if kind == "grades":
+            layer.events.opacity.connect(lambda _: self.set_look(opacity=layer.opacity))
+            layer.events.visible.connect(lambda _: self.set_look(visible=layer.visible))
+        selected = self._viewer.layers.selection.active
+        self._viewer.layers.append(layer)
+        self._viewer.layers.selection.active = selected or self._cubes.anchor
+        self._raise()
+
+    def _present(self) -> list[Surface]:
+        return [self.layers[kind] for kind in NAMES if self.layers.get(kind) in self._viewer.layers]
+
+    def _place(self) -> None:
+        for layer in self._present():
+            if self._cubes.anchor is None:
+                self._viewer.layers.remove(layer)
+            else:
+                for name, value in self._cubes.placement().items():
+                    setattr(layer, name, value)
+        self._labels_drawn = None
+        self.redraw()
+        self._raise()
+
+    def _raise(self) -> None:
+        layers, mine = self._viewer.layers, self._present()
+        if mine and list(layers)[-len(mine) :] != mine:
+            selected = layers.selection.active
+            layers.move_multiple([layers.index(each) for each in mine], len(layers))
+            layers.selection.active = selected
+
+
+def _grades(shown: Shown, look: Look) -> Mesh:
+    colours = cell_colours(shown, look)
+    cells = np.flatnonzero(colours[:, 3])
+    corners = meshes.cell_corners(shown.grid, cells)
+    strange = corners[shown.status[cells] == Status.UNFAMILIAR]
+    slashes = meshes.lines(strange[:, 3], strange[:, 1], 2 * _LINE * shown.grid.step, _WHITE)
+    return meshes.join([meshes.convex(corners, colours[cells]), slashes])
+
+
+def _marks(shown: Shown) -> Mesh:
+    """A frame with a folded corner on each tile that a person labelled, and a cross on conflicts."""
+    tiles, line = shown.tiles, _LINE * shown.grid.size
+    cells = np.flatnonzero(shown.tile_labels >= 0)
+    palette = np.array([(*rgb(each.colour), 1) for each in shown.classes]).reshape(-1, 4)
+    corners, colours = meshes.cell_corners(tiles, cells), palette[shown.tile_labels[cells]]
+    folds = corners[:, :1] + (corners[:, [0, 1, 3]] - corners[:, :1]) / 4
+    crossed = meshes.cell_corners(tiles, np.flatnonzero(shown.tile_labels == CONFLICT))
+    return meshes.join(
+        [
+            meshes.convex(folds, _WHITE),
+            meshes.frames(corners, 0, line, colours),
+            meshes.lines(crossed[:, 0], crossed[:, 2], 2 * line, (*rgb(PINK), 1)),
+            meshes.lines(crossed[:, 1], crossed[:, 3], 2 * line, (*rgb(PINK), 1)),
+        ]
+    )

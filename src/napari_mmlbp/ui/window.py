@@ -1,0 +1,33 @@
+"""A napari window with the panel in it."""
+
+from pathlib import Path
+
+import napari
+
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.review.project import Project, is_project
+from napari_mmlbp.ui.session import PLUGIN, close_sessions, session_of
+
+
+def open_window(path: Path | str | None = None) -> napari.Viewer:
+    """Open a project, a cube or a folder of cubes, or nothing, and return without waiting."""
+    if path is not None and not Path(path).exists():
+        raise InputError(f"{path}: there is no such file or folder.")
+    project = Project(path) if path is not None and is_project(path) else None
+    viewer = napari.Viewer(title="MMLBP biopsy grading")
+    session = session_of(viewer)
+    if project:
+        session.review.use_project(project)
+    elif path is not None:
+        session.loop.add_cubes([Path(path)])
+    viewer.window.add_plugin_dock_widget(PLUGIN, "Review")
+    return viewer
+
+
+def show(path: Path | str | None = None) -> None:
+    """`open_window`, and wait until the user closes it."""
+    open_window(path)
+    try:
+        napari.run()
+    finally:
+        close_sessions()

@@ -1,0 +1,55 @@
+import threading
+
+import pytest
+
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.review.background import Jobs
+
+
+def test_only_the_latest_job_of_a_name_is_heard_and_on_our_thread():
+    jobs, heard, gate = Jobs(), [], threading.Event()
+    for answer in range(3):
+        jobs.start(
+            "same",
+            lambda _, answer=answer: gate.wait() and answer,
+            lambda answer: heard.append((answer, threading.current_thread())),
+        )
+    gate.set()
+    jobs.finish()
+    assert heard == [(2, threading.current_thread())]
+
+
+def test_cancel_stops_a_shown_job_and_spares_a_quiet_one():
+    jobs, heard, gate = Jobs(), [], threading.Event()
+
+    def endless(progress):
+        while True:
+            progress("Counting", 1, 2)
+
+    jobs.start("endless", endless, heard.append)
+    jobs.start("quiet", lambda _: gate.wait(), heard.append, quiet=True)
+    assert jobs.shown.name == "endless"
+    jobs.cancel()
+    gate.set()
+    jobs.finish()
+    assert (heard, jobs.shown) == ([True], None)
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (InputError("Too few tiles."), "Too few tiles."),
+        (OSError(28, "No space left", "a.mmlbp"), "a.mmlbp: No space left."),
+        (RuntimeError("odd"), "Something went wrong (RuntimeError: odd). Your labels are saved."),
+    ],
+)
+def test_errors_in_a_job_or_its_sequel_come_back_in_plain_words(error, words):
+    def fail(_):
+        raise error
+
+    jobs, heard = Jobs(), []
+    jobs.failed.connect(heard.append)
+    jobs.start("work", fail)
+    jobs.start("sequel", lambda _: None, fail)
+    jobs.finish()
+    assert heard == [words, words]

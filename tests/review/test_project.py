@@ -1,0 +1,162 @@
+import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from reviewing import TILE, label_tile, label_top, labels_of, two_textures, write_cube
+
+from napari_mmlbp.cube import Cube
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.review.project import Project, suitable_tile_size
+from napari_mmlbp.source import Source
+from napari_mmlbp.tiles import Box
+
+
+def test_tiles_carry_their_window_case_and_settings(project):
+    project.cubes.set_case(1, "P 7")
+    project.cubes.set_case(2, " p  7")
+    project.configure(bands=np.array([0, 2]))
+    label_tile(project, 2, 8, "Ca")
+    label_tile(project, 1, 0, "BH")
+    tiles = project.tiles()
+    assert [(tile.image.path.name, tile.box, tile.label, tile.case) for tile in tiles.tiles] == [
+        ("cube0.ome.tif", Box(0, 0, TILE, TILE), "BH", "P 7"),
+        ("cube1.ome.tif", Box(0, 244, TILE, TILE), "Ca", "P 7"),
+    ]
+    assert (tiles.settings.bands, tiles.settings.classes) == ((0, 2), ("BH", "Ca"))
+
+
+def test_the_first_label_fixes_a_tile_size_that_suits_its_cube(tmp_path):
+    assert [suitable_tile_size(*shape) for shape in [(2048, 2048), (676, 844)]] == [128, 64]
+    with Project.create(tmp_path / "new") as project:
+        project.cubes.add(Source(write_cube(tmp_path / "a.ome.tif")))
+        assert project.settings.tile_size is None
+        label_tile(project, 1, 0, "BH")
+        assert project.settings.tile_size == 32
+
+
+@pytest.mark.parametrize("what", ["study", "."])
+def test_a_project_opens_after_moving_with_or_without_its_images(project, tmp_path_factory, what):
+    label_top(project, 2)
+    project.close()
+    new = tmp_path_factory.mktemp("elsewhere") / "deeper" / "é #1 %20"
+    shutil.move((project.folder.parent / what).resolve(), new)
+    with Project(new if what == "study" else new / "study") as moved:
+        assert len(moved.tiles()) == 24
+        np.testing.assert_array_equal(moved.cubes.open(2).data, two_textures(1))
+
+
+def test_a_missing_cube_is_relinked_and_a_wrong_one_refused(project, tmp_path):
+    label_top(project)
+    new = Path(shutil.move(project.cubes[1].source.path, tmp_path / "renamed.ome.tif"))
+    with pytest.raises(InputError, match=r"cube0.ome.tif is missing"):
+        project.tiles()
+    with pytest.raises(InputError, match="is not the image"):
+        project.cubes.relink(1, project.cubes[2].source.path)
+    project.cubes.relink(1, new)
+    assert project.tiles().tiles[0].image.path == new
+
+
+def test_opening_a_moved_file_brings_its_labels_back(project, tmp_path):
+    label_top(project)
+    new = shutil.move(project.cubes[1].source.path, tmp_path / "renamed.ome.tif")
+    assert project.cubes.add(Source(new)).id == 1
+    assert len(project.tiles()) == 24
+
+
+def test_a_replaced_file_does_not_get_the_old_labels(project):
+    label_top(project)
+    path = write_cube(project.cubes[1].source.path, seed=9)
+    with pytest.raises(InputError, match="has changed"):
+        project.cubes.open(1)
+    assert labels_of(project, project.cubes.add(Source(path)).id) == {}
+
+
+def test_a_cube_taken_off_the_list_returns_with_its_labels(project):
+    label_top(project)
+    source = project.cubes[1].source
+    project.cubes.remove(1)
+    assert not project.tile_counts()
+    project.close()
+    with Project(project.folder) as again:
+        again.cubes.add(source)
+        assert again.tile_counts() == {"BH": 12, "Ca": 12}
+
+
+def test_a_reading_that_changes_the_size_of_a_labelled_cube_is_refused(project):
+    label_top(project)
+    with pytest.raises(InputError, match="no longer fit"):
+        project.cubes.set_source(1, project.cubes[1].source, Cube(np.zeros((4, 9, 9))))
+
+
+def test_a_second_window_is_refused_but_a_reader_is_not(project):
+    label_tile(project, 1, 0, "BH")
+    with pytest.raises(InputError, match="open in another window"):
+        Project(project.folder)
+    with Project(project.folder, read_only=True) as reader:
+        label_tile(project, 1, 1, "Ca")
+        with pytest.raises(InputError):
+            label_tile(reader, 1, 2, "IN")
+        assert labels_of(reader) == {0: "BH"}
+    project.close()
+    with Project(project.folder) as second:
+        assert labels_of(second) == {0: "BH", 1: "Ca"}
+
+
+def test_opening_writes_nothing(project):
+    label_top(project)
+    project.close()
+    before = (project.folder / "project.sqlite").read_bytes()
+    with Project(project.folder) as again:
+        again.tiles()
+    assert (project.folder / "project.sqlite").read_bytes() == before
+
+
+def test_a_copy_holds_the_history_and_the_cubes_that_have_no_file(project, tmp_path):
+    entry = project.cubes.hold(Cube(two_textures(5), pixel_size=0.5), "Sample")
+    project.cubes.keep(entry.id)
+    label_top(project, entry.id)
+    project.copy_to(tmp_path / "far" / "away")
+    project.close()
+    shutil.rmtree(project.folder)
+    with Project(tmp_path / "far" / "away") as copy:
+        np.testing.assert_array_equal(copy.cubes.open(entry.id).data, two_textures(5))
+        assert copy.cubes.open(1).bands == 4
+        assert copy.cubes.hold(Cube(two_textures(5), pixel_size=0.5), "Again").id == entry.id
+        copy.labels.undo()
+        assert copy.tile_counts() == {"BH": 12}
+
+
+def test_an_occupied_folder_is_never_written_into(project, tmp_path):
+    for write in (project.copy_to, Project.create):
+        with pytest.raises(InputError, match="exists already"):
+            write(tmp_path / "images")
+    assert len(list((tmp_path / "images").iterdir())) == 2
+
+
+def test_foreign_damaged_and_newer_databases_are_refused(project):
+    project.close()
+    file = project.folder / "project.sqlite"
+    for pragma, message in (("user_version = 99", "newer"), ("application_id = 1", "is not a")):
+        with closing(sqlite3.connect(file)) as connection:
+            connection.execute(f"PRAGMA {pragma}")
+        with pytest.raises(InputError, match=message):
+            Project(project.folder)
+    file.write_bytes(b"not a database" * 100)
+    with pytest.raises(InputError, match="cannot be read"):
+        Project(project.folder)
+
+
+def test_the_basis_changes_with_what_training_sees_and_nothing_else(project):
+    label_top(project)
+    before = project.basis()
+    project.cubes.set_reviewed(1, True)
+    project.cubes.set_case(2, "unlabelled")
+    project.labels.set_classes([replace(each, colour="#123456") for each in project.labels.classes])
+    label_tile(project, 1, 0, "BH")
+    assert project.basis() == before
+    project.cubes.set_source(1, replace(project.cubes[1].source, glass=Box(0, 0, 8, 8)))
+    assert [name for name in before if project.basis()[name] != before[name]] == ["calibration 1"]

@@ -1,0 +1,61 @@
+import numpy as np
+import shapely
+from reviewing import HEIGHT, TILE, WIDTH, label_tile
+
+from napari_mmlbp.learn.grades import Grades, Status
+from napari_mmlbp.review.colouring import Look, cell_colours, rgb
+from napari_mmlbp.review.inspection import readout
+from napari_mmlbp.review.shown import GREY, show
+from napari_mmlbp.review.wording import region_state
+from napari_mmlbp.tiles import Grid
+
+
+def all_ca(overlap=1):
+    """Grades whose classes are in another order than the project's, and one that it lacks."""
+    grades = Grades.pending(Grid(HEIGHT, WIDTH, TILE, overlap), ("Ca", "Other", "BH"), 1)
+    grades.probabilities[:], grades.status[:] = (0.8, 0.05, 0.15), Status.OK
+    return grades
+
+
+def test_a_person_overrules_the_model_and_areas_count_cut_short_cells(project):
+    grades = all_ca()
+    grades.status[[1, 2]] = Status.UNCERTAIN, Status.BACKGROUND
+    label_tile(project, 1, 8, "BH")
+    shown = show(project, 1, grades)
+    assert [readout(shown, cell) for cell in (0, 1, 2, 8)] == [
+        "Ca 80 %",
+        "Ca 80 %, uncertain",
+        "background",
+        "BH (your label)",
+    ]
+    assert shown.probability("BH")[[0, 8]].tolist() == [0.15, 1]
+    assert {each.name: each.pixels for each in shown.areas() if each.pixels} == {
+        "BH": 20 * 32,
+        "Ca": HEIGHT * WIDTH - 20 * 32 - 2 * 32 * 32,
+        "uncertain": 32 * 32,
+    }
+
+
+def test_a_label_covers_its_whole_tile_on_a_finer_grid(project):
+    label_tile(project, 1, 10, "BH")
+    shown = show(project, 1, all_ca(overlap=2))
+    mine = np.argwhere(shown.by_person.reshape(shown.grid.shape))
+    assert mine.tolist() == [[2, 2], [2, 3], [3, 2], [3, 3]]
+
+
+def test_a_region_gets_the_grade_of_most_of_it_and_names_anything_worse(project):
+    label_tile(project, 1, 0, "BH")
+    shown = show(project, 1, all_ca())
+    areas = shown.areas(shapely.box(2, 0, 42, 25))
+    assert region_state(shown, areas, 10) == "Region: BH, 75 % of 0.1 mm². Highest grade in it: Ca."
+
+
+def test_colours_show_grade_confidence_and_doubt(project):
+    grades = all_ca()
+    grades.status[[1, 2]] = Status.UNCERTAIN, Status.BACKGROUND
+    label_tile(project, 1, 3, "BH")
+    shown = show(project, 1, grades)
+    expected = [(*rgb("#D55E00"), 0.86), (*rgb(GREY), 1), (*rgb("#0072B2"), 1)]
+    np.testing.assert_allclose(cell_colours(shown)[[0, 1, 3]], expected, atol=1e-6)
+    assert cell_colours(shown)[2, 3] == 0
+    assert np.flatnonzero(cell_colours(shown, Look(threshold=0.9))[:, 3]).tolist() == [3]
