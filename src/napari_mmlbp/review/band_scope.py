@@ -1,4 +1,4 @@
-"""Which of a project's pixels a choice of bands looks at."""
+"""A project's choice of bands, and the pixels that it is made from."""
 
 from collections.abc import Iterable
 
@@ -30,3 +30,9 @@ def scope_of(
         progress("Opening images", done, len(ids))
         cubes.append(project.cubes.open(cube))
     return cubes, [boxes[cube] for cube in ids] if labelled else None
+
+
+def chosen_bands(project: Project, cube: Cube) -> list[int]:
+    """The project's choice of bands; none if that is left to training, or does not fit `cube`."""
+    bands = project.settings.bands or ()
+    return sorted(bands) if all(band < cube.bands for band in bands) else []

@@ -12,7 +12,7 @@ from napari_mmlbp.errors import InputError
 
 VISIBLE_NM = (380, 780)
 _NUMBER = r"\d+(?:\.\d+)?"
-_TO = re.compile(r"\s*(?:[-‐‑‒–—−]|\.\.|to)\s*")
+_TO = re.compile(r"\s*(?:[-\u2010-\u2014\u2212]|\.\.|to)\s*")
 
 
 def positions(cube: Cube) -> np.ndarray:
@@ -32,7 +32,7 @@ def preset(cube: Cube, name: str) -> list[int]:
 
 
 def parse_bands(cube: Cube, text: str) -> list[int]:
-    """The indices that `text` names: presets, ranges and single bands, apart by commas or spaces."""
+    """The indices that `text` names: presets, ranges and bands, apart by commas or spaces."""
     plain = unicodedata.normalize("NFKC", text).lower().replace("nm", " ")
     chosen: set[int] = set()
     for part in re.findall(r"[^\s,;]+", _TO.sub("-", plain)):

@@ -150,9 +150,8 @@ class MapSettings:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, whole_number(name, value, *about["limits"]))
         if self.family != CODE and self.window < self.least_side:
-            raise InputError(
-                f"The window must be at least {self.least_side} pixels for that {'distance' if self.family == PAIRS else 'radius'}."
-            )
+            cause = "distance" if self.family == PAIRS else "radius"
+            raise InputError(f"That {cause} needs a window of at least {self.least_side} pixels.")
 
     @property
     def family(self) -> str:

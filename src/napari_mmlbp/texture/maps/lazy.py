@@ -132,7 +132,7 @@ class MapPixels(LazyArray):
         return self.compute(bands, rows, columns)
 
     def _block_side(self) -> int:
-        """Means get blocks that grow with the window, so the margin's share of the work is fixed."""
+        """Means get blocks that grow with the window, so the margin's share stays the same."""
         settings = self.settings
         if settings.family == CODE:
             return 2 * _BLOCK_SIDE

@@ -42,3 +42,13 @@ def planes_of(cube: Cube, settings: MapSettings, bands: Sequence[int] | None = N
 def _name(cube: Cube, run: Sequence[int]) -> str:
     first, last = cube.band_label(run[0]), cube.band_label(run[-1])
     return first if len(run) == 1 else f"{first} to {last}"
+
+
+def plane_showing(planes: Sequence[Plane], band: int) -> int:
+    """The index of the plane that has `band` nearest its middle; the first if none has it."""
+
+    def off_centre(bands: tuple[int, ...]) -> int:
+        places = (at for at, each in enumerate(bands) if each == band)
+        return min((abs(2 * at + 1 - len(bands)) for at in places), default=2 * len(bands))
+
+    return min(range(len(planes)), key=lambda index: off_centre(planes[index].bands))
