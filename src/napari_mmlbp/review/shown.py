@@ -87,7 +87,7 @@ class Shown:
 
 
 def show(project: Project, cube: int, grades: Grades | None = None) -> Shown:
-    """Lay a cube's labels over `grades`, on the grades' grid, or the project's if there are none."""
+    """Lay a cube's labels over `grades`, on their grid, or the project's if there are none."""
     grid = project.grid(cube) if grades is None else grades.grid
     tiles = replace(grid, overlap=1)
     classes = _with_model_classes(project.labels.classes, grades.classes if grades else ())

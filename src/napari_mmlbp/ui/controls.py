@@ -1,32 +1,24 @@
 """The mouse and the keys on the image, for as long as the Grade section can be seen."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from napari.layers import Image, Surface
 from qtpy.QtGui import QCursor
 from qtpy.QtWidgets import QToolTip
 
 from napari_mmlbp.review.annotating import Tool
 from napari_mmlbp.review.inspection import readout
 from napari_mmlbp.review.loop import Loop
+from napari_mmlbp.ui import keys
 from napari_mmlbp.ui.cube_view import CubeView
 from napari_mmlbp.ui.overlay import Overlay
 from napari_mmlbp.ui.widgets import tooltip
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
-
-TOOL_KEYS = {
-    Tool.INSPECT: "Q",
-    Tool.REGION: "G",
-    Tool.TILE: "T",
-    Tool.BRUSH: "B",
-    Tool.OUTLINE: "D",
-    Tool.ERASE: "E",
-}
-CLASS_KEYS = "1234567890"
 
 _CLICK_REACH = 4  # screen pixels
 
@@ -38,8 +30,8 @@ class Controls:
         self._viewer, self._loop, self._review = viewer, loop, loop.review
         self._cubes, self._overlay = cubes, overlay
         self._holders: set[int] = set()
-        self._keymap_before: dict[Any, Any] = {}
-        self._keymap_ours: dict[Any, Any] = {}
+        self._keys = keys.bindings(loop, overlay) | {"Space": self._pan_while_held}
+        self._attached, self._layer_keys = ExitStack(), ExitStack()
         self._double_clicks: list[Any] = []
         self._panning = False
         self.hovered: tuple[int | None, str] = None, ""
@@ -56,65 +48,32 @@ class Controls:
     def release(self, holder: int) -> None:
         if self._holders == {holder}:
             self._loop.annotator.set_tool(Tool.INSPECT)
-            self._detach()
+            self._attached.close()
         self._holders.discard(holder)
 
-    def _keys(self) -> dict[str, Callable[[], object]]:
-        loop, annotator, overlay = self._loop, self._loop.annotator, self._overlay
-        return {
-            **{key: partial(annotator.set_tool, tool) for tool, key in TOOL_KEYS.items()},
-            **{key: partial(loop.press_class, index) for index, key in enumerate(CLASS_KEYS)},
-            "A": loop.accept,
-            "N": loop.next_doubt,
-            "H": lambda: overlay.set_look(visible=not overlay.look.visible),
-            "U": lambda: overlay.set_look(
-                mode="grade" if overlay.look.mode == "confidence" else "confidence", visible=True
-            ),
-            "L": lambda: loop.trainer.set_live(not self._review.project.settings.live),
-            "[": partial(annotator.scale_brush, 0.8),
-            "]": partial(annotator.scale_brush, 1.25),
-            "Escape": self._let_go,
-            "PageUp": partial(loop.step_cube, -1),
-            "PageDown": partial(loop.step_cube, +1),
-            "Control-Z": annotator.undo,
-            "Control-Shift-Z": annotator.redo,
-            "Control-S": lambda: self._review.say("Everything is saved as you work."),
-        }
-
     def _attach(self) -> None:
-        viewer = self._viewer
-        self._keymap_before = dict(viewer.keymap)
-        for key, action in self._keys().items():
-            viewer.bind_key(key, self._on_key(action), overwrite=True)
-        viewer.bind_key("Space", lambda _: (yield from self._pan_while_held()), overwrite=True)
-        self._keymap_ours = dict(viewer.keymap.items() - self._keymap_before.items())
-        viewer.mouse_drag_callbacks.append(self._on_press)
-        viewer.mouse_move_callbacks.append(self._on_hover)
-        viewer.layers.selection.events.active.connect(self._suit_canvas, position="last")
+        viewer, hooks = self._viewer, self._attached
+        hooks.callback(keys.borrow(viewer, self._keys))
+        for callbacks, hook in (
+            (viewer.mouse_drag_callbacks, self._on_press),
+            (viewer.mouse_move_callbacks, self._on_hover),
+        ):
+            callbacks.append(hook)
+            hooks.callback(callbacks.remove, hook)
+        selected = viewer.layers.selection.events.active
+        selected.connect(self._on_selected, position="last")
+        hooks.callback(selected.disconnect, self._on_selected)
+        hooks.callback(self._layer_keys.close)
+        self._on_selected()
 
-    def _detach(self) -> None:
-        viewer = self._viewer
-        for key, action in self._keymap_ours.items():
-            if viewer.keymap.get(key) is action:
-                del viewer.keymap[key]
-                if key in self._keymap_before:
-                    viewer.keymap[key] = self._keymap_before[key]
-        viewer.mouse_drag_callbacks.remove(self._on_press)
-        viewer.mouse_move_callbacks.remove(self._on_hover)
-        viewer.layers.selection.events.active.disconnect(self._suit_canvas)
+    def _on_selected(self, _event: object = None) -> None:
+        """The active layer's keys beat the viewer's. Layers with drawing tools keep theirs."""
+        self._layer_keys.close()
+        if isinstance(layer := self._viewer.layers.selection.active, Image | Surface):
+            self._layer_keys.callback(keys.borrow(layer, self._keys))
+        self._suit_canvas()
 
-    def _on_key(self, action: Callable[[], object]) -> Callable[[object], None]:
-        def press(_viewer: object) -> None:
-            with self._review.attempt():
-                action()
-
-        return press
-
-    def _let_go(self) -> None:
-        self._loop.inspector.clear()
-        self._loop.annotator.set_tool(Tool.INSPECT)
-
-    def _pan_while_held(self) -> Iterator[None]:
+    def _pan_while_held(self, _owner: object) -> Iterator[None]:
         layer: Any = self._viewer.layers.selection.active
         mode = None if self._is_ours else layer and layer.mode
         self._panning = True

@@ -34,8 +34,10 @@ class Header(Part):
         self.cubes = Choice("The project's images")
         self.cubes.setMaxVisibleItems(25)
         self.cubes.activated.connect(self.guarded(lambda: review.go_to(self.cubes.currentData())))
-        self.back = self.button("◂", partial(self._loop.step_cube, -1), "Previous image (Page Up)")
-        self.on = self.button("▸", partial(self._loop.step_cube, +1), "Next image (Page Down)")
+        self.back = self.button(
+            "◂", partial(self._loop.browser.step, -1), "Previous image (Page Up)"
+        )
+        self.on = self.button("▸", partial(self._loop.browser.step, +1), "Next image (Page Down)")
         self.reviewed = check_box("Reviewed", "Done with this image: the queue passes it over.")
         self.reviewed.clicked.connect(self.guarded(self._store_reviewed))
         self.add(
@@ -86,7 +88,7 @@ class Header(Part):
             "Add the selected layer",
             lambda: self.session.cubes.adopt(layers.selection.active),
         )
-        remove = self.menu_item(menu, "Take this image off the list", self._loop.remove_cube)
+        remove = self.menu_item(menu, "Take this image off the list", self._loop.browser.remove)
         remove.setEnabled(review.entry is not None)
         menu.addSeparator()
         self.menu_item(menu, "Save the project as…", self._save_as)
@@ -110,12 +112,12 @@ def continuation(folder: Path) -> str:
 
 def add_images(part: Part) -> None:
     if paths := dialogs.open_files(part, "Add images"):
-        part.session.loop.add_cubes(paths)
+        part.session.loop.browser.add(paths)
 
 
 def add_folder(part: Part) -> None:
     if folder := dialogs.open_folder(part, "Add a folder of images"):
-        part.session.loop.add_cubes([folder])
+        part.session.loop.browser.add([folder])
 
 
 def open_project(part: Part) -> None:

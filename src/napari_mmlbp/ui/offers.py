@@ -65,4 +65,4 @@ class Offers(Part):
     def _relink(self) -> None:
         entry = self.review.entry
         if entry and (path := dialogs.open_file(self, f"Where is {entry.name} now?")):
-            self.session.loop.relink(path)
+            self.session.loop.browser.relink(path)

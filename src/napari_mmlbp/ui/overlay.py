@@ -176,7 +176,7 @@ def _grades(shown: Shown, look: Look) -> Mesh:
 
 
 def _marks(shown: Shown) -> Mesh:
-    """A frame with a folded corner on each tile that a person labelled, and a cross on conflicts."""
+    """A frame with a folded corner on each labelled tile, and a cross on each conflict."""
     tiles, line = shown.tiles, _LINE * shown.grid.size
     cells = np.flatnonzero(shown.tile_labels >= 0)
     palette = np.array([(*rgb(each.colour), 1) for each in shown.classes]).reshape(-1, 4)

@@ -1,4 +1,4 @@
-"""A matplotlib plot in napari's colours. Importing this module imports matplotlib, which is slow."""
+"""A matplotlib plot in napari's colours. Importing this module is slow."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any

@@ -1,5 +1,6 @@
 """One review per viewer, kept outside the widgets so that closing a dock loses nothing."""
 
+import atexit
 from typing import TYPE_CHECKING
 
 from qtpy.QtCore import QObject, Qt, Signal
@@ -10,6 +11,7 @@ from napari_mmlbp.review.loop import Loop
 from napari_mmlbp.review.state import Review
 from napari_mmlbp.ui.controls import Controls
 from napari_mmlbp.ui.cube_view import CubeView
+from napari_mmlbp.ui.image.asking import open_asking
 from napari_mmlbp.ui.image.browsing import follow_cubes
 from napari_mmlbp.ui.overlay import Overlay
 
@@ -32,6 +34,7 @@ def review_of(viewer: "ViewerModel") -> Review:
     return session_of(viewer).review
 
 
+@atexit.register  # before Qt takes its objects apart
 def close_sessions() -> None:
     for session in list(_SESSIONS.values()):
         session.close()
@@ -60,6 +63,7 @@ class Session:
         self._watching = False
         follow_cubes(viewer)
         self.loop = Loop(self.review)
+        self.loop.browser.ask = open_asking
         self.cubes = CubeView(viewer, self.loop)
         self.overlay = Overlay(viewer, self.loop, self.cubes)
         self.controls = Controls(viewer, self.loop, self.cubes, self.overlay)

@@ -19,7 +19,7 @@ def open_window(path: Path | str | None = None) -> napari.Viewer:
     if project:
         session.review.use_project(project)
     elif path is not None:
-        session.loop.add_cubes([Path(path)])
+        session.loop.browser.add([Path(path)])
     viewer.window.add_plugin_dock_widget(PLUGIN, "Review")
     return viewer
 

@@ -21,7 +21,7 @@ from napari_mmlbp.errors import InputError
 from napari_mmlbp.review.annotations import CONFLICT
 from napari_mmlbp.review.shown import PINK
 from napari_mmlbp.review.wording import area_text
-from napari_mmlbp.ui.controls import CLASS_KEYS
+from napari_mmlbp.ui.keys import CLASS_KEYS
 from napari_mmlbp.ui.part import Part
 from napari_mmlbp.ui.widgets import swatch, tooltip
 
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _ROW_HEIGHT, _ROWS_SHOWN = 18, 6
 _STYLE = f"""
 QTreeWidget::item {{ height: {_ROW_HEIGHT}px; padding: 0; border: none; }}
+QTreeWidget::item:selected {{ background: #4560C8; color: white; }}
 QHeaderView::section {{ padding: 0 6px; border: none; }}
 """
 _DOUBTS = {"uncertain": "the model cannot decide", "unfamiliar": "unlike its training"}

@@ -8,8 +8,8 @@ from qtpy.QtWidgets import QMenu
 from napari_mmlbp.review.inspection import percent
 from napari_mmlbp.review.shown import Shown
 from napari_mmlbp.review.wording import region_state, tile_state
-from napari_mmlbp.ui.controls import CLASS_KEYS
 from napari_mmlbp.ui.grade.bars import Bar, Bars
+from napari_mmlbp.ui.keys import CLASS_KEYS
 from napari_mmlbp.ui.part import Part
 from napari_mmlbp.ui.widgets import Text, row, swatch
 

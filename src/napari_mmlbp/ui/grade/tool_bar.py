@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QMenu
 from superqt.utils import signals_blocked
 
 from napari_mmlbp.review.annotating import Tool
-from napari_mmlbp.ui.controls import TOOL_KEYS
+from napari_mmlbp.ui.keys import TOOL_KEYS
 from napari_mmlbp.ui.part import Part
 from napari_mmlbp.ui.widgets import row, slider, tooltip
 

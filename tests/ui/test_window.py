@@ -1,0 +1,251 @@
+"""The whole product in a real window, worked by mouse and keys."""
+
+import os
+import sys
+import threading
+
+import numpy as np
+import pytest
+from driving import User, pause
+from qtpy.QtCore import QPoint, Qt
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QAbstractButton, QApplication, QFileDialog, QInputDialog
+from reviewing import BORDER, HEIGHT, WIDTH, label_top, labels_of, make_project, two_textures
+
+from napari_mmlbp.review.annotating import Tool
+from napari_mmlbp.ui.session import close_sessions
+
+pytestmark = pytest.mark.skipif(
+    os.environ.get("QT_QPA_PLATFORM") == "offscreen"
+    or (sys.platform == "linux" and not os.environ.get("DISPLAY")),
+    reason="needs a display with OpenGL",
+)
+CONTROL = Qt.KeyboardModifier.ControlModifier
+BLUE, YELLOW, RED = (0, 114, 178), (240, 228, 66), (213, 94, 0)
+
+
+@pytest.fixture
+def user(qapp, caplog):
+    import napari
+
+    viewer = napari.Viewer()
+    yield User(viewer)
+    close_sessions()
+    viewer.close()
+    assert not [each for each in caplog.get_records("call") if each.name.startswith("napari_mmlbp")]
+
+
+@pytest.fixture
+def working(user, tmp_path):
+    """A user with a project of two cubes open."""
+    user.review.use_project(make_project(tmp_path, cubes=2))
+    user.wait()
+    return user
+
+
+@pytest.fixture
+def trained(working):
+    label_top(working.review.project)
+    working.wait()
+    return working
+
+
+def test_two_strokes_give_an_overlay_that_can_be_inspected_corrected_and_undone(working):
+    user, review = working, working.review
+    user.key("1")
+    user.drag((16, 5), (16, 112), (48, 112), (48, 5))
+    user.key("3")
+    user.drag((16, 135), (16, 240), (48, 240), (48, 135))
+    assert review.project.tile_counts() == {"BH": 8, "Ca": 8}
+    user.wait()
+
+    user.key("Q")
+    user.click(144, 200)
+    bars = user.grade.card.bars.bars
+    assert [bar.name for bar in bars] == ["BH", "Ca"]
+    assert bars[1].parts[0][1] > 0.5
+    assert user.grade.card.state.text().startswith("Ca, ")
+
+    user.key("2")
+    user.grade.look.opacity.setValue(100)
+    assert user.colours_at((144, 208)) == [YELLOW]
+    user.hover(144, 200)
+    assert user.session.controls.hovered == (42, "IN (your label)")
+    user.key("Z", CONTROL)
+    assert 42 not in labels_of(review.project)
+    user.key("Z", CONTROL | Qt.KeyboardModifier.ShiftModifier)
+    user.key("H")
+    assert user.colours_at((144, 208)) != [YELLOW]
+    user.key("H")
+    assert user.colours_at((144, 208)) == [YELLOW]
+
+
+def test_panning_is_never_a_click_and_drawing_never_pans(working):
+    user, camera = working, working.viewer.scene.camera
+    user.key("T")
+    before = camera.center
+    user.drag((50, 50), (90, 120))
+    assert camera.center != before
+    user.drag((50, 50), (90, 120), (50, 50))
+    assert labels_of(user.review.project) == {}
+
+    user.key("D")
+    before = camera.center
+    user.drag((0, 0), (0, 64), (32, 64), (32, 0))
+    assert (camera.center, labels_of(user.review.project)) == (before, {0: "BH", 1: "BH"})
+    QTest.keyPress(user.canvas, Qt.Key.Key_Space)
+    user.drag((100, 100), (100, 160), (160, 160))
+    QTest.keyRelease(user.canvas, Qt.Key.Key_Space)
+    assert camera.center != before
+    user.key("E")
+    user.drag((16, 36), (16, 60), (5, 60), (5, 36), (27, 36), (27, 60))
+    assert labels_of(user.review.project) == {0: "BH"}
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        {"scale": (1, 0.25, 0.4), "translate": (0, -70, 900)},
+        {"multiscale": True, "rotate": 30, "scale": (1, 3, 3)},
+    ],
+)
+def test_clicks_and_overlay_are_exact_to_the_edge_of_any_layer(user, place):
+    pixels = two_textures()
+    user.viewer.add_image(
+        [pixels, pixels[:, ::2, ::2]] if "multiscale" in place else pixels, **place
+    )
+    user.wait()
+    user.grade.look.opacity.setValue(100)
+    user.viewer.scene.camera.zoom *= 8
+    user.viewer.scene.camera.center = user.session.cubes.anchor.data_to_world((0, 197, 266))
+    user.key("T")
+    user.key("3")
+    user.click(HEIGHT - 0.2, WIDTH - 1)
+    assert labels_of(user.review.project) == {}
+    user.click(191.8, 255.8)
+    user.key("Escape")
+    assert labels_of(user.review.project) == {62: "Ca"}
+    inside = user.colours_at((HEIGHT - 0.7, WIDTH - 0.7), (191.7, 270), (199, 255.7))
+    outside = user.colours_at((HEIGHT - 0.3, 270), (197, WIDTH - 0.3), (191.3, 270), (199, 255.3))
+    assert inside == [RED] * 3
+    assert all(len(set(colour)) == 1 for colour in outside)
+
+
+def test_the_queue_regions_reasons_and_validation_lead_to_their_tiles(trained):
+    user, review, grade = trained, trained.review, trained.grade
+    user.press(grade.card.next)
+    user.wait()
+    offered = review.entry.id, user.loop.inspector.cell
+    user.key("A")
+    user.wait()
+    assert offered[1] in labels_of(review.project, offered[0])
+    assert (review.entry.id, user.loop.inspector.cell) != offered
+
+    user.viewer.fit_to_view()
+    user.key("G")
+    user.drag((100, BORDER + 5), (100, 250), (180, 250), (180, BORDER + 5))
+    assert grade.card.state.text().startswith("Region: Ca")
+
+    user.key("Q")
+    user.click(150, 20)
+    user.press(grade.why)
+    user.wait()
+    assert [bar.name for bar in grade.reasons.votes.bars] == list(review.model.members)
+    alike = grade.reasons.alike[0].tile
+    user.press(grade.reasons.links[0])
+    user.wait()
+    assert (review.entry.id, user.loop.inspector.cell) == (alike.entry.id, alike.cell)
+
+    validate = user.panel.open("Validate")
+    user.wait()
+    pause(0.2)
+    plot = validate.confusion
+    x, y = plot.axes.transData.transform((1, 1)) / plot.devicePixelRatio()
+    QTest.mouseClick(plot, Qt.MouseButton.LeftButton, pos=QPoint(int(x), int(plot.height() - y)))
+    user.wait()
+    assert validate.visiting.text().startswith("Ca graded Ca: tile 1 of")
+    assert labels_of(review.project, review.entry.id)[user.loop.inspector.cell] == "Ca"
+
+
+def test_deleting_layers_and_closing_the_dock_during_a_job_break_nothing(trained):
+    user, viewer, review = trained, trained.viewer, trained.review
+    gate, callbacks = threading.Event(), len(viewer.mouse_drag_callbacks)
+    review.jobs.start("Slow", lambda _: gate.wait(30))
+    user.key("T")
+    user.click(150, 20)
+    viewer.layers.remove("Grades")
+    viewer.layers.remove("Your labels")
+    user.dock.destroyOnClose()
+    pause(0.05)
+    assert len(viewer.mouse_drag_callbacks) == callbacks - 1
+    user.click(150, 60)
+    viewer.layers.clear()
+    gate.set()
+    user.wait()
+    assert (len(viewer.layers), len(labels_of(review.project))) == (0, 25)
+
+    user.open_panel()
+    user.press(user.panel.header.on)
+    user.wait()
+    assert [layer.name for layer in viewer.layers][2:] == ["Grades", "Your labels", "Selection"]
+    user.key("T")
+    user.click(150, 60)
+    assert (len(labels_of(review.project)), review.notice.text) == (26, "")
+
+
+def test_browsing_keeps_one_cube_on_show_with_its_own_case_and_labels(trained):
+    user, header = trained, trained.panel.header
+    QTest.keyClicks(header.case, "<b>P1")
+    header.reviewed.click()
+    user.key("PageDown")
+    user.wait()
+    assert [layer.name[:5] for layer in user.viewer.layers if "cube" in layer.name] == ["cube1"] * 2
+    assert [header.cubes.itemText(row) for row in range(2)] == [
+        "✓ 1/2  cube0.ome.tif · <b>P1 · 24 tiles",
+        "○ 2/2  cube1.ome.tif",
+    ]
+    assert (header.case.text(), user.review.shown.by_person.any()) == ("", False)
+    assert user.loop.grader.is_complete
+
+
+def test_own_classes_and_a_named_project_come_from_the_menus(user, tmp_path, monkeypatch):
+    monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("urothelium, stroma", True))
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "Mine"), ""))
+    monkeypatch.setattr("napari_mmlbp.ui.dialogs.update_open_history", lambda _: None)
+    user.viewer.add_image(two_textures())
+    user.wait()
+    user.choose(user.grade.tools.classes, "Use my own")
+    user.click(16, 16)
+    user.choose(user.grade.tools.classes, "Merge urothelium into stroma")
+    user.choose(user.panel.header.menu, "Save the project as")
+    user.wait()
+    assert user.panel.header.title.text() == "Mine · saved ✓"
+    user.choose(user.panel.header.menu, "New project")
+    user.choose(user.panel.header.menu, "Continue Mine")
+    user.wait()
+    assert labels_of(user.review.project) == {0: "stroma"}
+    np.testing.assert_array_equal(user.review.cube.data, two_textures())
+
+
+@pytest.mark.parametrize("state", ["user", "working", "trained"])
+def test_every_button_and_key_is_safe_at_any_time(request, user, state, monkeypatch):
+    request.getfixturevalue(state)
+    for name in ("open_file", "open_files", "open_folder", "save_file"):
+        monkeypatch.setattr(f"napari_mmlbp.ui.dialogs.{name}", lambda *_: None)
+    user.panel.open("Validate")
+    user.panel.open("Grade")
+    for part in (user.panel.header, user.panel.offers, user.grade):
+        for button in part.findChildren(QAbstractButton):
+            if button.isVisible():
+                user.press(button)
+            if menu := QApplication.activePopupWidget():
+                menu.close()
+            assert "went wrong" not in user.review.notice.text
+    for key in [*"1290QGTBDEANHHULL", "PageDown", "BracketLeft", "Escape"]:
+        user.key(key)
+        assert "went wrong" not in user.review.notice.text
+    user.wait()
+    assert user.loop.annotator.tool == Tool.INSPECT
+    needs = user.panel.minimumSizeHint()
+    assert (needs.width() <= 450, needs.height() <= 680) == (True, True)
+    assert not user.grade.scroller.horizontalScrollBar().isVisible()
