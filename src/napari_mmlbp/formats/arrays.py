@@ -101,8 +101,7 @@ def _wavelengths(vectors: list[Vector]) -> units.Wavelengths:
         unit = unit or ("wavenumber" if re.search("wave?_?num", name, re.I) else None)
         unit = unit or next(iter(re.findall("(?:^|_)(nm|um)$", name)), None)
         found = units.to_nanometres(values, unit, len(values))
-        counts_bands = not unit and values.min() == 1 and np.ptp(values) == len(values) - 1
-        if not counts_bands and (named or found[0] is not None):
+        if named or found[0] is not None:
             return found
     return None, ()
 

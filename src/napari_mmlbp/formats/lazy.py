@@ -54,9 +54,13 @@ class LazyArray:
         shape = len(bands), len(rows), len(columns)
         if 0 in shape:
             return np.empty(shape, self.dtype)[picks]
-        check_memory(self.name, math.prod(shape) * self.dtype.itemsize)
+        return self.read(bands, rows, columns)[picks]
+
+    def read(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
+        """`_read`, within the limit on memory and with any failure as a refusal."""
+        check_memory(self.name, len(bands) * len(rows) * len(columns) * self.dtype.itemsize)
         with refusing(self.name):
-            return self._read(bands, rows, columns)[picks]
+            return self._read(bands, rows, columns)
 
 
 def full_key(key: Any, ndim: int) -> tuple[Any, ...]:
@@ -97,6 +101,8 @@ def as_index(positions: Sequence[int]) -> Any:
 
 def window(pixels: Pixels, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
     """Read rising positions from any `(band, y, x)` array."""
+    if isinstance(pixels, LazyArray):
+        return pixels.read(bands, rows, columns)
     return np.asarray(pixels[as_index(bands), as_index(rows), as_index(columns)])
 
 
@@ -121,28 +127,6 @@ class Computed(LazyArray):
 
     def _read(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
         return self._compute(bands, rows, columns)
-
-
-class Strided(LazyArray):
-    """Every `step`-th row and column of another array."""
-
-    def __init__(self, pixels: Pixels, step: int) -> None:
-        bands, height, width = pixels.shape
-        self._pixels, self._step = pixels, step
-        depth, *sides = chunks_of(pixels)
-        super().__init__(
-            getattr(pixels, "name", "the image"),
-            (bands, -(-height // step), -(-width // step)),
-            pixels.dtype,
-            (depth, *(side // step for side in sides)),
-        )
-
-    def _read(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
-        step = self._step
-        rows, columns = (
-            range(s.start * step, s.stop * step, s.step * step) for s in (rows, columns)
-        )
-        return window(self._pixels, bands, rows, columns)
 
 
 class Stacked(LazyArray):

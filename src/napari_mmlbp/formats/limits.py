@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from napari_mmlbp.errors import InputError
+from napari_mmlbp.jobs import Cancelled
 
 MAX_BANDS = 10_000
 MAX_SIDE = 2_000_000
@@ -51,7 +52,7 @@ def refusing(name: object) -> Iterator[None]:
     """Name the file in whatever goes wrong: decoders raise every kind of error on damaged input."""
     try:
         yield
-    except InputError:
+    except (InputError, Cancelled):
         raise
     except MemoryError as error:
         raise InputError(f"{name}: there is not enough free memory to read it.") from error

@@ -2,9 +2,11 @@
 
 import math
 import mmap
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,10 +14,35 @@ from napari_mmlbp.formats.axes import Layout
 from napari_mmlbp.formats.lazy import LazyArray, window
 from napari_mmlbp.formats.limits import check_length, check_shape
 
-SMALL_FILE_BYTES = 2 * 2**20
-"""Smaller files are closed between reads, so that any number of tiles can be open."""
+MOST_OPEN_FILES = 64
 RESIDENT_BYTES = 256 * 2**20
-"""A mapping is renewed after this much was read through it, which gives its pages back."""
+
+
+class _Mappings:
+    """The mappings that stay between reads. Letting them all go now and then gives back their
+    pages and file handles, so neither grows with the size or the number of the files."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._kept: WeakKeyDictionary[Raw, tuple[np.ndarray, set[int]]] = WeakKeyDictionary()
+        self._resident = 0
+
+    def get(self, array: "Raw", rows: range) -> np.ndarray:
+        with self._lock:
+            is_full = array not in self._kept and len(self._kept) >= MOST_OPEN_FILES
+            if is_full or self._resident > RESIDENT_BYTES:
+                self._kept.clear()
+                self._resident = 0
+            if array not in self._kept:
+                self._kept[array] = array.map(), set()
+            pixels, seen = self._kept[array]
+            before = len(seen)
+            seen.update(rows)
+            self._resident += (len(seen) - before) * pixels.nbytes // pixels.shape[1]
+        return pixels
+
+
+_MAPPINGS = _Mappings()
 
 
 class Raw(LazyArray):
@@ -33,12 +60,8 @@ class Raw(LazyArray):
         self._stored_type, self._stored_shape = np.dtype(dtype), tuple(shape)
         self._end = offset + math.prod(shape) * self.dtype.itemsize
         check_length(path, self._end)
-        self._mapped: tuple[np.ndarray, np.ndarray] | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_mapped": None}
-
-    def _map(self) -> np.ndarray:
+    def map(self) -> np.ndarray:
         with self._path.open("rb") as file:
             memory = mmap.mmap(file.fileno(), self._end, access=mmap.ACCESS_READ)
         stored = np.ndarray(self._stored_shape, self._stored_type, memory, self._offset)
@@ -47,9 +70,6 @@ class Raw(LazyArray):
     def _read(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
         # Touching a mapped page past the end of a file that has shrunk would kill the process.
         check_length(self._path, self._end)
-        pixels, seen = self._mapped or (self._map(), np.zeros(self.shape[1], bool))
-        seen[rows.start : rows.stop : rows.step] = True
-        resident = self._end * np.count_nonzero(seen) // len(seen)
-        keep = self._end > SMALL_FILE_BYTES and resident <= RESIDENT_BYTES
-        self._mapped = (pixels, seen) if keep else None
+        is_whole = (len(rows), len(columns)) == self.shape[1:]
+        pixels = self.map() if is_whole else _MAPPINGS.get(self, rows)
         return np.array(window(pixels, bands, rows, columns), self.dtype, order="K")

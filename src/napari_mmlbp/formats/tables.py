@@ -62,14 +62,25 @@ def _records(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[
     line = 1
     try:
         for record in reader:
-            cells = [
-                unicodedata.normalize("NFC", cell).strip().strip("\ufeff\u200b") for cell in record
-            ]
+            if any(_swallows_rows(cell, separator, len(record)) for cell in record):
+                raise InputError(f"{path}, line {line}: a double quote is never closed.")
+            cells = list(map(_tidy, record))
             if any(cells):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}.") from error
+
+
+def _swallows_rows(cell: str, separator: str, columns: int) -> bool:
+    """Whether a cell goes on over lines that look like rows, as it does after a stray quote."""
+    return any(line.count(separator) >= max(1, columns - 1) for line in cell.split("\n")[1:])
+
+
+def _tidy(cell: str) -> str:
+    text = unicodedata.normalize("NFC", cell).strip().strip("\ufeff\u200b")
+    is_kept_as_text = len(text) > 2 and text.startswith('="') and text.endswith('"')
+    return text[2:-1] if is_kept_as_text else text
 
 
 def _folded(cells: list[str]) -> list[str]:

@@ -16,6 +16,8 @@ from napari_mmlbp.formats.tables import read_text
 _NUMBER = r"[0-9]+(?:[.,][0-9]+)?"
 _UNIT = re.compile(r"(?<![a-z])(nm|[uµμ]m|microns?|(?:nano|micro)met(?:er|re)s?)(?![a-z])", re.I)
 _COLUMN = re.compile("wave|lambda|λ|cent(er|re)|^wl|^nm$", re.I)
+_SEPARATING_COMMA = r"(?<![0-9]),|(?<!^0)(?<![ :]0),(?=[1-9][0-9]{2})|,(?![0-9])|,(?=[0-9]+\.)"
+"""The commas in 502,5 and 0,502 are decimal ones; those in 500,510 and 0.5,0.6 are not."""
 _EXAMPLES = "Type a range such as 500:10:650, a list such as 500, 520, 560, or a text file's name."
 
 
@@ -59,9 +61,9 @@ def _number(cell: str) -> float | None:
 
 def _from_line(name: object, text: str) -> list[float]:
     text = re.sub(" ?: ?", ":", " ".join(_UNIT.sub("", text).strip(" []{}()\n").split()))
-    # Commas are decimal ones only if something else separates the numbers.
-    entries = [entry.strip(",") for entry in re.split("[; ]+", text)]
-    entries = [e for entry in entries for e in _split_commas(entry, len(entries) > 1) if e]
+    if ";" not in text:
+        text = re.sub(_SEPARATING_COMMA, " ", text)
+    entries = re.findall("[^; ]+", text)
     values: list[float] = []
     for entry in entries:
         numbers = [number for part in entry.split(":") if (number := _number(part)) is not None]
@@ -71,13 +73,6 @@ def _from_line(name: object, text: str) -> list[float]:
         if len(values) > MAX_BANDS:
             break
     return values
-
-
-def _split_commas(entry: str, among_others: bool) -> list[str]:
-    decimal = entry.count(":") == 2 and all(re.fullmatch(_NUMBER, p) for p in entry.split(":"))
-    if decimal and not re.search(",[0-9]{3}", entry):
-        return [entry]
-    return [entry] if among_others and re.fullmatch(_NUMBER, entry) else entry.split(",")
 
 
 def _range(name: object, first: float, step: float, last: float) -> list[float]:
@@ -105,11 +100,17 @@ def _from_file(path: Path) -> tuple[float, ...]:
     return _checked(path, values, _unit(heading) or _unit(body[0][1]))
 
 
+def _is_likely(cell: str) -> bool:
+    value = _number(cell) or 0
+    return value >= 100 or 0.2 <= value < 1
+
+
 def _has_numbers(line: str) -> bool:
-    cells = [cell for cell in re.split("[,;:\t]", line.strip("[]{}() ")) if cell.strip()]
-    return any(
-        all(_number(word) is not None for word in _UNIT.sub("", c).split() or "x") for c in cells
-    ) and not re.match(r"[^,;\t]*[a-z]{3}[^,;\t]*:", line, re.I)
+    """Whether a line is one of the list's, rather than a title or a header."""
+    words = re.findall(r"[^\s,;:\"\[\](){}]+", _UNIT.sub("", line))
+    if words and all(_number(word) is not None for word in words):
+        return True
+    return any(map(_is_likely, re.split("[,;\t]", line)))
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -129,8 +130,7 @@ def _column(path: Path, title: str, body: list[tuple[int, str]]) -> tuple[list[f
     rows = [[line] if alone else _cells(line, separator) for _, line in body]
     headings = [title] if alone else _cells(title, separator)
     named = [i for i, heading in enumerate(headings) if _COLUMN.search(heading)]
-    first_numbers = [_number(cell) or 0 for cell in rows[0]]
-    likely = [i for i, value in enumerate(first_numbers) if value >= 100 or 0.2 <= value < 1]
+    likely = [i for i, cell in enumerate(rows[0]) if _is_likely(cell)]
     fitting = named if len(named) == 1 and len(headings) == len(rows[0]) else likely
     if len(fitting) != 1:
         raise InputError(f"{path}: cannot tell which column to use. Head it 'wavelength'.")

@@ -51,6 +51,8 @@ def to_nanometres(values: Any, unit: str | None, bands: int) -> Wavelengths:
         return 1e7 / numbers, ()
     if _plain(unit or "") not in ("", "unknown", "none"):
         return None, (f"The bands are given in {unit}, which is no unit of wavelength.",)
+    if np.array_equal(numbers, np.arange(1, bands + 1)):
+        return None, ("The file's wavelengths only count the bands, and are left out.",)
     for name, factor in (("nanometres", 1), ("micrometres", 1000)):
         if 300 <= numbers.min() * factor <= 1100:
             note = f"The wavelengths have no unit; {name} are assumed."

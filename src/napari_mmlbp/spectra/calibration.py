@@ -1,5 +1,6 @@
 """Transmittance from white and dark references: (raw − dark) / (white − dark), lazily."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -122,7 +123,7 @@ def calibrate(cube: Cube, white: Cube | Box, dark: Cube | None = None) -> Cube:
         return values
 
     def calibrated(pixels: Pixels) -> Pixels:
-        step = max(1, round(cube.width / pixels.shape[2]))
+        step = _step(pixels, cube) or 1
 
         def compute(bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
             full = (range(s.start * step, s[-1] * step + 1, s.step * step) for s in (rows, columns))
@@ -130,12 +131,15 @@ def calibrate(cube: Cube, white: Cube | Box, dark: Cube | None = None) -> Cube:
 
         return Computed(pixels, cube.bands, np.float32, compute)
 
-    levels = tuple(calibrated(level) for level in cube.levels if _is_strided(level, cube))
+    levels = tuple(calibrated(level) for level in cube.levels if _step(level, cube))
     return replace(cube, data=calibrated(cube.data), levels=levels, calibrated=True, nodata=None)
 
 
-def _is_strided(level: Pixels, cube: Cube) -> bool:
-    """Whether each pixel of a pyramid level has a pixel of the references at a whole step."""
-    step = max(1, round(cube.width / level.shape[2]))
-    sides = zip(level.shape[1:], (cube.height, cube.width), strict=True)
-    return all(full // step <= side <= -(-full // step) for side, full in sides)
+def _step(level: Pixels, cube: Cube) -> int | None:
+    """The whole step at which a pyramid level's pixels meet the references', if there is one."""
+    sides = list(zip(level.shape[1:], (cube.height, cube.width), strict=True))
+    ratio = cube.width / level.shape[2]
+    for step in (2 ** round(math.log2(ratio)), round(ratio), math.ceil(ratio)):
+        if step >= 1 and all(full // step <= side <= -(-full // step) for side, full in sides):
+            return step
+    return None

@@ -18,8 +18,9 @@ MOST_BANDS = 41
 _STRIP_PIXELS = 2**18
 _SAMPLE_BYTES = 48 * 2**20
 _SAMPLE_PIXELS = 2**14
-_FADE = 40.0
-"""Nanometres below the first band over which the spectrum is faded to its far end."""
+_BLUE_FROM = {500: 0.35, 600: -1.2, 650: 1.85}
+"""Transmittance at 450 nm from longer wavelengths: least squares on a real H&E cube, with weights
+that sum to 1 so that grey stays grey. It colours cubes that have no blue band, and nothing else."""
 _LINEAR = np.linspace(0, 1, 4096)
 _SRGB = np.where(_LINEAR < 0.0031308, 12.92 * _LINEAR, 1.055 * _LINEAR ** (1 / 2.4) - 0.055)
 _samples: WeakKeyDictionary[Cube, np.ndarray] = WeakKeyDictionary()
@@ -132,12 +133,10 @@ def _true_weights(cube: Cube, bands: list[int]) -> np.ndarray:
     order = np.argsort(cube.wavelengths[bands])
     known = cube.wavelengths[bands][order]
     spectra = np.array([np.interp(VISIBLE, known, row) for row in np.eye(len(bands))])
-    if known[0] > 470:
-        # Both H&E stains let blue through about as they do orange; repeating the first band,
-        # where eosin absorbs, would turn pink into salmon.
-        fade = np.clip((known[0] - VISIBLE) / _FADE, 0, 1)
-        orange = spectra[:, np.searchsorted(VISIBLE, 600)]
-        spectra += np.outer(orange - spectra[:, 0], fade)
+    if known[0] > 470:  # Repeating the first band, where eosin absorbs, would turn pink to salmon.
+        blue = spectra[:, np.searchsorted(VISIBLE, list(_BLUE_FROM))] @ list(_BLUE_FROM.values())
+        fade = np.clip((known[0] - VISIBLE) / (known[0] - 450), 0, 1)
+        spectra += np.outer(blue - spectra[:, 0], fade)
     weights = np.empty((3, len(bands)))
     weights[:, order] = _observer() @ spectra.T
     if cube.calibrated:

@@ -39,7 +39,7 @@ def read_layers(path: str | Sequence[str]) -> list[Any]:
     from napari_mmlbp.ui.cube_layers import layer_data
 
     viewer = napari.current_viewer()
-    layers = []
+    layers: list[Any] = []
     for each in map(Path, _listed(path)):
         source = Source(_cube_at(each) or each)
         if viewer is None:

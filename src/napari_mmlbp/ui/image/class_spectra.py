@@ -41,7 +41,7 @@ def class_spectra(
         progress("Reading class spectra", 0, 0)
         if comparable(tile.entry.id):
             tiles[tile.annotation.label].append(tile)
-    means = {}
+    means: dict[str, np.ndarray] = {}
     for label, labelled in tiles.items():
         progress("Reading class spectra", len(means), len(tiles))
         spread = labelled[:: -(-len(labelled) // TILES_PER_CLASS)]

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 _HEIGHT = 165
 _HINT = "Point at the image to see a spectrum; click to keep it."
-_STYLES = {"pointer": {"linewidth": 1.8}, "clicked": {"linewidth": 1.2, "linestyle": "--"}}
+_STYLES: dict[str, dict[str, Any]] = {
+    "pointer": {"linewidth": 1.8},
+    "clicked": {"linewidth": 1.2, "linestyle": "--"},
+}
 
 
 class SpectrumPlot(Part):

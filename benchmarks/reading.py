@@ -1,0 +1,112 @@
+"""Opening each format, and reading all of its tiles, beside its library's read of the whole array.
+
+The cubes are the real bladder cube's 16 bands from 500 to 650 nm, repeated. By default they are
+512 and 2,048 pixels a side; `--large` makes the second 5,120, which is 100 times the first's area.
+The times for tiles include opening the file, as the library's does.
+"""
+
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+import scipy.io
+import tifffile
+import zarr
+from PIL import Image
+from timing import DATA, best, duration, table
+
+from napari_mmlbp.formats import read_cube
+from napari_mmlbp.tiles import Box, Grid
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+from formats import writers
+
+TILE = 128
+QUICK_ZLIB = {"compression": "zlib", "compressionargs": {"level": 1}}
+
+
+def from_file(header: Path) -> np.ndarray:
+    return np.fromfile(header.with_suffix(".raw"), "u2")
+
+
+def from_hdf5(path: Path) -> np.ndarray:
+    with h5py.File(path, locking=False) as file:
+        return file["scan/cube" if "scan" in file else "cube"][()]
+
+
+def from_folder(folder: Path) -> np.ndarray:
+    return np.stack([tifffile.imread(path) for path in sorted(folder.iterdir())])
+
+
+def picture(suffix: str) -> Callable[[Path, np.ndarray], Path]:
+    def write(path: Path, values: np.ndarray) -> Path:
+        colours = (values[[12, 4, 0]] // 48).astype("u1").transpose(1, 2, 0)
+        Image.fromarray(colours).save(path.with_suffix(suffix), compress_level=1)
+        return path.with_suffix(suffix)
+
+    return write
+
+
+FORMATS = {
+    "ENVI bsq": (lambda p, v: writers.envi(p, v, "bsq"), from_file),
+    "ENVI bil": (lambda p, v: writers.envi(p, v, "bil"), from_file),
+    "ENVI bip": (lambda p, v: writers.envi(p, v, "bip"), from_file),
+    "OME-TIFF, raw": (writers.ome_tiff, tifffile.imread),
+    "OME-TIFF, zlib tiles": (
+        lambda p, v: writers.ome_tiff(p, v, tile=(256, 256), **QUICK_ZLIB),
+        tifffile.imread,
+    ),
+    "OME-TIFF, zlib strips": (lambda p, v: writers.ome_tiff(p, v, **QUICK_ZLIB), tifffile.imread),
+    "OME-Zarr 0.5": (
+        lambda p, v: writers.ome_zarr(p, v, side=256),
+        lambda path: zarr.open_array(path / "s1", mode="r")[...],
+    ),
+    "HDF5, raw": (writers.hdf5, from_hdf5),
+    "HDF5, gzip": (
+        lambda p, v: writers.hdf5(p, v, chunks=(1, 256, 256), compression=1),
+        from_hdf5,
+    ),
+    "MATLAB v7.3": (writers.matlab_73, from_hdf5),
+    "MATLAB v5 (not lazy)": (writers.matlab_5, scipy.io.loadmat),
+    "NumPy": (writers.npy, np.load),
+    "Folder of TIFFs": (lambda p, v: writers.band_folder(p, v, "{nm:g}nm.tif"), from_folder),
+    "PNG, 3 bands": (picture(".png"), lambda path: np.asarray(Image.open(path))),
+    "JPEG, 3 bands": (picture(".jpg"), lambda path: np.asarray(Image.open(path))),
+}
+
+
+def read_tiles(path: Path, by_rows: bool = False) -> None:
+    """Opens the file anew, so that nothing decoded is left from the run before."""
+    cube = read_cube(path, axes="CYX" if path.suffix == ".npy" else None)
+    grid = Grid(cube.height, cube.width, TILE)
+    boxes = [Box(y, 0, TILE, cube.width) for y in range(0, cube.height, TILE)]
+    for box in boxes if by_rows else map(grid.window, range(len(grid))):
+        cube.read(box)
+
+
+def measure(name: str, values: np.ndarray) -> list[str]:
+    write, library = FORMATS[name]
+    repeats = 7 if values.shape[1] <= 512 else 1
+    with tempfile.TemporaryDirectory() as folder:
+        path = write(Path(folder, "cube"), values)
+        opening = best(lambda: read_cube(path, axes="CYX" if path.suffix == ".npy" else None))
+        ours, theirs = best(lambda: read_tiles(path), repeats), best(lambda: library(path), repeats)
+        by_rows = best(lambda: read_tiles(path, by_rows=True), repeats)
+    ratios = (f"{duration(seconds)} ({seconds / theirs:.2f}×)" for seconds in (ours, by_rows))
+    return [duration(opening), duration(theirs), *ratios]
+
+
+def rows(sides: tuple[int, ...]) -> Iterator[list[object]]:
+    bladder = read_cube(DATA / "bladder" / "bladder.ome.tif").data[12:28, :512, :512]
+    for side in sides:
+        values = np.tile(bladder, (1, side // 512, side // 512))
+        for name in FORMATS:
+            yield [name, f"{side:,}", *measure(name, values)]
+
+
+if __name__ == "__main__":
+    header = "format", "side", "open", "library, whole", "tile by tile", "by rows of tiles"
+    table(header, rows((512, 5120 if "--large" in sys.argv else 2048)))

@@ -1,0 +1,100 @@
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.formats.typed import format_wavelengths, parse_pixel_size, parse_wavelengths
+
+EXPECTED = (500, 502.5, 505)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "500:2.5:505", "500 : 2,5 : 505 nm", "500,502.5,505", "500, 502.5, 505,", "500; 502,5; 505",
+        "[500 502.5 505]", "500nm 502.5nm 505nm", "0.5, 0.5025, 0.505", "500, 502.5:2.5:505",
+        "0.5 0.5025 0.505 µm", "500\n502,5\n505",
+    ],
+)  # fmt: skip
+def test_typed(text):
+    assert parse_wavelengths(text) == EXPECTED
+
+
+def test_commas_between_whole_numbers_are_not_decimal():
+    assert parse_wavelengths("500,510, 520") == (500, 510, 520)
+    assert parse_wavelengths("500:10:510,900:50:950") == (500, 510, 900, 950)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "500:650",
+        "500:650:10",
+        "500:0:650",
+        "500:20:650",
+        "1 2 3",
+        "500:1e-9:650",
+        "nan",
+        "x.txt",
+    ],
+)
+def test_refused(text):
+    with pytest.raises(InputError):
+        parse_wavelengths(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "500\n502.5\n505\n",
+        "500.0, 502.5, 505.0",
+        "\ufeffFilter set 2\r\n\r\nWavelength (nm)\r\n500\r\n502,5\r\n\r\n505\r\n",
+        "Band;Wavelength;FWHM\n1;500;10\n2;502,5;10\n;;\n3;505;10\n",
+        'band,nm\n1,500\n2,"502,5"\n3,505',
+        "1\t500\n2\t502.5\n3\t505",
+        "# lamp 2\n5.000000000000000000e+02\n5.025e+02\n5.05e+02",
+        "wavelength (µm)\n0,5\n0,5025\n0,505",
+        "500,\n502.5,\n505",
+        "Exported 2024-05-01, 10:30\nexposure,wavelength_nm\n200,500\n200,502.5\n200,505",
+    ],
+)
+def test_files(tmp_path, text):
+    (tmp_path / "w.txt").write_bytes(text.encode())
+    assert parse_wavelengths(str(tmp_path / "w.txt")) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("500\n5l0\n520", "line 2"), ("500;300\n510;300", "which column")]
+)
+def test_files_refused(tmp_path, text, cause):
+    (tmp_path / "w.txt").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        parse_wavelengths(tmp_path / "w.txt")
+
+
+@given(st.lists(st.integers(30000, 200000), min_size=1, max_size=9))
+def test_shown_text_reads_back(hundredths):
+    wavelengths = np.array(hundredths) / 100
+    assert parse_wavelengths(format_wavelengths(wavelengths)) == pytest.approx(wavelengths)
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.sampled_from([*'\n,;:. \t"-e05²\0', "500", "nm", "wave"]), max_size=14).map("".join)
+)
+def test_any_text_is_read_or_refused(tmp_path_factory, text):
+    (path := tmp_path_factory.getbasetemp() / "w.txt").write_text(text, encoding="utf-8")
+    for given_text in (text, path):
+        with suppress(InputError):
+            assert all(100 <= value <= 1e6 for value in parse_wavelengths(given_text))
+
+
+def test_pixel_size():
+    assert {parse_pixel_size(each) for each in (0.25, "0,25", " .25 µm", "250 nm")} == {0.25}
+    for bad in ("0", "-1", "nan", "inf", "a quarter"):
+        with pytest.raises(InputError):
+            parse_pixel_size(bad)

@@ -1,0 +1,123 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from formats.writers import envi, noise, npy
+from napari.components import ViewerModel
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QApplication, QLabel
+
+from napari_mmlbp.review.annotations import Annotation, rectangle
+from napari_mmlbp.source import Source
+from napari_mmlbp.tiles import Box
+from napari_mmlbp.ui.image.asking import open_asking
+from napari_mmlbp.ui.image.rereading import apply_to_others
+from napari_mmlbp.ui.image.section import ImageSection
+
+VALUES = noise((4, 64, 96))
+VALUES[:, :, 64:] = 250
+
+
+@pytest.fixture
+def section(qtbot):
+    section = ImageSection(ViewerModel())
+    qtbot.addWidget(section)
+    section.show()
+    return section
+
+
+def settle(section):
+    section.session.cubes.settle()
+    section.review.jobs.finish()
+    return section.review
+
+
+def drop(section, path):
+    section.viewer.open(path, plugin="napari-mmlbp")
+    return settle(section)
+
+
+def click(section, y, x):
+    event = SimpleNamespace(type="mouse_press", button=1, pos=np.zeros(2), position=(0, y, x))
+    gestures = [
+        hook(section.viewer, event)
+        for hook in section.viewer.mouse_drag_callbacks
+        if "Pointer" in repr(hook)
+    ]
+    for event.type in ("mouse_press", "mouse_release"):
+        for gesture in gestures:
+            next(gesture, None)
+    settle(section)
+
+
+def test_it_tells_what_was_read_and_assumed(section, tmp_path):
+    drop(section, envi(tmp_path / "a", VALUES, extra="wavelength = {0.5, 0.55, 0.6, 0.65}"))
+    texts = [label.text() for label in section.facts.findChildren(QLabel)]
+    assert "4, from 500 to 650 nm" in texts and "micrometres are assumed" in section.notes.text()
+    assert section.corrections.wavelengths.text() == "500:50:650"
+
+
+def test_corrections_are_kept_and_serve_a_batch(section, tmp_path):
+    review = drop(section, envi(tmp_path / "a", VALUES, extra=""))
+    other = review.project.cubes.add(Source(envi(tmp_path / "b", VALUES + 1, extra="")))
+    form = section.corrections
+    form.wavelengths.setText("500:10:650")
+    form.apply.click()
+    assert "16 wavelengths for 4 bands" in settle(section).notice.text
+    form.wavelengths.setText("450 500 550 620")
+    form.pixel_size.setText("0,5")
+    form.apply.click()
+    assert settle(section).cube.pixel_size == 0.5
+    assert [layer.name for layer in section.viewer.layers][:2] == ["a.hdr", "a.hdr (true colour)"]
+    apply_to_others(review, "wavelengths")
+    assert settle(section).project.cubes[other.id].source.wavelengths == (450, 500, 550, 620)
+
+
+def test_a_layer_without_a_file_can_be_corrected(section):
+    section.viewer.add_image(VALUES)
+    settle(section)
+    section.corrections.wavelengths.setText("500:10:530")
+    section.corrections.apply.click()
+    assert settle(section).cube.wavelengths.tolist() == [500, 510, 520, 530]
+
+
+def test_calibrating_by_a_click_on_glass_and_by_a_file(section, tmp_path):
+    review = drop(section, envi(tmp_path / "a", VALUES))
+    section.calibration.pick_glass()
+    click(section, 30, 10)
+    assert "not bare glass" in review.notice.text and not review.cube.calibrated
+    click(section, 2, 90)
+    np.testing.assert_allclose(review.cube.data, VALUES / 250, rtol=1e-6)
+    section.calibration.use_reference("white", envi(tmp_path / "lamp", VALUES * 2))
+    assert (
+        settle(section).cube.data[0, 0, 0] == 0.5 and section.calibration.white.text() == "lamp.hdr"
+    )
+
+
+def test_a_clicked_spectrum_beside_the_class_means(section, tmp_path):
+    review = drop(section, envi(tmp_path / "a", VALUES))
+    region = Annotation(rectangle(Box(0, 0, 32, 64)), "$x^$", kind="outline")
+    review.project.labels.annotate(review.entry.id, [region], "outline")
+    click(section, 9.6, 20.4)
+    section.spectrum.plot.draw()
+    mean, pixel = (line.get_ydata()[:4] for line in section.spectrum.plot.axes.lines)
+    np.testing.assert_allclose(mean, VALUES[:, :32, :64].mean(axis=(1, 2)), rtol=1e-6)
+    np.testing.assert_array_equal(pixel, VALUES[:, 10, 20])
+    section.hide()
+    assert not any("Pointer" in repr(hook) for hook in section.viewer.mouse_move_callbacks)
+
+
+def test_the_question_has_a_preview_and_can_cover_a_folder(qapp, tmp_path):
+    previews = []
+
+    def answer():
+        dialog = QApplication.activeModalWidget()
+        dialog.options.setCurrentRow(1)
+        previews.append(dialog.preview.pixmap().size())
+        dialog.for_folder.setChecked(True)
+        dialog.accept()
+
+    QTimer.singleShot(0, answer)
+    opened = [open_asking(Source(npy(tmp_path / name, VALUES))) for name in "ab"]
+    assert [source.axes for source, _ in opened] == ["CYX", "CYX"]
+    assert previews[0].width() / previews[0].height() == pytest.approx(96 / 64, abs=0.02)
