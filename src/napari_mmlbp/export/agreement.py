@@ -62,8 +62,6 @@ def held_out_grades(project: Project, model: "Model") -> dict[Place, str]:
     if not trained:
         return {}
     places = project.versions.places(trained[-1])
-    if model.held_out is None:
-        return dict.fromkeys(places, "")
     grades = model.held_out.probabilities.argmax(axis=1)
     return {place: model.classes[grade] for place, grade in zip(places, grades, strict=False)}
 

@@ -1,0 +1,141 @@
+"""The report of one case: a single HTML file."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.export.agreement import Agreement, Pair, graded_pairs, held_out_grades
+from napari_mmlbp.export.destination import new_file
+from napari_mmlbp.export.model_facts import model_facts
+from napari_mmlbp.export.pages import Thumbnail, embedded, percent, render
+from napari_mmlbp.export.pictures import Overview, tile_picture
+from napari_mmlbp.export.results import Grader, Result, choose_images
+from napari_mmlbp.export.summary import Summary
+from napari_mmlbp.jobs import Progress, no_progress
+from napari_mmlbp.learn.grades import Status
+from napari_mmlbp.review.cubes import Entry
+from napari_mmlbp.review.project import Project
+from napari_mmlbp.spectra.colour import colour_view
+
+if TYPE_CHECKING:
+    from napari_mmlbp.learn.model import Model
+
+_GALLERY = 6
+
+
+class _Specimen(NamedTuple):
+    name: str
+    plain: str
+    graded: str
+    caption: str
+    summary: Summary
+
+
+def write_report(
+    project: Project,
+    out: str | Path,
+    *,
+    images: Sequence[str | Entry] = (),
+    case: str | None = None,
+    model: "Model | Grader | None" = None,
+    overwrite: bool = False,
+    progress: Progress = no_progress,
+) -> Path:
+    """Write the report of `case`, or of `images`. Two patients never share a report."""
+    entries, grader = choose_images(project, images, case), Grader.of(project, model)
+    title = _title(entries, named=bool(images))
+    held_out = held_out_grades(project, grader.model)
+    specimens: list[_Specimen] = []
+    severe: list[Thumbnail] = []
+    doubtful: list[Thumbnail] = []
+    pairs: list[Pair] = []
+    with new_file(Path(out), overwrite) as scratch:
+        for result in grader.results(project, entries, progress):
+            progress("Writing the report", len(specimens), len(entries))
+            specimens.append(_specimen(result))
+            severe += _most_severe(result, named=len(entries) > 1)
+            doubtful += _most_doubtful(result, named=len(entries) > 1)
+            pairs += graded_pairs(project, result, held_out)
+        classes = result.shown.classes
+        page = render(
+            "case.html",
+            title=title,
+            images=specimens,
+            total=Summary.joined([each.summary for each in specimens]),
+            ranked=any(each.severity is not None for each in classes),
+            warnings=list(_warnings(project, grader.model)),
+            severe=sorted(severe)[:_GALLERY],
+            doubtful=sorted(doubtful)[:_GALLERY],
+            agreement=Agreement.of(pairs, classes) if pairs else None,
+            validation=grader.model.validation,
+            model=model_facts(grader.model),
+        )
+        progress("Writing the report", len(entries), len(entries))
+        scratch.write_bytes(page)
+    return Path(out)
+
+
+def _title(entries: Sequence[Entry], named: bool) -> str:
+    cases = list(dict.fromkeys(entry.case for entry in entries if entry.case))
+    patients = {entry.case or entry.id for entry in entries}
+    if len(cases) > 1 or (len(patients) > 1 and not named):
+        known = f" ({', '.join(cases[:6])}{', …' if len(cases) > 6 else ''})" if cases else ""
+        raise InputError(
+            f"A report covers one case, and these images may belong to {len(patients)}{known}. "
+            "Choose with --case or --image."
+        )
+    return cases[0] if cases else ", ".join(entry.name for entry in entries)
+
+
+def _warnings(project: Project, model: "Model") -> Iterator[str]:
+    if project.version and project.version.id == model.id and (stale := project.stale_parts()):
+        yield f"The model is older than the last change of the project's {' and '.join(stale)}."
+
+
+def _specimen(result: Result) -> _Specimen:
+    cube, shown, overview = result.cube, result.shown, Overview(result.cube)
+    size = f"{cube.pixel_size:.4g} µm each" if cube.pixel_size else "of unknown size"
+    caption = (
+        f"{cube.width} × {cube.height} pixels, {size}; {cube.bands} bands"
+        f"{', calibrated' if cube.calibrated else ''}; shown in {overview.colours}. "
+        "The stronger a tile's colour, the more confident the model; a slash marks unfamiliar "
+        f"tissue. Framed tiles ({(shown.tile_labels >= 0).sum()}) carry the pathologist's label."
+    )
+    pictures = embedded(overview.plain()), embedded(overview.graded(shown))
+    return _Specimen(result.entry.name, *pictures, caption, Summary.of(result))
+
+
+def _most_severe(result: Result, named: bool) -> list[Thumbnail]:
+    """The highest grades first; within one, trusted tiles by confidence."""
+    shown = result.shown
+    severities = [-1 if each.severity is None else each.severity for each in shown.classes]
+    severity = np.array([*severities, -1])[shown.grade]
+    rank = -(4 * severity + 2 * (shown.status == Status.OK) + shown.confidence)
+    return _thumbnails(result, np.flatnonzero(severity >= 0), rank, named)
+
+
+def _most_doubtful(result: Result, named: bool) -> list[Thumbnail]:
+    """Uncertain and unfamiliar tiles first, the least confident before the others."""
+    shown = result.shown
+    rank = 2 * (shown.status == Status.OK) + shown.confidence
+    return _thumbnails(result, np.flatnonzero((shown.grade >= 0) & ~shown.by_person), rank, named)
+
+
+def _thumbnails(
+    result: Result, cells: np.ndarray, rank: np.ndarray, named: bool
+) -> list[Thumbnail]:
+    shown, view, thumbnails = result.shown, colour_view(result.cube), []
+    for cell in cells[np.argsort(rank[cells], kind="stable")[:_GALLERY]]:
+        box, name = shown.grid.cell(cell), shown.classes[shown.grade[cell]].name
+        if shown.by_person[cell]:
+            title, note = name, "pathologist's label"
+        else:
+            title, status = f"{name} {percent(shown.confidence[cell])}", Status(shown.status[cell])
+            note = "model's grade" if status == Status.OK else str(status)
+        lines = (note, f"x {box.x}, y {box.y}", *([result.entry.name] if named else ()))
+        picture = embedded(tile_picture(view, shown.grid.window(cell)))
+        thumbnails.append(Thumbnail(float(rank[cell]), title, lines, picture))
+    return thumbnails

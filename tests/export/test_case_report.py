@@ -1,0 +1,73 @@
+import base64
+import io
+import json
+
+import pytest
+from export_projects import add_image, read_rows, strips
+from lxml import html
+from PIL import Image
+
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.export.case_report import write_report
+from napari_mmlbp.export.folders import export_results
+from napari_mmlbp.export.pages import percent
+from napari_mmlbp.jobs import Cancelled
+
+
+def words(page):
+    return " ".join(page.body.text_content().split())
+
+
+def test_the_report_is_self_contained_and_agrees_with_the_tables(trained, tmp_path):
+    page = html.fromstring(write_report(trained, tmp_path / "r.html", case="smith").read_bytes())
+    out = export_results(trained, tmp_path / "out", case="Smith")
+    (case,) = read_rows(out / "cases.csv")
+    row = page.xpath("(//table)[1]//tr[td[1][contains(., 'Ca')]]/td")
+    assert float(row[2].text) == pytest.approx(float(case["mm2_Ca"]), abs=5e-5)
+    for text in ("Case report: Smith", "research use only", "450, 520, 580, 640 nm"):
+        assert text in words(page)
+    assert trained.version.id in words(page)
+    assert "100 % of 36 labelled tiles. Weighted kappa: 1.00" in words(page)
+    assert "learned from 36 of these tiles" in words(page)
+    assert "jones" not in words(page).lower()
+    assert not page.xpath("//script | //link | //*[@href]")
+    sources = page.xpath("//@src")
+    assert len(sources) == 2 * 2 + 6 + 6
+    for source in sources:
+        Image.open(io.BytesIO(base64.b64decode(source.split(";base64,")[1]))).load()
+
+
+def test_awkward_names_stay_text_and_a_stale_model_is_named(trained, tmp_path):
+    name = '<b>"{{ 1 }}'
+    entry = add_image(trained, "a&b", name, 8, classes=())
+    trained.labels.annotate(entry.id, strips(["<script>", "=SUM(A1)", "Lésion 1/2"]))
+    page = html.fromstring(write_report(trained, tmp_path / "r.html", case=name).read_bytes())
+    assert page.findtext(".//h1") == page.findtext(".//title") == f"Case report: {name}"
+    assert not page.xpath("//script")
+    for text in ("<script>", "Lésion 1/2", "a&b.ome.tif", "older than the last change"):
+        assert text in words(page)
+    out = export_results(trained, tmp_path / "out", case=name)
+    assert read_rows(out / "images.csv")[0]["px_=SUM(A1)"] == str(6 * 32 * 32)
+    regions = json.loads((out / "images" / "a&b" / "regions.geojson").read_text("utf-8"))
+    assert "Lésion 1/2" in [f["properties"]["classification"]["name"] for f in regions["features"]]
+
+
+def test_two_patients_never_share_a_report(trained, tmp_path):
+    for images in ([], ["smith-1.ome.tif", "jones.ome.tif"]):
+        with pytest.raises(InputError, match=r"one case.*Smith, Jones"):
+            write_report(trained, tmp_path / "r.html", images=images)
+
+
+@pytest.mark.parametrize("export", [write_report, export_results])
+def test_cancelling_leaves_nothing(trained, tmp_path, export):
+    def cancel(*_):
+        raise Cancelled
+
+    with pytest.raises(Cancelled):
+        export(trained, tmp_path / "out", case="Smith", progress=cancel)
+    assert {each.name for each in tmp_path.iterdir()} == {"images", "project"}
+
+
+def test_rounding_never_hides_a_small_share():
+    shown = [percent(share).replace("\u00a0", " ") for share in (0, 0.001, 0.5, 0.999, 1)]
+    assert shown == ["0 %", "<1 %", "50 %", ">99 %", "100 %"]
