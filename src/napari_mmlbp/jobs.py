@@ -1,10 +1,13 @@
 """Long work: reporting progress, cancelling, and using every core."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -44,3 +47,35 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> I
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class _AlgebraLimit:
+    """The limit is process-wide, so it is lifted only once no thread needs it."""
+
+    lock = threading.Lock()
+    users = 0
+    limiter: Any = None
+
+
+@cache
+def _algebra_libraries() -> Any:
+    import scipy.linalg  # noqa: F401 (SciPy brings a BLAS of its own, which must be loaded to be seen)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def single_threaded_algebra() -> Iterator[None]:
+    """Keep BLAS on the calling thread: its own threads fight ours, and change its rounding."""
+    with _AlgebraLimit.lock:
+        if not _AlgebraLimit.users:
+            _AlgebraLimit.limiter = _algebra_libraries().limit(limits=1, user_api="blas")
+        _AlgebraLimit.users += 1
+    try:
+        yield
+    finally:
+        with _AlgebraLimit.lock:
+            _AlgebraLimit.users -= 1
+            if not _AlgebraLimit.users:
+                _AlgebraLimit.limiter.restore_original_limits()

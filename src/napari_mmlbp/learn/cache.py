@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from napari_mmlbp.cube import Cube
+
 MEMORY_BYTES = 512 * 2**20
 
 
@@ -19,6 +21,8 @@ class FeatureCache:
     """
 
     def __init__(self, folder: Path | None = None, memory_bytes: int = MEMORY_BYTES) -> None:
+        self.headers: dict[str, Cube] = {}
+        """By image key, cubes without their pixels. They are kept in memory only."""
         self._folder = folder
         self._room = memory_bytes
         self._rows: OrderedDict[str, np.ndarray] = OrderedDict()

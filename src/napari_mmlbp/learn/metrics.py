@@ -107,4 +107,6 @@ def _lesion_roc(
 def _reliability(confidence: np.ndarray, right: np.ndarray) -> Reliability:
     bins = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
     _, bins, count = np.unique(bins, return_inverse=True, return_counts=True)
-    return Reliability(np.bincount(bins, confidence) / count, np.bincount(bins, right) / count, count)
+    return Reliability(
+        np.bincount(bins, confidence) / count, np.bincount(bins, right) / count, count
+    )

@@ -32,7 +32,7 @@ class Tile:
     box: Box
     label: str
     case: str | None = None
-    origin: tuple[str, int, int] | None = None
+    origin: tuple[Hashable, int, int] | None = None
     """For a tile saved as a file of its own: the image, y and x that it was cut from."""
 
     @property

@@ -1,0 +1,108 @@
+"""The Python functions that take paths: a table, class folders or a project as labelled tiles."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.jobs import Progress, no_progress
+from napari_mmlbp.learn import evaluation, tile_files, training
+from napari_mmlbp.learn.cache import FeatureCache
+from napari_mmlbp.learn.evaluation import Evaluation, Protocol
+from napari_mmlbp.learn.extraction import Mapper
+from napari_mmlbp.learn.model import Model
+from napari_mmlbp.learn.recipes import Recipe
+from napari_mmlbp.learn.studies import plan_study
+from napari_mmlbp.learn.tileset import TileSet, opened
+from napari_mmlbp.review.project import Project, is_project
+from napari_mmlbp.samples.starter import find_model
+from napari_mmlbp.source import Source
+from napari_mmlbp.spectra.band_text import parse_bands
+
+Tiles = TileSet | str | PathLike[str]
+Bands = str | Sequence[int] | None
+
+
+def read_tiles(
+    tiles: Tiles,
+    tile: int | None = None,
+    bands: Bands = None,
+    source_for: tile_files.SourceMaker = Source,
+    progress: Progress = no_progress,
+) -> TileSet:
+    """The labelled tiles of a `path,label,case` table, a folder per class, or a project.
+
+    `tile` is their size in pixels. `bands` are indices, or text such as "500-650".
+    """
+    if not isinstance(tiles, TileSet):
+        if is_project(path := Path(tiles)):
+            tiles = _project_tiles(path, tile)
+        else:
+            tiles = tile_files.read_tiles(path, tile, source_for, progress)
+    if bands is None or not tiles.tiles:
+        return tiles
+    indices = parse_bands(opened(tiles.tiles[0].image), bands) if isinstance(bands, str) else bands
+    return replace(tiles, settings=replace(tiles.settings, bands=tuple(map(int, indices))))
+
+
+def _project_tiles(path: Path, tile: int | None) -> TileSet:
+    with Project(path, read_only=True) as project:
+        if tile not in (None, project.tile_size):
+            raise InputError(
+                f"{path}: a project has its own tile size, here {project.tile_size}. "
+                "Change it in the panel."
+            )
+        return project.tiles()
+
+
+def train(
+    tiles: Tiles,
+    recipe: str | Recipe | None = None,
+    *,
+    tile: int | None = None,
+    bands: Bands = None,
+    search: str = "coarse",
+    progress: Progress = no_progress,
+    mapper: Mapper | None = None,
+) -> Model:
+    """Train a model on `tiles`, which `read_tiles` reads.
+
+    `recipe` is "default" unless a project or an export names another. `search="full"` tries the
+    paper's whole grid in the recipes that have SVMs.
+    """
+    tiles = read_tiles(tiles, tile, bands, progress=progress)
+    return training.train(tiles, recipe, search=search, progress=progress, mapper=mapper)
+
+
+def evaluate(
+    tiles: Tiles,
+    recipe: str | Recipe | None = None,
+    *,
+    tile: int | None = None,
+    bands: Bands = None,
+    split: str = Protocol.split,
+    folds: int = Protocol.folds,
+    repeats: int = Protocol.repeats,
+    search: str = Protocol.search,
+    studies: Sequence[str] = (),
+    progress: Progress = no_progress,
+    mapper: Mapper | None = None,
+) -> Evaluation:
+    """Cross-validate a recipe, keeping cases whole, and run any of `learn.studies.STUDIES`."""
+    protocol, cache = Protocol(split, folds, repeats, search), FeatureCache()
+    tiles = read_tiles(tiles, tile, bands, progress=progress)
+    training.check_classes(tiles)
+    planned = [plan_study(name, tiles, cache) for name in dict.fromkeys(studies)]
+    result = evaluation.evaluate(
+        tiles, recipe, protocol, cache=cache, progress=progress, mapper=mapper
+    )
+    done = [
+        run(recipe=recipe, protocol=protocol, progress=progress, mapper=mapper) for run in planned
+    ]
+    return replace(result, studies=done)
+
+
+def load_model(path: str | PathLike[str]) -> Model:
+    """The model in a `.mmlbp` file, or the starter model by its name, "colorectal-he"."""
+    return find_model(path)

@@ -1,0 +1,40 @@
+"""`mmlbp train`."""
+
+import argparse
+import zipfile
+from pathlib import Path
+
+from napari_mmlbp.cli._learning import add_learning_options, labelled_tiles
+from napari_mmlbp.cli._progress import progress_bar
+from napari_mmlbp.errors import InputError
+
+
+def add_to(commands: argparse._SubParsersAction) -> None:
+    parser = commands.add_parser("train", help="train a model on labelled tiles")
+    parser.add_argument("--out", type=Path, required=True, metavar="MODEL", help="a .mmlbp file")
+    add_learning_options(parser)
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    from napari_mmlbp.api import train
+
+    out = options.out
+    if out.is_dir() or (out.exists() and out.stat().st_size and not _is_model(out)):
+        raise InputError(f"{out}: exists and is not a model. Give another name for --out.")
+    with progress_bar() as progress:
+        tiles = labelled_tiles(options, progress)
+        model = train(tiles, options.recipe, search=options.search, progress=progress)
+    model.save(out)
+    counts = ", ".join(f"{name} {count}" for name, count in model.tile_counts.items())
+    cases = f" from {model.case_count} case(s)" if model.case_count else ""
+    print(f"Trained '{model.recipe}' on {len(tiles)} tiles of {model.tile_size} pixels{cases}.")
+    print(
+        f"Tiles: {counts}. Bands: {len(model.band_labels)} of {model.extractor.intake.cube_bands}."
+    )
+    print(f"Accuracy {model.validation.caption}: {100 * model.validation.accuracy:.1f} %")
+    print(f"Saved {out}")
+
+
+def _is_model(path: Path) -> bool:
+    return zipfile.is_zipfile(path) and zipfile.Path(path, "model.json").exists()

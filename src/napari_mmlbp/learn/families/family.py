@@ -1,0 +1,40 @@
+"""What a feature family is."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    """One spectral range of one tile: finite `(band, y, x)` values by rising wavelength."""
+
+    values: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    """With `low`, each band's span of values, fixed when the model is trained."""
+
+
+class Block(NamedTuple):
+    """The features of one member: its name for people, and a name for each feature."""
+
+    member: str
+    features: list[str]
+
+
+class Family(BaseModel):
+    """Settings that are saved in the model, and the features that they give."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @abstractmethod
+    def blocks(self, bands: Sequence[str], size: int) -> list[Block]:
+        """The members that this family gives to tiles of `size` pixels with these bands."""
+
+    @abstractmethod
+    def describe(self, patch: Patch) -> np.ndarray:
+        """The features of all its blocks, in order; any shape, which is then flattened."""

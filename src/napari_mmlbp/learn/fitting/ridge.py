@@ -1,0 +1,94 @@
+"""Kernel ridge members: as accurate as an SVM, with out-of-fold scores in closed form."""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from napari_mmlbp.learn.fitting.member import (
+    Member,
+    MemberFit,
+    Space,
+    nearness_across,
+    rbf,
+    signs,
+    squared_distances,
+)
+
+WIDTH = 0.5
+"""`gamma` times the mean squared distance between training tiles."""
+PENALTY = 0.03
+LANDMARKS = 1500
+_CHUNK = 2000
+
+
+def fit_exact(
+    space: Space, features: np.ndarray, truth: np.ndarray, folds: np.ndarray
+) -> MemberFit:
+    """Fit to all tiles; one factorisation also gives what each fold would score if left out."""
+    support = space(features)
+    distances = squared_distances(support, support)
+    gamma = _gamma(distances)
+    system = np.add(rbf(distances, gamma), 1, dtype=float)  # the constant stands for a bias
+    system[np.diag_indices_from(system)] += PENALTY
+    factor, _ = lapack.dpotrf(system.T, lower=False, overwrite_a=True)
+    root, _ = lapack.dtrtri(factor, lower=False, overwrite_c=True)  # inverse = root @ root.T
+    targets = signs(truth)
+    weights = root @ (root.T @ targets)
+    scores = targets.copy()
+    for fold in range(folds.max() + 1):
+        held = np.flatnonzero(folds == fold)
+        rows = root.T.take(held, axis=1)
+        scores[held] -= np.linalg.solve(rows.T @ rows, weights[held])
+    member = Member(space, support, np.array(gamma), weights, weights.sum(axis=0))
+    return MemberFit(member, scores, scores, nearness_across(distances, folds, folds))
+
+
+def fit_approximate(
+    space: Space, features: np.ndarray, truth: np.ndarray, folds: np.ndarray
+) -> MemberFit:
+    """Fit on Nyström features of `LANDMARKS` tiles, in time and memory linear in the tiles."""
+    from sklearn.kernel_approximation import Nystroem
+
+    landmarks = _landmarks(truth, folds)
+    support = space(features[landmarks])
+    gamma = _gamma(squared_distances(support, support))
+    nystroem = Nystroem(gamma=gamma, n_components=len(support), random_state=0)
+    nystroem.fit(support.astype(float))
+    support, landmarks = (
+        support[nystroem.component_indices_],
+        landmarks[nystroem.component_indices_],
+    )
+    basis = nystroem.normalization_.T.astype(np.float32)
+
+    # Each fold keeps its own sums, so leaving one out is a subtraction.
+    targets, size, count = signs(truth), len(support) + 1, folds.max() + 1
+    design = np.ones((len(truth), size), np.float32)
+    grams, moments = np.zeros((count, size, size)), np.zeros((count, size, targets.shape[1]))
+    nearness = np.empty(len(truth))
+    for fold in range(count):
+        held = np.flatnonzero(folds == fold)
+        for rows in np.array_split(held, 1 + len(held) // _CHUNK):
+            distances = squared_distances(space(features[rows]), support)
+            nearness[rows] = nearness_across(distances, folds[rows], folds[landmarks])
+            design[rows, :-1] = rbf(distances, gamma) @ basis
+            part = design[rows].astype(float)
+            grams[fold] += part.T @ part
+            moments[fold] += part.T @ targets[rows]
+    gram, moment = grams.sum(axis=0) + PENALTY * np.eye(size), moments.sum(axis=0)
+    scores = np.empty_like(targets)
+    for fold in range(count):
+        without = np.linalg.solve(gram - grams[fold], moment - moments[fold])
+        scores[folds == fold] = design[folds == fold] @ without
+    solution = np.linalg.solve(gram, moment)
+    member = Member(space, support, np.array(gamma), basis @ solution[:-1], solution[-1])
+    return MemberFit(member, scores, scores, nearness)
+
+
+def _gamma(distances: np.ndarray) -> float:
+    return WIDTH / max(float(distances.mean(dtype=float)), 1e-6)
+
+
+def _landmarks(truth: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """A seeded sample in which rare classes and small folds are well represented."""
+    chance = 1 / np.sqrt(np.bincount(truth)[truth] * np.bincount(folds)[folds])
+    count = min(LANDMARKS, len(truth))
+    return np.random.default_rng(0).choice(len(truth), count, False, chance / chance.sum())

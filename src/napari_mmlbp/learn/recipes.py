@@ -1,0 +1,84 @@
+"""Recipes: which features a model uses, and how each member learns from them."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.learn.families import AnyFamily, Cooccurrence, Lbp, Mmlbp, Spectrum
+
+
+class Ingredient(BaseModel):
+    """A feature family, and the learner of each member that it gives.
+
+    "ica", "scaled-ica" (min-max scaled first) and "mrmr" reduce the features for an RBF SVM.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    family: AnyFamily
+    learner: Literal["ridge", "ica", "scaled-ica", "mrmr"] = "ica"
+    cost: float | None = Field(None, gt=0)
+    """The SVM's C, where it is fixed rather than searched."""
+
+
+class Recipe(BaseModel):
+    """Plain data, saved whole in each model."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    description: str = ""
+    ingredients: tuple[Ingredient, ...] = Field(min_length=1, max_length=32)
+
+
+def _recipe(name: str, description: str, *ingredients: Ingredient) -> tuple[str, Recipe]:
+    return name, Recipe(name=name, description=description, ingredients=ingredients)
+
+
+_PAPER_GLCM = Cooccurrence(columns=(0, 2, 7, 6), average_directions=True)
+
+RECIPES = dict(
+    [
+        _recipe(
+            "default",
+            "Texture, tissue structure and spectrum at many scales. The most accurate.",
+            Ingredient(family=Mmlbp(), learner="ridge"),
+            Ingredient(family=Spectrum(), learner="ridge"),
+        ),
+        _recipe(
+            "mmlbp-glcm",
+            "The MMLBP paper's system: MMLBP at four radii, and GLCM.",
+            Ingredient(family=Mmlbp()),
+            Ingredient(family=_PAPER_GLCM, learner="scaled-ica"),
+        ),
+        _recipe("mmlbp", "MMLBP at four radii.", Ingredient(family=Mmlbp())),
+        _recipe(
+            "mmlbp-pooled",
+            "MMLBP at four radii, with one histogram for all bands.",
+            Ingredient(family=Mmlbp(pooled=True)),
+        ),
+        _recipe(
+            "ssgldm",
+            "The SSGLDM paper's system: co-occurrence of neighbouring spectra.",
+            Ingredient(
+                family=Cooccurrence(subset=3, whole_when_few=True), learner="mrmr", cost=200
+            ),
+        ),
+        _recipe(
+            "glcm",
+            "Baseline: co-occurrence within each band.",
+            Ingredient(family=Cooccurrence(), learner="mrmr"),
+        ),
+        _recipe("lbp-bands", "Baseline: LBP of each band.", Ingredient(family=Lbp(per_band=True))),
+        _recipe("lbp", "Baseline: LBP of the band mean.", Ingredient(family=Lbp())),
+    ]
+)
+
+
+def find_recipe(recipe: str | Recipe) -> Recipe:
+    if isinstance(recipe, Recipe):
+        return recipe
+    if found := RECIPES.get(recipe.strip().lower()):
+        return found
+    raise InputError(f"There is no recipe '{recipe}'. Choose from {', '.join(RECIPES)}.")

@@ -1,0 +1,151 @@
+"""Reading labelled tiles from a manifest or from a folder per class."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+
+from napari_mmlbp.classes import usual_spelling
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.formats.folders import find_cubes
+from napari_mmlbp.formats.listing import entries
+from napari_mmlbp.formats.tables import Row, read_table, resolve_path
+from napari_mmlbp.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.learn.intake import LARGEST_TILE, SMALLEST_TILE
+from napari_mmlbp.learn.tileset import Settings, Tile, TileSet
+from napari_mmlbp.source import Source
+from napari_mmlbp.tiles import Box, Grid
+
+MANIFEST = "manifest.csv"
+USUAL_TILE = 128
+_LARGEST_WHOLE_TILE = 512
+
+SourceMaker = Callable[[Path], Source]
+
+
+@dataclass(frozen=True)
+class _Labelled:
+    source: Source
+    label: str
+    case: str | None
+    origin: tuple[str, int, int] | None = None
+
+
+def read_tiles(
+    path: str | PathLike[str],
+    tile: int | None = None,
+    source_for: SourceMaker = Source,
+    progress: Progress = no_progress,
+) -> TileSet:
+    """The tiles of a `path,label,case` table, or of a folder with one subfolder per class.
+
+    Without `tile`, square images of one size up to 512 pixels are the tiles, and other images are
+    cut into tiles of 128. `source_for` says how to read each file.
+    """
+    path = Path(path)
+    if tile is not None and not SMALLEST_TILE <= tile <= LARGEST_TILE:
+        raise InputError(f"The tile size must be {SMALLEST_TILE} to {LARGEST_TILE}, not {tile}.")
+    if (path / MANIFEST).is_file():
+        path /= MANIFEST
+    if path.is_dir():
+        images, settings = list(_in_folders(path, source_for)), Settings.load(path)
+    else:
+        images, settings = list(_in_manifest(path, source_for)), Settings.load(path.parent)
+    if not images:
+        raise InputError(f"{path}: holds no labelled images. Give a table, or a folder per class.")
+    images = _once_each(_one_spelling(images, settings))
+    shapes = []
+    for shape in parallel_map(lambda image: image.source.open().data.shape[1:], images):
+        shapes.append(shape)
+        progress("Opening images", len(shapes), len(images))
+    size = tile or _natural_size(set(shapes), all(image.origin for image in images))
+    tiles = [
+        Tile(image.source, window, image.label, image.case, image.origin)
+        for image, shape in zip(images, shapes, strict=True)
+        for window in _windows(image.source, shape, size)
+    ]
+    return TileSet(tuple(tiles), settings)
+
+
+def listed_sources(path: Path, source_for: SourceMaker = Source) -> list[Source]:
+    """The images that a table lists, whether or not it labels them."""
+    return [_source(path, row, source_for) for row in read_table(path, ["path"], ["infrared"])]
+
+
+def _source(table: Path, row: Row, source_for: SourceMaker) -> Source:
+    if not row["path"]:
+        raise InputError(f"{table}, line {row.line}: the path is empty.")
+    source = source_for(resolve_path(table, row["path"]))
+    if row["infrared"]:
+        return replace(source, infrared=resolve_path(table, row["infrared"]))
+    return source
+
+
+def _in_manifest(path: Path, source_for: SourceMaker) -> Iterator[_Labelled]:
+    for row in read_table(path, ["path", "label"], ["case", "infrared", "source", "y", "x"]):
+        source = _source(path, row, source_for)
+        if not row["label"]:
+            raise InputError(f"{path}, line {row.line}: {row['path']} has no label.")
+        if not source.path.exists():
+            raise InputError(
+                f"{path}, line {row.line}: the file {row['path']} is missing. "
+                "Mend the path, or remove the row."
+            )
+        placed = row["source"] and row["y"].isdecimal() and row["x"].isdecimal()
+        origin = (row["source"], int(row["y"]), int(row["x"])) if placed else None
+        yield _Labelled(source, row["label"], row["case"] or None, origin)
+
+
+def _in_folders(root: Path, source_for: SourceMaker) -> Iterator[_Labelled]:
+    """A subfolder within a class folder names the case."""
+    for folder in (root / entry.name for entry in entries(root) if entry.is_dir()):
+        for path in find_cubes(folder, single_band_images=True):
+            within = path.relative_to(folder).parts
+            yield _Labelled(source_for(path), folder.name, within[0] if within[1:] else None)
+
+
+def _one_spelling(images: list[_Labelled], settings: Settings) -> list[_Labelled]:
+    """Labels or cases that differ only in letter case are the same."""
+    labels = {name.casefold(): name for name in settings.classes or ()}
+    cases: dict[str, str] = {}
+    return [
+        replace(
+            image,
+            label=labels.setdefault(image.label.casefold(), usual_spelling(image.label)),
+            case=image.case and cases.setdefault(image.case.casefold(), image.case),
+        )
+        for image in images
+    ]
+
+
+def _once_each(images: list[_Labelled]) -> list[_Labelled]:
+    first: dict[Source, _Labelled] = {}
+    for image in images:
+        other = first.setdefault(image.source, image)
+        for what, one, two in (
+            ("labels", other.label, image.label),
+            ("cases", other.case, image.case),
+        ):
+            if one != two:
+                raise InputError(
+                    f"{image.source.path}: is listed under two {what}, {one} and {two}. Keep one."
+                )
+    return list(first.values())
+
+
+def _natural_size(shapes: set[tuple[int, ...]], exported: bool) -> int:
+    sides = {side for shape in shapes for side in shape}
+    whole = len(sides) == 1 and (exported or max(sides) <= _LARGEST_WHOLE_TILE)
+    return sides.pop() if whole else USUAL_TILE
+
+
+def _windows(source: Source, shape: tuple[int, ...], size: int) -> list[Box]:
+    """The grid's windows, but for edge ones that mostly repeat their neighbour."""
+    height, width = shape
+    if min(shape) < size:
+        raise InputError(
+            f"{source.path}: is {height} × {width} pixels, smaller than a tile of {size}. "
+            "Choose a smaller tile size, or leave the image out."
+        )
+    grid = Grid(height, width, size)
+    return [grid.window(cell) for cell in range(len(grid)) if 2 * min(grid.cell(cell)[2:]) >= size]
