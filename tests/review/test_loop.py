@@ -189,7 +189,8 @@ def test_reopening_brings_back_the_cube_the_model_and_unvisited_labels(trained):
     trained.browser.step(+1)
     review.jobs.finish()
     review.close()
-    again = Loop(Review(Project(review.project.folder))).review
+    second = Loop(Review(Project(review.project.folder)))
+    again = second.review
     again.jobs.finish()
     assert (again.entry.id, again.model.id, len(again.project.versions)) == (2, model.id, 1)
     assert again.grades.graded.any()

@@ -3,8 +3,11 @@
 Geometry is in (x, y) pixels, as in QuPath: pixel (0, 0) is the square from 0 to 1.
 """
 
+import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -62,6 +65,16 @@ class CellLabels:
     conflicts: np.ndarray
     """The cells under two classes, which are left out."""
 
+    @cached_property
+    def counts(self) -> Counter[str]:
+        return Counter(each.label for each in self.annotations)
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for equal cells with equal labels."""
+        labels = self.cells.tolist(), [each.label for each in self.annotations]
+        return hashlib.sha256(repr(labels).encode()).hexdigest()
+
     def as_array(self, grid: Grid, classes: Sequence[str]) -> np.ndarray:
         """`(cell,)` indices into `classes`, or `UNLABELLED` or `CONFLICT`."""
         index = {name: position for position, name in enumerate(classes)}
@@ -117,14 +130,25 @@ class _Cover:
     claims: np.ndarray
 
 
+def _same_cell(geometry: BaseGeometry, grid: Grid) -> int | None:
+    """The cell that `geometry` is exactly, as nearly every tile label is."""
+    left, top, right, bottom = geometry.bounds
+    cell = grid.at(top, left)
+    if cell is None or grid.cell(cell) != (top, left, bottom - top, right - left):
+        return None
+    return cell if geometry.area == (bottom - top) * (right - left) else None
+
+
 def _cover(annotation: Annotation, grid: Grid) -> _Cover:
+    if annotation.is_tile and (cell := _same_cell(annotation.geometry, grid)) is not None:
+        return _Cover(np.array([cell]), np.ones(1), np.ones(1, bool))
     cells, areas = covered_areas(annotation.geometry, grid)
     shares = areas / grid.step**2
     rows, columns = np.divmod(cells, grid.shape[1])
     cut_short = ((rows + 1) * grid.step > grid.height) | ((columns + 1) * grid.step > grid.width)
     for position in np.flatnonzero(cut_short):
-        cell, window = grid.cell(cells[position]), rectangle(grid.window(cells[position]))
-        shares[position] = areas[position] / (cell.height * cell.width)
+        box, window = grid.cell(cells[position]), rectangle(grid.window(cells[position]))
+        shares[position] = areas[position] / (box.height * box.width)
         if not annotation.is_tile:
             # The model learns from the window, which reaches far past a narrow cell at the edge.
             of_window = annotation.geometry.intersection(window).area / window.area

@@ -52,8 +52,11 @@ class SaveError(InputError):
 
 
 def create(folder: Path) -> None:
-    with replacing(folder / FILE_NAME) as scratch, closing(sqlite3.connect(scratch)) as connection:
-        connection.executescript(_SCHEMA)
+    try:
+        with replacing(folder / FILE_NAME) as scratch, closing(sqlite3.connect(scratch)) as new:
+            new.executescript(_SCHEMA)
+    except (OSError, sqlite3.Error) as error:
+        raise SaveError(f"No project can be made in {folder} ({error}).") from error
 
 
 def _unless_busy(status: int, *_: int) -> None:

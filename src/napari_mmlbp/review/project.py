@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, fields, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -20,8 +21,9 @@ from napari_mmlbp.review import database
 from napari_mmlbp.review.annotations import Annotation, CellLabels, label_cells
 from napari_mmlbp.review.cubes import Cubes, Entry
 from napari_mmlbp.review.labels import Labels
-from napari_mmlbp.review.links import OWN_CUBES, with_paths
+from napari_mmlbp.review.links import OWN_CUBES
 from napari_mmlbp.review.versions import MODELS, Basis, Place, Version, Versions
+from napari_mmlbp.source import Source
 from napari_mmlbp.tiles import Box, Grid
 
 if TYPE_CHECKING:
@@ -150,9 +152,7 @@ class Project:
                 yield LabelledTile(entry, cell, grid.window(cell), annotation)
 
     def tile_counts(self) -> Counter[str]:
-        return Counter(
-            each.label for entry in self.cubes for each in self.cell_labels(entry.id).annotations
-        )
+        return sum((self.cell_labels(entry.id).counts for entry in self.cubes), Counter())
 
     def tiles(self, only: list[LabelledTile] | None = None) -> "TileSet":
         """`labelled_tiles`, or `only` some of them, in that order and ready for training."""
@@ -181,18 +181,14 @@ class Project:
         settings = replace(self.settings, **changes)
         labelled = [(entry, self.cell_labels(entry.id)) for entry in self.cubes]
         labelled = [(entry, labels) for entry, labels in labelled if len(labels.cells)]
-        parts = {
-            "labels": [
-                (entry.id, labels.cells.tobytes(), [each.label for each in labels.annotations])
-                for entry, labels in labelled
-            ],
+        parts: dict[str, object] = {
+            "labels": [(entry.id, labels.digest) for entry, labels in labelled],
             "cases": [(entry.id, entry.case) for entry, _ in labelled if entry.case],
             "bands": settings.bands,
             "settings": (settings.recipe, self.tile_size, settings.tile_folder),
         }
         for entry, _ in labelled:
-            reading = with_paths(entry.source, lambda path: Path(path.name)).to_json()
-            parts[f"calibration {entry.id}"] = {**reading, "path": None}
+            parts[f"calibration {entry.id}"] = _reading(entry.source)
         return {
             name: hashlib.sha256(repr(part).encode()).hexdigest()[:16]
             for name, part in parts.items()
@@ -258,6 +254,15 @@ class Project:
             stored["bands"] = tuple(stored["bands"])
         names = {each.name for each in fields(ProjectSettings)}
         return ProjectSettings(**{name: stored[name] for name in names & stored.keys()})
+
+
+@lru_cache(maxsize=4096)
+def _reading(source: Source) -> str:
+    """How a file is read, whatever it is called and wherever it lies."""
+    saved = source.to_json()
+    return json.dumps(
+        {name: str(value).split("/")[-1] for name, value in saved.items() if name != "path"}
+    )
 
 
 def _refuse_occupied(folder: Path) -> None:

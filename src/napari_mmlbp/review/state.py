@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,6 +10,7 @@ from psygnal import EmitLoopError, Signal
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.jobs import Progress
+from napari_mmlbp.learn.cache import FeatureCache
 from napari_mmlbp.learn.grades import Grades
 from napari_mmlbp.review import unnamed
 from napari_mmlbp.review.background import Jobs, plain_words
@@ -20,7 +20,6 @@ from napari_mmlbp.review.shown import Shown, show
 from napari_mmlbp.source import Source
 
 if TYPE_CHECKING:
-    from napari_mmlbp.learn.cache import FeatureCache
     from napari_mmlbp.learn.model import Model
 
 OPENING = "Opening the image"
@@ -84,13 +83,6 @@ class Review:
             self._shown = show(self.project, self.entry.id, self.grades)
         return self._shown
 
-    @cached_property
-    def cache(self) -> "FeatureCache":
-        """Pass this to training and grading, from inside the job: its import is slow."""
-        from napari_mmlbp.learn.cache import FeatureCache
-
-        return FeatureCache()
-
     def need_cube(self) -> tuple[Entry, Cube]:
         if self.entry is None or self.cube is None:
             raise InputError("Open an image first.")
@@ -122,9 +114,7 @@ class Review:
 
     def use_project(self, project: Project, *, copied: bool = False) -> None:
         """Put the open project away, and go on in `project` where it was left."""
-        self.jobs.cancel_all()
-        self.project.changed.disconnect()
-        unnamed.put_away(self.project, copied=copied)
+        self.close(copied=copied)
         self.project = project
         if not copied:
             self.model = None
@@ -153,16 +143,22 @@ class Review:
         self.use_project(copy, copied=True)
         self.keep_held_cubes()
 
-    def close(self) -> None:
+    def close(self, *, copied: bool = False) -> None:
         self.jobs.cancel_all()
-        unnamed.put_away(self.project)
+        self.project.changed.disconnect()
+        try:
+            for cube in () if copied else self._unkept():
+                self.project.cubes.keep(cube)
+        except (InputError, OSError) as error:
+            self.complain(plain_words(error))
+        unnamed.put_away(self.project, copied=copied)
 
     def visit(self, cube: Cube, source: Source | None = None, name: str | None = None) -> Entry:
         """Make a cube that is open already the current one, adding it to the project if new."""
         cubes = self.project.cubes
         entry = cubes.add(source, cube=cube) if source else cubes.hold(cube, name or cube.name)
         if source and entry.source != source:
-            self.go_to(entry.id)  # the project knows better how to read it
+            self._open(entry.id)  # the project knows better how to read it
         else:
             self.jobs.cancel(OPENING)
             self._set_cube(entry.id, cube)
@@ -173,7 +169,10 @@ class Review:
         if cube == self._current and self.cube is not None:
             self.jobs.cancel(OPENING)
             then()
-            return
+        else:
+            self._open(cube, then)
+
+    def _open(self, cube: int, then: Callable[[], object] = lambda: None) -> None:
         cubes = self.project.cubes
 
         def opened(pixels: Cube) -> None:
@@ -212,15 +211,7 @@ class Review:
 
     def keep_held_cubes(self) -> None:
         """Copy into the project each labelled cube that has no file, so it outlives the window."""
-        cubes, labels = self.project.cubes, self.project.labels
-        named = not unnamed.is_unnamed(self.project.folder)
-        wanted = [
-            each.id
-            for each in cubes
-            if each.id in cubes.held
-            and not (each.fingerprint and each.source.path.exists())
-            and (named or labels.annotations(each.id))
-        ]
+        cubes, wanted = self.project.cubes, self._unkept()
 
         def keep(_: Progress) -> None:
             for cube in wanted:
@@ -229,8 +220,20 @@ class Review:
         if wanted:
             self.jobs.start("Copying the image into the project", keep, quiet=True)
 
+    def _unkept(self) -> list[int]:
+        cubes, labels = self.project.cubes, self.project.labels
+        named = not unnamed.is_unnamed(self.project.folder)
+        return [
+            each.id
+            for each in cubes
+            if each.id in cubes.held
+            and not (each.fingerprint and each.source.path.exists())
+            and (named or labels.annotations(each.id))
+        ]
+
     def _follow_project(self) -> None:
         project = self.project
+        self.cache = FeatureCache(project.folder / "cache")
         project.changed.connect(lambda part: self.jobs.post(lambda: self._relay(project, part)))
         if not unnamed.is_unnamed(project.folder):
             unnamed.remember(project.folder)

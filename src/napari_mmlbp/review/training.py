@@ -153,11 +153,17 @@ def readable_tiles(project: Project) -> tuple[list[LabelledTile], list[str]]:
     return [tile for tile in tiles if tile.entry.id not in problems], list(problems.values())
 
 
+def training_tiles(project: Project) -> "TileSet":
+    """The project's tiles that the panel trains on."""
+    return _training_set(project, readable_tiles(project)[0], None)[0]
+
+
 def _training_set(
     project: Project, own: list[LabelledTile], outside: "TileSet | None"
 ) -> tuple["TileSet", list[LabelledTile]]:
     """The tiles of every class that has enough of them, and which of `own` are among those."""
-    from napari_mmlbp.learn.tileset import MIN_TILES, TileSet
+    from napari_mmlbp.learn.tileset import TileSet
+    from napari_mmlbp.learn.training import MIN_TILES
 
     more = outside.tiles if outside else ()
     counts = Counter(tile.annotation.label for tile in own) + Counter(tile.label for tile in more)

@@ -26,7 +26,7 @@ def is_unnamed(folder: Path) -> bool:
 
 def has_work(project: Project) -> bool:
     """Whether anything was ever done in `project` beyond looking at cubes."""
-    edited = project.labels.undoable or project.labels.redoable
+    edited = project.labels.undoable or project.labels.redoable or len(project.versions)
     return bool(edited or any(each.case or each.reviewed for each in project.cubes))
 
 

@@ -96,6 +96,5 @@ class Versions:
 
 
 def summarise(model: "Model") -> str:
-    counts = model.tile_counts
-    tiles = f"{sum(counts.values() if isinstance(counts, dict) else counts)} tiles"
+    tiles = f"{sum(model.tile_counts.values())} tiles"
     return f"{tiles}, {model.validation.accuracy:.0%}" if model.validation else tiles

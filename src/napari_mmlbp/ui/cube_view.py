@@ -114,7 +114,7 @@ class CubeView:
             self.covered.emit()
 
     def bring_into_sight(self, box: Box) -> None:
-        """Centre a tile, near enough to judge it by, unless it is in plain sight already."""
+        """Centre a tile, near enough to judge it by."""
         self._wanted = (
             box if self.anchor is None or self._on_show is not self._review.cube else None
         )

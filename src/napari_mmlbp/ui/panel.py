@@ -31,6 +31,7 @@ class ReviewPanel(Part):
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         self._sections: dict[str, Section] = {}
+        self._pages: dict[str, QVBoxLayout] = {}
         self.header, self.offers = Header(napari_viewer), Offers(napari_viewer)
         self.tabs = QTabWidget()
         self.tabs.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -39,7 +40,8 @@ class ReviewPanel(Part):
         )
         for title in SECTIONS:
             page = QWidget()
-            QVBoxLayout(page).setContentsMargins(0, 0, 0, 0)
+            self._pages[title] = QVBoxLayout(page)
+            self._pages[title].setContentsMargins(0, 0, 0, 0)
             self.tabs.addTab(page, title)
         self.footer = Footer(napari_viewer)
         self.column.setContentsMargins(4, 0, 4, 0)
@@ -57,7 +59,7 @@ class ReviewPanel(Part):
         if title not in self._sections:
             section = self._sections[title] = resolve_name(SECTIONS[title])(self.viewer)
             section.footer.hide()
-            self.tabs.widget(position).layout().addWidget(section)
+            self._pages[title].addWidget(section)
         self.tabs.setCurrentIndex(position)
         return self._sections[title]
 

@@ -44,7 +44,7 @@ class LookBar(Part):
 
     def _refresh(self) -> None:
         look, model = self._overlay.look, self.review.model
-        self._modes = [("grade", None), ("confidence", None)]
+        self._modes: list[tuple[str, str | None]] = [("grade", None), ("confidence", None)]
         self._modes += [("probability", name) for name in (model.classes if model else ())]
         texts = [f"Probability of {name}" if name else mode.title() for mode, name in self._modes]
         chosen = look.mode, look.of_class if look.mode == "probability" else None

@@ -1,0 +1,145 @@
+"""How the window responds, in steps of napari's own band slider.
+
+The project has five synthetic 16 x 2048 x 2048 cubes of five cases, with 200 labelled tiles of 128
+pixels on each. Every time runs from the mouse or key event until the canvas has been painted.
+Needs a display; on a server, run it under `xvfb-run -s "-screen 0 1366x768x24"`.
+"""
+
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import napari
+import numpy as np
+from qtpy.QtCore import QTimer
+from timing import duration, table
+
+from napari_mmlbp.formats.ome_writer import write_ome_tiff
+from napari_mmlbp.learn.cache import FeatureCache
+from napari_mmlbp.review.annotations import Annotation, rectangle
+from napari_mmlbp.review.project import Project
+from napari_mmlbp.samples.phantoms import phantom
+from napari_mmlbp.source import Source
+from napari_mmlbp.ui.session import close_sessions
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+from driving import User, pause
+
+CUBES, LABELLED, SIDE, TILE = 5, 200, 2048, 128
+
+
+def build(folder: Path) -> None:
+    with Project.create(folder) as project:
+        project.configure(tile_size=TILE, live=False)
+        for seed in range(CUBES):
+            made, path = phantom("colorectal", seed, (SIDE, SIDE)), folder / f"{seed}.ome.tif"
+            write_ome_tiff(path, made.cube, compress=False)
+            entry = project.cubes.add(Source(path), case=f"case {seed}")
+            grid = project.grid(entry.id)
+            tiles = [
+                max(
+                    (region.intersection(box).area, name, cell)
+                    for name, region in made.regions.items()
+                )
+                for cell, box in enumerate(map(rectangle, map(grid.cell, range(len(grid)))))
+            ]
+            project.labels.annotate(
+                entry.id,
+                [
+                    Annotation(rectangle(grid.cell(cell)), name, "tile")
+                    for _, name, cell in sorted(tiles)[-LABELLED:]
+                ],
+            )
+
+
+class Stopwatch:
+    def __init__(self, user: User) -> None:
+        self._user, self._painted, self._ticks = user, 0.0, []
+        user.canvas.frameSwapped.connect(self._on_painted)
+        self._timer = QTimer()
+        self._timer.timeout.connect(lambda: self._ticks.append(time.perf_counter()))
+        self._timer.start(2)
+
+    def _on_painted(self) -> None:
+        self._painted = time.perf_counter()
+
+    def time(self, action: Callable[[], object]) -> tuple[float, float]:
+        """Seconds to the last paint that `action` and its jobs cause, and their longest freeze."""
+        pause(0.2)
+        self._ticks = [start := time.perf_counter()]
+        action()
+        self._user.wait()
+        pause(0.05)
+        assert self._painted > start and not self._user.review.notice.is_error
+        return self._painted - start, float(np.diff(self._ticks).max())
+
+    def median(self, action: Callable[[int], object], runs: int = 9) -> tuple[float, float]:
+        """The median time, and the longest freeze of any run."""
+        times, freezes = zip(*(self.time(lambda n=n: action(n)) for n in range(runs)), strict=True)
+        return statistics.median(times), max(freezes)
+
+
+def measure(user: User) -> Iterator[tuple[str, float, float]]:
+    watch, review, loop = Stopwatch(user), user.review, user.loop
+    yield (
+        "one step of the band slider",
+        *watch.median(lambda n: user.viewer.dims.set_current_step(0, n)),
+    )
+    yield "train and grade, first in this process", *watch.time(loop.trainer.train)
+
+    def from_cold(_: int) -> None:
+        review.cache = FeatureCache(review.project.folder / "cold")
+        review.set_grades(None)
+        loop.trainer.train()
+
+    yield "train and grade from cold", *watch.median(from_cold, 1)
+    yield "click → grade shown", *watch.median(lambda n: user.click(300 + 128 * n, 1000))
+    loop.trainer.set_live(False)
+
+    def correct(n: int) -> None:
+        loop.inspector.inspect(300 + 128 * n, 1000)
+        user.key(str((review.shown.grade[loop.inspector.cell] + 1) % 3 + 1))
+
+    yield "correction → own label shown", *watch.median(correct, 5)
+    loop.trainer.set_live(True)
+    user.wait()
+    yield "correction → retrained overlay", *watch.median(correct, 5)
+    yield "next doubtful tile, first time", *watch.time(lambda: user.key("N"))
+    yield "next cube, graded", *watch.median(lambda _: user.key("PageDown"), 3)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["MMLBP_HOME"] = scratch
+        folder = Path(sys.argv[1] if len(sys.argv) > 1 else f"{scratch}/project")
+        if not folder.exists():
+            build(folder)
+        user = User(napari.Viewer())
+        user.review.open_project(folder)
+        user.wait()
+        assert user.review.project.tile_counts().total() == CUBES * LABELLED
+        rows = list(measure(user))
+        close_sessions()
+    step, cold = rows[0][1], rows[2][1]
+    table(
+        ["action", "time", "slider steps", "of cold", "longest freeze", "in steps"],
+        [
+            (
+                name,
+                duration(took),
+                f"{took / step:.1f}",
+                f"1/{cold / took:.3g}" if name.startswith("correction") else "",
+                duration(freeze),
+                f"{freeze / step:.1f}",
+            )
+            for name, took, freeze in rows
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main()
