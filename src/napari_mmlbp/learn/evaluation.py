@@ -26,7 +26,7 @@ MOST_REPEATS = 100
 
 @dataclass(frozen=True)
 class Protocol:
-    """How to cross-validate. `split` "tile" overstates accuracy; it is for comparing with papers."""
+    """How to cross-validate. `split` "tile" overstates accuracy; papers often use it."""
 
     split: str = "case"
     folds: int = 10

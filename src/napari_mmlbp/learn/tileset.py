@@ -18,6 +18,8 @@ from napari_mmlbp.tiles import Box
 
 Image = Source | Cube
 SETTINGS_FILE = "training.json"
+MIN_TILES = 5
+"""The fewest tiles of a class that a model is trained on."""
 
 
 def opened(image: Image) -> Cube:

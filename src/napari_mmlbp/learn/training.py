@@ -14,10 +14,9 @@ from napari_mmlbp.learn.folds import Grouping, group_tiles
 from napari_mmlbp.learn.model import HeldOut, Model, Validation
 from napari_mmlbp.learn.recipes import Recipe, find_recipe
 from napari_mmlbp.learn.survey import survey
-from napari_mmlbp.learn.tileset import Tile, TileSet, opened
+from napari_mmlbp.learn.tileset import MIN_TILES, Tile, TileSet, opened
 from napari_mmlbp.learn.trust import learn_trust
 
-MIN_TILES = 5
 MOST_CLASSES = 64
 MOST_TILES = 200_000
 
