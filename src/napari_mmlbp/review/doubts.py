@@ -67,6 +67,8 @@ class DoubtQueue:
                 self._inspector.go_to(place)
                 return
         self._offered.clear()
+        self._last = None
+        self._inspector.clear()
         self._review.say("No doubtful tile is left. Those that you skipped will come round again.")
 
     def _forget(self) -> None:

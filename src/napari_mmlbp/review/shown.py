@@ -16,7 +16,7 @@ from napari_mmlbp.review.annotations import CONFLICT, UNLABELLED, covered_areas,
 from napari_mmlbp.review.project import Project
 from napari_mmlbp.tiles import Grid
 
-GREY, VIOLET, PINK = "#8C8C8C", "#3B1C5A", "#FF00C8"
+GREY, VIOLET, PINK = "#606060", "#3B1C5A", "#FF00C8"
 """The colours of uncertain, unfamiliar and conflicting cells."""
 
 

@@ -11,6 +11,7 @@ from psygnal import Signal
 from napari_mmlbp.classes import describe
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.jobs import Progress
+from napari_mmlbp.learn.cache import FeatureCache
 from napari_mmlbp.review.project import LabelledTile, Project
 from napari_mmlbp.review.state import Review
 from napari_mmlbp.review.versions import Basis, Version
@@ -114,7 +115,13 @@ class Trainer:
                 _adopt(project, outside.classes, max(first.height, first.width))
             basis = project.basis(tile_folder=folder)
             own, self.left_out = readable_tiles(project)
-            tiles, own = _training_set(project, own, outside)
+            try:
+                tiles, own = _training_set(project, own, outside)
+            except InputError:
+                if own and not asked:
+                    _measure_ahead(project.tiles(own), review.cache, progress)
+                raise
+            self.obstacle = ""
             model = train(tiles, cache=review.cache, progress=progress)
             progress("Saving the model", 1, 1)
             return model, project.versions.add(model, basis, [tile.place for tile in own])
@@ -181,6 +188,17 @@ def _training_set(
         classes=tuple(name for name in order if name in enough),
     )
     return TileSet(tiles.tiles + tuple(t for t in more if t.label in enough), settings), own
+
+
+def _measure_ahead(tiles: "TileSet", cache: FeatureCache, progress: Progress) -> None:
+    """Compile the kernels and measure the first labels while the user is giving the rest."""
+    from napari_mmlbp.learn.extraction import extract_tiles
+    from napari_mmlbp.learn.extractor import Extractor
+    from napari_mmlbp.learn.recipes import find_recipe
+    from napari_mmlbp.learn.survey import survey
+
+    extractor = Extractor(find_recipe(tiles.settings.recipe), survey(tiles, cache))
+    extract_tiles(extractor, tiles, cache, progress)
 
 
 def _read_folder(folder: str, tile_size: int | None) -> "TileSet":

@@ -40,8 +40,6 @@ def model_state(loop: Loop) -> tuple[str, bool]:
     busy = review.jobs.is_running(TRAINING)
     if review.model is None:
         wait = "Then press Train." if not review.project.settings.live else "Training is automatic."
-        if busy:
-            return "Preparing the model…", False
         return trainer.obstacle or f"No model yet. Label two classes or more. {wait}", False
     warnings = _warnings(loop, busy)
     if warnings:

@@ -51,6 +51,10 @@ class Controls:
             self._attached.close()
         self._holders.discard(holder)
 
+    def close(self) -> None:
+        self._holders.clear()
+        self._attached.close()
+
     def _attach(self) -> None:
         viewer, hooks = self._viewer, self._attached
         hooks.callback(keys.borrow(viewer, self._keys))
@@ -91,7 +95,7 @@ class Controls:
         """The cube is on show in 2-D, and no tool of napari's own is in use."""
         layer, dims = self._viewer.layers.selection.active, self._viewer.dims
         flat = sorted(dims.displayed) == [dims.ndim - 2, dims.ndim - 1]
-        return flat and self._cubes.anchor is not None and (not layer or layer.mode == "pan_zoom")
+        return flat and self._cubes.layer is not None and (not layer or layer.mode == "pan_zoom")
 
     def _on_tool(self) -> None:
         if self._loop.annotator.tool != Tool.INSPECT and (anchor := self._cubes.layer):

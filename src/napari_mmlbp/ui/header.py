@@ -59,9 +59,10 @@ class Header(Part):
             self.case.setText(entry.case or "" if entry else "")
         self._case_of = entry.id if entry else None
         self.reviewed.setChecked(bool(entry and entry.reviewed))
+        self.cubes.setEnabled(bool(listed))
         self.case.setEnabled(entry is not None)
         self.reviewed.setEnabled(entry is not None)
-        for widget in (self.back, self.cubes, self.on):
+        for widget in (self.back, self.on):
             widget.setEnabled(len(listed) > (entry is not None))
 
     def _listing(self, number: int, entry: Entry) -> str:

@@ -14,6 +14,7 @@ from napari_mmlbp.review.annotations import CONFLICT, Annotation
 from napari_mmlbp.review.colouring import Look, cell_colours, rgb
 from napari_mmlbp.review.loop import Loop
 from napari_mmlbp.review.shown import PINK, Shown
+from napari_mmlbp.tiles import Box
 from napari_mmlbp.ui import meshes
 from napari_mmlbp.ui.cube_view import CubeView
 from napari_mmlbp.ui.meshes import Mesh
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 NAMES = {"grades": "Grades", "labels": "Your labels", "pointer": "Selection"}
 
 _WHITE, _BLACK = (1, 1, 1, 1), (0, 0, 0, 1)
+_EDGE = np.array([0.65, 0.65, 0.65, 1])  # darkens a colour, so that a line shows on its fill
 _LINE = 0.03  # of a tile's side
 
 
@@ -38,8 +40,9 @@ class Overlay:
         self.layers: dict[str, Surface] = {}
         self._drawn: WeakKeyDictionary[Annotation, tuple[object, Mesh]] = WeakKeyDictionary()
         self._labels_drawn: object = None
+        self._bare: Box | None = None
         self._review.shown_changed.connect(self.redraw)
-        loop.inspector.changed.connect(self.draw_pointer)
+        loop.inspector.changed.connect(self._follow_inspector)
         cubes.placed.connect(self._place)
         cubes.covered.connect(self._raise)
 
@@ -58,9 +61,10 @@ class Overlay:
 
     def redraw(self) -> None:
         shown, entry = self._review.shown, self._review.entry
-        if shown is None or entry is None or self._cubes.anchor is None:
+        if shown is None or entry is None or self._cubes.layer is None:
             return
-        self._draw("grades", _grades(shown, self.look))
+        self._bare = self._offered_tile()
+        self._draw("grades", _grades(shown, self.look, self._bare))
         annotations = self._review.project.labels.annotations(entry.id)
         drawn = annotations, shown.classes, shown.grid, self._review.project.tile_size
         if drawn != self._labels_drawn or self.layers.get("labels") not in self._viewer.layers:
@@ -77,7 +81,7 @@ class Overlay:
 
     def draw_pointer(self) -> None:
         shown, inspector = self._review.shown, self._loop.inspector
-        if shown is None or self._cubes.anchor is None:
+        if shown is None or self._cubes.layer is None:
             return
         line, parts = _LINE * shown.grid.size, []
         if inspector.region is not None:
@@ -96,6 +100,17 @@ class Overlay:
         edge = meshes.outline(area, _LINE * self._review.project.tile_size, _BLACK)
         self._draw("pointer", meshes.join([meshes.filled(area, (*rgb(colour), 0.6)), edge]))
 
+    def _follow_inspector(self) -> None:
+        self.draw_pointer()
+        if self._bare != self._offered_tile():
+            self.redraw()
+
+    def _offered_tile(self) -> Box | None:
+        """The queue's tile, which is left untinted for the user to judge."""
+        shown, point = self._review.shown, self._loop.inspector.point
+        tile = shown.tiles.at(*point) if shown and point and self._loop.queue.is_at_offer else None
+        return shown.tiles.cell(tile) if shown and tile is not None else None
+
     def _regions(self, shown: Shown, annotations: tuple[Annotation, ...]) -> list[Mesh]:
         colours, line = {each.name: each.colour for each in shown.classes}, _LINE * shown.grid.size
         regions = [each for each in annotations if not each.is_tile]
@@ -104,7 +119,7 @@ class Overlay:
             if each not in self._drawn or self._drawn[each][0] != style:
                 colour, shape = rgb(colours[each.label]), each.geometry.simplify(line / 4)
                 parts = [meshes.filled(shape, (*colour, 0.45))] if each.kind == "brush" else []
-                parts += [meshes.outline(shape, line, (*colour, 1))]
+                parts += [meshes.outline(shape, line, np.append(colour, 1) * _EDGE)]
                 self._drawn[each] = style, meshes.join(parts)
         return [self._drawn[each][1] for each in regions]
 
@@ -166,8 +181,10 @@ class Overlay:
             layers.selection.active = selected
 
 
-def _grades(shown: Shown, look: Look) -> Mesh:
+def _grades(shown: Shown, look: Look, bare: Box | None) -> Mesh:
     colours = cell_colours(shown, look)
+    if bare:
+        colours[shown.grid.touching(bare)] = 0
     cells = np.flatnonzero(colours[:, 3])
     corners = meshes.cell_corners(shown.grid, cells)
     strange = corners[shown.status[cells] == Status.UNFAMILIAR]
@@ -186,7 +203,8 @@ def _marks(shown: Shown) -> Mesh:
     return meshes.join(
         [
             meshes.convex(folds, _WHITE),
-            meshes.frames(corners, 0, line, colours),
+            meshes.lines(folds[:, 1], folds[:, 2], line, colours * _EDGE),
+            meshes.frames(corners, 0, line, colours * _EDGE),
             meshes.lines(crossed[:, 0], crossed[:, 2], 2 * line, (*rgb(PINK), 1)),
             meshes.lines(crossed[:, 1], crossed[:, 3], 2 * line, (*rgb(PINK), 1)),
         ]

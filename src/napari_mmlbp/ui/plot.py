@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_qtagg import FigureCanvasQTAgg
 from matplotlib.figure import Figure
 from napari.utils.theme import get_theme
+from qtpy.compat import isalive
 from qtpy.QtCore import QSize
 
 if TYPE_CHECKING:
@@ -24,9 +25,7 @@ class Plot(FigureCanvasQTAgg):
         self._viewer = viewer
         self._paint: Callable[[Axes], object] = Axes.set_axis_off
         self.setFixedHeight(height)
-        theme_changed, repaint = viewer.events.theme, self._repaint
-        theme_changed.connect(repaint)
-        self.destroyed.connect(lambda: theme_changed.disconnect(repaint))
+        viewer.events.theme.connect(self._repaint)
         self._repaint()
 
     def plot(self, paint: Callable[[Axes], object]) -> None:
@@ -42,6 +41,8 @@ class Plot(FigureCanvasQTAgg):
             super().draw()
 
     def _repaint(self, _event: object = None) -> None:
+        if not isalive(self):
+            return
         with rc_context(style := self._style()):
             self.figure.clear()
             self.figure.set_facecolor(style["axes.facecolor"])

@@ -31,7 +31,7 @@ class Section(Part):
         self.scroller.setWidgetResizable(True)
         self.scroller.setFrameShape(QFrame.Shape.NoFrame)
         self.scroller.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.scroller.setMinimumWidth(380)
+        self.scroller.setMinimumWidth(400)
         self.footer = Footer(napari_viewer)
         """Hidden inside the panel, which has its own."""
         frame.addWidget(self.scroller, 1)

@@ -81,5 +81,6 @@ class Session:
     def close(self) -> None:
         if _SESSIONS.get(id(self.viewer)) is self:
             del _SESSIONS[id(self.viewer)]
+            self.controls.close()
             self.cubes.close()
             self.review.close()

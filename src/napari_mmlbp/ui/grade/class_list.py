@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from qtpy.QtCore import Qt
-from qtpy.QtGui import QColor
+from qtpy.QtGui import QColor, QResizeEvent
 from qtpy.QtWidgets import (
     QAbstractItemView,
     QColorDialog,
@@ -19,7 +19,7 @@ from qtpy.QtWidgets import (
 from napari_mmlbp.classes import CLASS_SETS, describe, usual_spelling
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.review.annotations import CONFLICT
-from napari_mmlbp.review.shown import PINK
+from napari_mmlbp.review.shown import PINK, Area
 from napari_mmlbp.review.wording import area_text
 from napari_mmlbp.ui.keys import CLASS_KEYS
 from napari_mmlbp.ui.part import Part
@@ -32,9 +32,23 @@ _ROW_HEIGHT, _ROWS_SHOWN = 18, 6
 _STYLE = f"""
 QTreeWidget::item {{ height: {_ROW_HEIGHT}px; padding: 0; border: none; }}
 QTreeWidget::item:selected {{ background: #4560C8; color: white; }}
-QHeaderView::section {{ padding: 0 6px; border: none; }}
+QHeaderView::section {{ padding: 0 2px; border: none; }}
 """
-_DOUBTS = {"uncertain": "the model cannot decide", "unfamiliar": "unlike its training"}
+_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+_DOUBTS = {"uncertain": "cannot decide", "unfamiliar": "unlike training"}
+
+
+class _Row(NamedTuple):
+    colour: str
+    name: str
+    description: str
+    key: str = ""
+    labelled: str = ""
+    area: str = ""
+
+    @property
+    def in_full(self) -> str:
+        return f"{self.name}: {self.description}" if self.description else self.name
 
 
 class ClassList(Part):
@@ -50,6 +64,8 @@ class ClassList(Part):
         table.setStyleSheet(_STYLE)
         header = cast(QHeaderView, table.header())
         header.setFixedHeight(_ROW_HEIGHT + 2)
+        for column in (1, 2, 3):
+            cast(QTreeWidgetItem, table.headerItem()).setTextAlignment(column, _RIGHT)
         header.setStretchLastSection(False)
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
@@ -78,33 +94,27 @@ class ClassList(Part):
                 )
         self.menu_item(menu, f"Remove {name} and its labels", partial(self._remove, name))
 
-    def _rows(self) -> list[tuple[str, str, str, str, str]]:
-        """Colour, then the text of each column."""
+    def _rows(self) -> list[_Row]:
         project, shown, cube = self.review.project, self.review.shown, self.review.cube
-        areas = shown.areas() if shown and shown.grades else []
-        sizes = [
-            f"{area_text(each.pixels, cube.pixel_size)}  " * bool(each.pixels)
-            + f"{each.share * 100:.0f} %"
-            if cube and cube.pixel_size
-            else f"{each.share * 100:.0f} %"
-            for each in areas
-        ]
         classes, counts = shown.classes if shown else project.labels.classes, project.tile_counts()
         keys = CLASS_KEYS[: len(project.labels.classes)]
         rows = [
-            (
-                each.colour,
-                f"{each.name}  {each.description}".strip(),
-                keys[index : index + 1],
-                f"{counts[each.name]:,}",
-                sizes[index] if sizes else "",
+            _Row(
+                each.colour, each.name, each.description, keys[i : i + 1], f"{counts[each.name]:,}"
             )
-            for index, each in enumerate(classes)
+            for i, each in enumerate(classes)
         ]
-        for each, size in list(zip(areas, sizes, strict=True))[len(classes) :]:
-            rows.append((each.colour, f"{each.name}: {_DOUBTS[each.name]}", "", "", size))
+        if shown and shown.grades and cube:
+            areas = shown.areas()
+            rows += [
+                _Row(each.colour, each.name, _DOUBTS[each.name]) for each in areas[len(rows) :]
+            ]
+            rows = [
+                each._replace(area=_area(area, cube.pixel_size))
+                for each, area in zip(rows, areas, strict=True)
+            ]
         if shown and (conflicts := int((shown.tile_labels == CONFLICT).sum())):
-            rows.append((PINK, "crossed: two classes, left out", "", str(conflicts), ""))
+            rows.append(_Row(PINK, "in conflict", "two classes, left out", "", str(conflicts)))
         return rows
 
     def _refresh(self) -> None:
@@ -112,20 +122,26 @@ class ClassList(Part):
         classes = len(self.review.project.labels.classes)
         while table.topLevelItemCount() > len(rows):
             table.takeTopLevelItem(len(rows))
-        for position, (colour, *texts) in enumerate(rows):
-            item = table.topLevelItem(position) or QTreeWidgetItem(table)
-            item.setIcon(0, swatch(colour))
-            item.setToolTip(0, tooltip(texts[0]))
+        items = [table.topLevelItem(i) or QTreeWidgetItem(table) for i in range(len(rows))]
+        for position, (item, each) in enumerate(zip(items, rows, strict=True)):
+            item.setIcon(0, swatch(each.colour))
+            item.setToolTip(0, tooltip(each.in_full))
             flags = Qt.ItemFlag.ItemIsEnabled
             item.setFlags(flags | Qt.ItemFlag.ItemIsSelectable if position < classes else flags)
-            for column, text in enumerate(texts):
+            for column, text in enumerate((each.key, each.labelled, each.area), 1):
                 item.setText(column, text)
-                if column:
-                    item.setTextAlignment(
-                        column, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
-                    )
+                item.setTextAlignment(column, _RIGHT)
+        # Descriptions are shown where all of them fit.
+        room = self.width() - 50 - sum(map(table.columnWidth, (1, 2, 3)))
+        fits = all(table.fontMetrics().horizontalAdvance(each.in_full) < room for each in rows)
+        for item, each in zip(items, rows, strict=True):
+            item.setText(0, each.in_full if fits else each.name)
         table.setFixedHeight((min(max(len(rows), classes + 2), _ROWS_SHOWN) + 1) * _ROW_HEIGHT + 6)
         self._select()
+
+    def resizeEvent(self, event: QResizeEvent | None) -> None:
+        super().resizeEvent(event)
+        self._refresh()
 
     def _select(self) -> None:
         names, label = self.review.project.labels.names, self._loop.annotator.label
@@ -186,3 +202,8 @@ class ClassList(Part):
     def _remove(self, name: str) -> None:
         self.review.project.labels.delete_class(name)
         self.review.say(f"{name} and its labels are removed. Undo brings them back.")
+
+
+def _area(area: Area, pixel_size: float | None) -> str:
+    share = f"{area.share * 100:.0f} %" if not 0 < area.share < 0.01 else "<1 %"
+    return f"{area_text(area.pixels, pixel_size)}  {share}" if pixel_size and area.pixels else share

@@ -32,8 +32,8 @@ class LookBar(Part):
         self.least = QLabel()
         self.least.setMinimumWidth(self.least.fontMetrics().horizontalAdvance("Hide below 100 % "))
         self.detail = self.menu_button("Detail", self._fill_detail, "Overlapping tiles: slower.")
-        self.scale = [QLabel("0"), QLabel(), QLabel("100 %")]
-        self.scale[1].setFixedSize(60, 10)
+        self.scale = [QLabel("0"), QLabel(), QLabel("100")]
+        self.scale[1].setFixedSize(40, 10)
         self.scale[1].setStyleSheet(f"background: qlineargradient(x1: 0, x2: 1, {_STOPS});")
         self.add(
             row(self.visible, self.mode, *self.scale, self.detail, stretch=1),

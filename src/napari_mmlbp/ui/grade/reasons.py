@@ -16,7 +16,7 @@ from napari_mmlbp.ui.widgets import Text, caption, row, tooltip
 if TYPE_CHECKING:
     from napari.components import ViewerModel
 
-_COUNT, _SIDE = 4, 72
+_COUNT, _SIDE = 4, 64
 
 
 class Reasons(Part):
@@ -30,12 +30,12 @@ class Reasons(Part):
         for position, link in enumerate(self.links):
             link.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextUnderIcon)
             link.setIconSize(QSize(_SIDE, _SIDE))
-            link.setFixedSize(_SIDE + 12, _SIDE + 26)
+            link.setFixedSize(_SIDE + 24, _SIDE + 26)
             link.setFocusPolicy(Qt.FocusPolicy.NoFocus)
             link.clicked.connect(self.guarded(partial(self._follow_link, position)))
         pictures = row(*self.links)
         pictures.addStretch()
-        self.add(self.heading, self.votes, self.alike_heading, pictures)
+        self.add(self.alike_heading, pictures, self.heading, self.votes)
         self.follow(self._refresh, self._inspector.changed, self.review.shown_changed, lazily=True)
 
     def _refresh(self) -> None:
@@ -79,12 +79,15 @@ class Reasons(Part):
             if alike
             else "No labelled tile to compare with."
         )
-        self.alike_heading.setText(found if heading is None else heading)
+        self.alike_heading.tell(found if heading is None else heading)
         for position, link in enumerate(self.links):
             link.setVisible(position < len(alike))
         for link, (tile, picture) in zip(self.links, alike, strict=False):
             link.setIcon(_icon(picture))
-            link.setText(caption(tile.annotation.label))
+            name = link.fontMetrics().elidedText(
+                tile.annotation.label, Qt.TextElideMode.ElideRight, _SIDE + 16
+            )
+            link.setText(caption(name))
             link.setToolTip(tooltip(f"{tile.annotation.label} in {tile.entry.name}"))
 
     def _follow_link(self, position: int) -> None:

@@ -47,8 +47,6 @@ class GradeSection(Section):
             self.review.shown_changed,
             self.review.model_changed,
         )
-        controls, holder = self.session.controls, id(self)
-        self.destroyed.connect(lambda: controls.release(holder))
 
     def showEvent(self, event: QShowEvent | None) -> None:
         super().showEvent(event)
