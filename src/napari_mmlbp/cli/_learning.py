@@ -24,6 +24,14 @@ def add_recipe_options(parser: argparse.ArgumentParser) -> None:
     add_reading_options(parser)
 
 
+def add_scheduler_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="a Dask scheduler, such as tcp://name:8786, whose workers read the images",
+    )
+
+
 def add_learning_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "tiles",
@@ -37,6 +45,7 @@ def add_learning_options(parser: argparse.ArgumentParser) -> None:
         default="coarse",
         help="the SVMs' parameter search; full is the paper's, and is slow",
     )
+    add_scheduler_option(parser)
     add_recipe_options(parser)
 
 

@@ -33,11 +33,12 @@ def add_to(commands: argparse._SubParsersAction) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from napari_mmlbp.api import evaluate
+    from napari_mmlbp.batch.cluster import cluster
     from napari_mmlbp.export.evaluation_report import write_evaluation
 
     if options.out.is_file():
         raise InputError(f"{options.out}: is a file. Give a folder for --out.")
-    with progress_bar() as progress:
+    with cluster(options.scheduler) as mapper, progress_bar() as progress:
         result = evaluate(
             labelled_tiles(options, progress),
             options.recipe,
@@ -47,6 +48,7 @@ def run(options: argparse.Namespace) -> None:
             search=options.search,
             studies=options.study,
             progress=progress,
+            mapper=mapper,
         )
     write_evaluation(result, options.out)
     print(

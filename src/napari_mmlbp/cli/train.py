@@ -18,13 +18,16 @@ def add_to(commands: argparse._SubParsersAction) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from napari_mmlbp.api import train
+    from napari_mmlbp.batch.cluster import cluster
 
     out = options.out
     if out.is_dir() or (out.exists() and out.stat().st_size and not _is_model(out)):
         raise InputError(f"{out}: exists and is not a model. Give another name for --out.")
-    with progress_bar() as progress:
+    with cluster(options.scheduler) as mapper, progress_bar() as progress:
         tiles = labelled_tiles(options, progress)
-        model = train(tiles, options.recipe, search=options.search, progress=progress)
+        model = train(
+            tiles, options.recipe, search=options.search, progress=progress, mapper=mapper
+        )
     model.save(out)
     counts = ", ".join(f"{name} {count}" for name, count in model.tile_counts.items())
     cases = f" from {model.case_count} case(s)" if model.case_count else ""

@@ -8,10 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats.lazy import chunks_of
 from napari_mmlbp.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.learn.blocks import blocks
 from napari_mmlbp.learn.cache import FeatureCache
 from napari_mmlbp.learn.extractor import Extractor
 from napari_mmlbp.learn.tileset import Image, TileSet, opened
@@ -19,9 +18,6 @@ from napari_mmlbp.tiles import Box
 
 Mapper = Callable[[Callable, Iterable], Iterator]
 """An ordered `map`: `jobs.parallel_map` on this machine, or one that uses a cluster."""
-
-_BLOCK_BYTES = 32 * 2**20
-_BLOCK_SIDE_TILES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,21 +27,6 @@ class Batch:
     image: Image
     windows: list[Box]
     positions: list[int]
-
-
-def blocks(cube: Cube, windows: Sequence[Box], tiles: int = _BLOCK_SIDE_TILES) -> list[list[int]]:
-    """Indices into `windows`, grouped into blocks of at most `tiles` squared, in reading order.
-
-    A block spans whole storage chunks where they are small enough, so that none is decoded twice.
-    """
-    side = max(windows[0].height, windows[0].width)
-    fitting = int(np.sqrt(_BLOCK_BYTES / (cube.bands * cube.data.dtype.itemsize)) // side)
-    extent = side * min(max(fitting, 1), tiles)
-    height, width = (extent // n * n if n <= extent else extent for n in chunks_of(cube.data)[1:])
-    grouped = defaultdict(list)
-    for index, window in enumerate(windows):
-        grouped[window.y // height, window.x // width].append(index)
-    return [grouped[place] for place in sorted(grouped)]
 
 
 def read_rows(extractor: Extractor, least_contrast: float, batch: Batch) -> list[np.ndarray]:

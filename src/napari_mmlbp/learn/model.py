@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from os import PathLike
 
 import numpy as np
@@ -12,6 +12,7 @@ from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.jobs import Progress, no_progress, parallel_map, single_threaded_algebra
 from napari_mmlbp.learn import extraction
+from napari_mmlbp.learn.blocks import grid_tasks
 from napari_mmlbp.learn.cache import FeatureCache
 from napari_mmlbp.learn.extractor import Extractor
 from napari_mmlbp.learn.fitting.member import squared_distances
@@ -113,8 +114,7 @@ class Model:
 
     def grid(self, cube: Cube, overlap: int = 1) -> Grid:
         """The cells of `cube`; with `overlap` n they are 1/n of a tile wide."""
-        if not 1 <= overlap <= 8:
-            raise InputError(f"The overlap must be from 1 to 8, not {overlap}.")
+        check_overlap(overlap)
         return Grid(cube.height, cube.width, self.extractor.intake.window_size(cube), overlap)
 
     def judge(self, rows: np.ndarray, *, every: bool = False) -> Verdicts:
@@ -138,25 +138,25 @@ class Model:
         verdicts.teaching[tissue] = opinion.teaching
         return verdicts
 
+    def measure(
+        self, cube: Cube, windows: Sequence[Box], cache: FeatureCache | None = None
+    ) -> np.ndarray:
+        """The rows for `judge`, on the calling thread, of a cube that has passed `check`."""
+        least = float(self.trust.least_contrast)
+        images = [cube] * len(windows)
+        return extraction.extract(self.extractor, images, windows, cache, least, mapper=map)
+
     def grade(
         self, cube: Cube, windows: Sequence[Box], cache: FeatureCache | None = None
     ) -> Verdicts:
         """The verdicts on some windows of `cube`, as `grid(cube).window` gives them."""
-        return self._grade(cube, cache, None, windows)
-
-    def _grade(
-        self,
-        cube: Cube,
-        cache: FeatureCache | None,
-        mapper: extraction.Mapper | None,
-        windows: Sequence[Box],
-    ) -> Verdicts:
         self.check(cube)
         least = float(self.trust.least_contrast)
         images = [cube] * len(windows)
-        return self.judge(
-            extraction.extract(self.extractor, images, windows, cache, least, mapper=mapper)
-        )
+        return self.judge(extraction.extract(self.extractor, images, windows, cache, least))
+
+    def pending(self, grid: Grid) -> Grades:
+        return Grades.pending(grid, self.classes, len(self.members))
 
     def predict(
         self,
@@ -169,16 +169,15 @@ class Model:
         """Grade the whole of `cube`, block by block, on every core."""
         self.check(cube)
         grid = self.grid(cube, overlap)
-        windows = [grid.window(cell) for cell in range(len(grid))]
-        blocks = extraction.blocks(cube, windows)
-        grades = Grades.pending(grid, self.classes, len(self.members))
-        work = partial(self._grade, cube, cache, map)
-        done = 0
+
+        def work(cells: list[int]) -> tuple[list[int], Verdicts]:
+            return cells, self.judge(self.measure(cube, list(map(grid.window, cells)), cache))
+
+        grades, done = self.pending(grid), 0
         progress("Grading", done, len(grid))
-        answers = parallel_map(work, ([windows[cell] for cell in block] for block in blocks))
-        for block, verdicts in zip(blocks, answers, strict=True):
-            grades.fill(block, verdicts)
-            progress("Grading", done := done + len(block), len(grid))
+        for cells, verdicts in parallel_map(work, grid_tasks(cube, grid)):
+            grades.fill(cells, verdicts)
+            progress("Grading", done := done + len(cells), len(grid))
         return grades
 
     def most_alike(
@@ -192,3 +191,8 @@ class Model:
             distances = squared_distances(member.space(row), member.space(rows))
             unlikeness += weight * member.gamma * distances[0]
         return np.argsort(unlikeness, kind="stable")[:count].tolist()
+
+
+def check_overlap(overlap: int) -> None:
+    if not 1 <= overlap <= 8:
+        raise InputError(f"The overlap must be from 1 to 8, not {overlap}.")

@@ -1,0 +1,78 @@
+"""The grades of finished cubes, kept so that an interrupted run can go on."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import astuple
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from napari_mmlbp.batch.specimen import Specimen
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.learn.grades import Grades
+from napari_mmlbp.learn.model import Model
+from napari_mmlbp.tiles import Grid
+
+FOLDER = ".resume"
+_TABLE = """CREATE TABLE IF NOT EXISTS grades (
+    key TEXT PRIMARY KEY, height INT, width INT, size INT, overlap INT, shares BLOB, status BLOB
+)"""
+
+
+class Journal:
+    """Holds only whole cubes, under a key of all that decides their grades."""
+
+    def __init__(self, database: sqlite3.Connection, model: Model, overlap: int) -> None:
+        self._database, self._classes = database, model.classes
+        self._run = f"{version('napari-mmlbp')} {model.id} {overlap} "
+
+    def __contains__(self, specimen: Specimen) -> bool:
+        query = "SELECT 1 FROM grades WHERE key = ?"
+        return bool(self._database.execute(query, [self._run + specimen.stamp]).fetchone())
+
+    def add(self, graded: Iterable[tuple[Specimen, Grades]]) -> None:
+        rows = [
+            (
+                self._run + specimen.stamp,
+                *astuple(grades.grid),
+                grades.probabilities.astype("<f8").tobytes(),
+                grades.status.tobytes(),
+            )
+            for specimen, grades in graded
+        ]
+        with self._database:
+            self._database.executemany("REPLACE INTO grades VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def grades(self, specimen: Specimen) -> Grades:
+        """Probabilities and status; the members' votes are not kept."""
+        query = "SELECT * FROM grades WHERE key = ?"
+        row = self._database.execute(query, [self._run + specimen.stamp]).fetchone()
+        _, *grid, shares, status = row
+        grades = Grades.pending(Grid(*grid), self._classes, 0)
+        grades.probabilities[:] = np.frombuffer(shares, "<f8").reshape(len(grades), -1)
+        grades.status[:] = np.frombuffer(status, np.uint8)
+        return grades
+
+
+@contextmanager
+def open_journal(out: Path, model: Model, overlap: int) -> Iterator[Journal]:
+    """The journal in a run's folder, which no other run may use meanwhile."""
+    folder = out / FOLDER
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with (
+            FileLock(folder / "lock", blocking=False),
+            closing(sqlite3.connect(folder / "grades.sqlite")) as database,
+        ):
+            database.execute(_TABLE)
+            yield Journal(database, model, overlap)
+    except Timeout:
+        raise InputError(f"{out}: another run is writing there. Give another folder.") from None
+    except sqlite3.Error as error:
+        raise InputError(
+            f"{folder}: cannot keep the finished grades ({error}). "
+            "If the disk is not full, delete this folder and run again."
+        ) from error

@@ -1,0 +1,60 @@
+"""`mmlbp predict`: grade cubes into DIR/grades.csv. Run again, it goes on where it stopped."""
+
+import argparse
+import sys
+from functools import partial
+from pathlib import Path
+
+from napari_mmlbp.cli._learning import add_scheduler_option
+from napari_mmlbp.cli._progress import progress_bar
+from napari_mmlbp.cli._reading import add_reading_options, source_for
+
+_MOST_LISTED = 20
+
+
+def add_to(commands: argparse._SubParsersAction) -> None:
+    parser = commands.add_parser("predict", help="grade cubes with a model", description=__doc__)
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a .mmlbp file, or colorectal-he for the starter model")
+    add(
+        "inputs",
+        nargs="+",
+        type=Path,
+        metavar="INPUT",
+        help="a cube, a folder of cubes, or a table with the column path",
+    )
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder for grades.csv")
+    add("--overlap", type=int, default=1, metavar="N", help="cells 1/N of a tile wide (default: 1)")
+    add_scheduler_option(parser)
+    add_reading_options(parser)
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    from napari_mmlbp.batch.cluster import cluster
+    from napari_mmlbp.batch.predicting import FAILED, predict_files
+
+    with cluster(options.scheduler) as mapper, progress_bar() as progress:
+        done = predict_files(
+            options.model,
+            options.inputs,
+            options.out,
+            overlap=options.overlap,
+            source_for=partial(source_for, options=options),
+            progress=progress,
+            mapper=mapper,
+        )
+    reused = f" ({done.reused:,} finished earlier)" if done.reused else ""
+    tiles = ", ".join(f"{count:,} {status}" for status, count in done.tiles.items())
+    print(f"Graded {done.graded:,} image(s){reused}. Tiles: {tiles}.")
+    print(f"Wrote {done.table}", flush=True)
+    if not done.failures:
+        return 0
+    print(
+        f"mmlbp: {len(done.failures):,} image(s) failed and are not in that table; "
+        f"{options.out / FAILED} lists them.",
+        *(f"  {problem}" for _, problem in done.failures[:_MOST_LISTED]),
+        sep="\n",
+        file=sys.stderr,
+    )
+    return 1

@@ -1,0 +1,39 @@
+"""An open cube that can be sent to another machine."""
+
+import threading
+from functools import lru_cache
+from typing import Any
+
+from napari_mmlbp.cube import Cube
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.source import Source
+
+_OPENING = threading.Lock()
+
+
+class Handle:
+    """Threads share its cube. It is pickled without pixels, so a worker reads the file itself."""
+
+    def __init__(self, image: Source | Cube) -> None:
+        self._image = image
+        self._cube: Cube | None = image if isinstance(image, Cube) else image.open()
+        self.key = self._cube.key
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cube": None}
+
+    def open(self) -> Cube:
+        if self._cube is None:
+            with _OPENING:
+                image = self._image
+                self._cube = image if isinstance(image, Cube) else _reopened(image, self.key)
+        return self._cube
+
+
+@lru_cache(maxsize=2)
+def _reopened(source: Source, key: str) -> Cube:
+    """Kept between a worker's tasks, since some formats can only be decoded whole."""
+    cube = source.open()
+    if cube.key != key:
+        raise InputError(f"{source.path}: changed meanwhile, or a worker sees another file there.")
+    return cube
