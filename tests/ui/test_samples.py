@@ -10,6 +10,11 @@ from napari_mmlbp.jobs import Cancelled
 from napari_mmlbp.ui.cube_layers import cube_of
 
 
+@pytest.fixture(autouse=True)
+def registered(npe2pm):
+    npe2pm.register("napari-mmlbp")
+
+
 @pytest.mark.parametrize("organ", ["colorectal", "prostate"])
 def test_synthetic_samples_say_so(qapp, organ):
     layers = ViewerModel().open_sample("napari-mmlbp", organ)

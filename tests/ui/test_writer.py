@@ -7,12 +7,12 @@ import tifffile
 from export_projects import SHAPE, WAVELENGTHS, make_project, pixels, read_rows
 from napari.components import ViewerModel
 
-from napari_mmlbp.errors import InputError
 from napari_mmlbp.ui.session import PLUGIN, session_of
 
 
 @pytest.fixture
-def session(qapp, tmp_path):
+def session(qapp, npe2pm, tmp_path):
+    npe2pm.register(PLUGIN)
     session = session_of(ViewerModel())
     session.review.use_project(make_project(tmp_path))
     session.review.jobs.finish()
@@ -26,7 +26,7 @@ def test_the_cube_and_its_colours_save_as_ome_tiff(session, tmp_path):
     described = ome_types.from_tiff(path).images[0].pixels
     assert [each.emission_wavelength for each in described.channels] == WAVELENGTHS
     assert described.physical_size_x == 0.5
-    with pytest.raises(InputError, match="already exists"):
+    with pytest.raises(OSError, match="already exists"):
         colours.save(str(path), plugin=PLUGIN)
     colours.save(str(path := tmp_path / "colours.ome.tif"), plugin=PLUGIN)
     assert np.array_equal(tifffile.imread(path), np.asarray(colours.data))
@@ -37,7 +37,7 @@ def test_labels_and_grades_save(session, tmp_path):
     layers["Your labels"].save(str(path := tmp_path / "labels.geojson"), plugin=PLUGIN)
     features = json.loads(path.read_text())["features"]
     assert [each["properties"]["classification"]["name"] for each in features] == ["BH", "IN", "Ca"]
-    with pytest.raises(InputError, match="not fully graded"):
+    with pytest.raises(OSError, match="not fully graded"):
         layers["Grades"].save(str(tmp_path / "early.csv"), plugin=PLUGIN)
     session.loop.trainer.train()
     session.review.jobs.finish()

@@ -12,7 +12,7 @@ from napari_mmlbp.export.destination import new_file
 from napari_mmlbp.export.model_facts import model_facts
 from napari_mmlbp.export.pages import Thumbnail, embedded, percent, render
 from napari_mmlbp.export.pictures import Overview, tile_picture
-from napari_mmlbp.export.results import Grader, Result, choose_images
+from napari_mmlbp.export.results import DOUBTS, Grader, Result, choose_images
 from napari_mmlbp.export.summary import Summary
 from napari_mmlbp.jobs import Progress, no_progress
 from napari_mmlbp.learn.grades import Status
@@ -102,8 +102,10 @@ def _specimen(result: Result) -> _Specimen:
         f"{cube.width} × {cube.height} pixels, {size}; {cube.bands} bands"
         f"{', calibrated' if cube.calibrated else ''}; shown in {overview.colours}. "
         "The stronger a tile's colour, the more confident the model; a slash marks unfamiliar "
-        f"tissue. Framed tiles ({(shown.tile_labels >= 0).sum()}) carry the pathologist's label."
+        "tissue."
     )
+    if labelled := (shown.tile_labels >= 0).sum():
+        caption += f" Framed tiles ({labelled}) carry the pathologist's label."
     pictures = embedded(overview.plain()), embedded(overview.graded(shown))
     return _Specimen(result.entry.name, *pictures, caption, Summary.of(result))
 
@@ -118,9 +120,13 @@ def _most_severe(result: Result, named: bool) -> list[Thumbnail]:
 
 
 def _most_doubtful(result: Result, named: bool) -> list[Thumbnail]:
-    """Uncertain and unfamiliar tiles first, the least confident before the others."""
+    """Uncertain and unfamiliar tiles by turns, then the others; the least confident first."""
     shown = result.shown
-    rank = 2 * (shown.status == Status.OK) + shown.confidence
+    rank = _GALLERY + shown.confidence
+    for status in DOUBTS:
+        cells = np.flatnonzero(shown.status == status)
+        turn = shown.confidence[cells].argsort().argsort().clip(max=_GALLERY - 1)
+        rank[cells] = turn + shown.confidence[cells]
     return _thumbnails(result, np.flatnonzero((shown.grade >= 0) & ~shown.by_person), rank, named)
 
 

@@ -35,10 +35,12 @@ def make_demo(folder: Path, organ: str = "colorectal", progress: Progress = no_p
             if is_occupied(folder / name):
                 raise InputError(f"{folder / name} is in the way. Choose another --out.")
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(".unfinished", ".", folder) as scratch:
-            with Project.create(Path(scratch, PROJECT)) as project:
-                _fill(project, organ, progress)
-                project.copy_to(folder / PROJECT)
+        with (
+            tempfile.TemporaryDirectory(".unfinished", ".", folder) as scratch,
+            Project.create(Path(scratch, PROJECT)) as project,
+        ):
+            _fill(project, organ, progress)
+            project.copy_to(folder / PROJECT)
     with Project(folder / PROJECT, read_only=True) as project:
         ours = [each for each in project.cubes if each.name.startswith(f"synthetic-{organ}-")]
         if not ours:
@@ -55,7 +57,7 @@ def _fill(project: Project, organ: str, progress: Progress) -> None:
         return made, path
 
     seeds, task = (_UNSEEN, *_LABELLED), "Making synthetic biopsies"
-    project.labels.start_with(CLASS_SETS[organ.title()])
+    project.labels.set_classes(CLASS_SETS[organ.title()])
     project.configure(tile_size=TILE_SIZE)
     progress(task, 0, len(seeds))
     for seed, (made, path) in zip(seeds, parallel_map(make, seeds), strict=True):

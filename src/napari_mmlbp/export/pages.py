@@ -40,14 +40,20 @@ def embedded(picture: Image.Image) -> str:
     return data_uri(buffer.getvalue(), "image/jpeg")
 
 
-def percent(share: float, digits: int = 0) -> str:
+def percent(share: float | None, digits: int = 0) -> str:
     """Never 0 % for something, nor 100 % for less than all."""
+    if share is None:
+        return "–"
     step = 10.0**-digits
     if 0 < 100 * share < step / 2:
         return f"<{step:.{digits}f}\u00a0%"
     if 1e-9 < 100 * (1 - share) <= step / 2:
         return f">{100 - step:.{digits}f}\u00a0%"
     return f"{100 * share:.{digits}f}\u00a0%"
+
+
+def _figure(value: float | None, digits: int = 3) -> str:
+    return "–" if value is None or math.isnan(value) else f"{value:.{digits}f}"
 
 
 @cache
@@ -61,7 +67,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters.update(
         percent=percent,
-        figure=lambda value, digits=3: "–" if math.isnan(value) else f"{value:.{digits}f}",
+        figure=_figure,
         thousands="{:,}".format,
         css_colour=lambda colour: "#" + bytes(ImageColor.getrgb(colour)[:3]).hex(),
     )

@@ -17,14 +17,19 @@ def short(name: str, length: int = 16) -> str:
     return name if len(name) <= length else name[: length - 1] + "…"
 
 
-def plot_confusion(axes: "Axes", scores: Scores) -> None:
-    """Tile counts, shaded by their share of the row. Cell (true, predicted) lies at (y, x)."""
+def plot_confusion(axes: "Axes", scores: Scores, repeats: int = 1) -> None:
+    """Tile counts, shaded by their share of the row. Cell (true, predicted) lies at (y, x).
+
+    For scores pooled over `repeats`, it shows the mean counts.
+    """
     counts, names = scores.confusion, [short(name) for name in scores.classes]
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
     for (row, column), count in np.ndenumerate(counts):
         ink = "white" if shares[row, column] > 0.55 else "black"
-        axes.text(column, row, str(count), ha="center", va="center", color=ink)
+        axes.text(
+            column, row, f"{round(count / repeats, 1):g}", ha="center", va="center", color=ink
+        )
     slanted = len(names) * max(map(len, names)) > 30
     slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if slanted else {}
     axes.set_xticks(range(len(names)), names, parse_math=False, **slant)
@@ -38,7 +43,7 @@ def plot_roc(axes: "Axes", scores: Scores) -> None:
     colours = {each.name: each.colour for each in describe(scores.classes)}
     curves = [(short(name), curve, colours[name], "-") for name, curve in scores.roc.items()]
     if scores.lesion_roc:
-        curves.append(("(pre)malignant vs benign", scores.lesion_roc, "grey", "--"))
+        curves.append(("worse vs benign", scores.lesion_roc, "grey", "--"))
     axes.plot([0, 1], [0, 1], **_CHANCE)
     lines = [
         axes.plot(curve.false_positive, curve.true_positive, style, color=colour)[0]

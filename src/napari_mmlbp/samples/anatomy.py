@@ -72,12 +72,12 @@ ORGANS: dict[str, dict[str, Pattern]] = {
     "prostate": {
         "Str": Pattern(),
         "BPH": Pattern(
-            radius=(40, 60), elongation=1.6, lobes=0.13, gap=16, wall=16, tufts=0.45,
+            radius=(32, 52), elongation=1.6, lobes=0.13, packing=0.9, gap=12, wall=15, tufts=0.45,
             cytoplasm=(0.1, 0.26),
             nuclei=(_BASAL, Nuclei((5, 7), 5.6, 2.7, 2.3, 0.95)),
         ),
         "PIN": Pattern(
-            radius=(42, 60), elongation=1.6, lobes=0.1, packing=0.95, gap=11, wall=29, tufts=0.42,
+            radius=(38, 58), elongation=1.6, lobes=0.1, packing=0.86, gap=9, wall=26, tufts=0.42,
             cytoplasm=(0.32, 0.42),
             nuclei=(_BASAL, Nuclei((5, 24), 5.2, 4.3, 2.2, 1.0, disorder=0.25)),
         ),

@@ -1,6 +1,7 @@
 """napari's File > Save Selected Layers.
 
 A writer is not told whether the user agreed to replace a file, so none ever does.
+Refusals are `OSError`s, because `Layer.save` hides any `ValueError`, and so an `InputError`.
 """
 
 from pathlib import Path
@@ -9,7 +10,6 @@ from typing import Any
 from napari.layers import Layer
 
 from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
 from napari_mmlbp.export.final_table import write_final_grades
 from napari_mmlbp.export.grade_regions import write_grade_regions
 from napari_mmlbp.export.maps import write_grade_map
@@ -37,10 +37,10 @@ def write_overlay(path: str, data: Any, attributes: dict[str, Any]) -> list[str]
         write_annotations(file, about["annotations"], about["classes"])
         return [path]
     if "shown" not in about:
-        raise InputError("Only Grades can be saved in this way, and Your labels as .geojson.")
+        raise OSError("Only Grades can be saved in this way, and Your labels as .geojson.")
     shown = about["shown"]
     if shown.grades is None or (shown.status == Status.PENDING).any():
-        raise InputError("The image is not fully graded yet. Save the grades once it is.")
+        raise OSError("The image is not fully graded yet. Save the grades once it is.")
     if ending == ".geojson":
         write_grade_regions(file, shown, about["model"])
     elif ending == ".csv":
@@ -52,5 +52,5 @@ def write_overlay(path: str, data: Any, attributes: dict[str, Any]) -> list[str]
 
 def _unused(path: str) -> Path:
     if Path(path).exists():
-        raise InputError(f"{path} already exists. Choose another name.")
+        raise FileExistsError(f"{path} already exists. Choose another name.")
     return Path(path)
