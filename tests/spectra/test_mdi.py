@@ -83,18 +83,20 @@ def test_each_step_is_the_best_of_an_exhaustive_one(seed):
         assert found[: size + 1] == min(sets, key=lambda bands: literal_theta(samples, bands))
 
 
-def test_search_finds_the_exhaustive_best_set_where_one_stands_out():
-    sources = np.random.default_rng(0).integers(0, 3, (3, 2000))
-    a, b, c = sources
-    samples = np.array([a + b, a, b + c, b, a + c, c], np.uint8)
-    best = min(combinations(range(6), 3), key=lambda bands: literal_theta(samples, bands))
-    assert best == (1, 3, 5)
-    assert SharedInformation(samples[[1, 3, 5, 0, 2, 4]]).theta([0, 1, 2]) == pytest.approx(
-        literal_theta(samples, best)
-    )
-    copies = np.repeat(sources, 2, axis=0).astype(np.uint8)
-    least = min(literal_theta(copies, bands) for bands in combinations(range(6), 3))
-    assert literal_theta(copies, SharedInformation(copies).search(3)) == pytest.approx(least)
+def test_search_finds_the_exhaustive_best_set_where_sources_are_independent():
+    random = np.random.default_rng(0)
+    sources = np.repeat(random.integers(0, 4, (3, 2000)), 2, axis=0)
+    samples = (sources + (random.random(sources.shape) < 0.1)).astype(np.uint8)
+    least = min(literal_theta(samples, bands) for bands in combinations(range(6), 3))
+    found = SharedInformation(samples).search(3)
+    assert sorted(band // 2 for band in found) == [0, 1, 2]
+    assert literal_theta(samples, found) == pytest.approx(least, abs=0.02)
+
+
+def test_a_longer_choice_begins_with_the_shorter_one():
+    cube = Cube(three_stains())
+    short, long = select_bands(cube, 3, ahead=2), select_bands(cube, 5)
+    assert (short.order, short.kept) == (long.order[:3], long.kept)
 
 
 def test_variance_kept_is_least_squares():

@@ -91,6 +91,11 @@ def test_bands_go_by_wavelength_and_never_cross_a_gap():
     assert runs == [("510 nm to 530 nm", (4, 2)), ("1500 nm to 1510 nm", (1, 0))]
 
 
+def test_colour_pictures_run_from_blue_to_red():
+    codes = texture_map(Cube(tissue(), rgb=True), "mmlbp").data
+    np.testing.assert_array_equal(codes, mmlbp_codes(tissue()[::-1], 1))
+
+
 @pytest.mark.parametrize("feature", FEATURES)
 def test_no_seams_whatever_the_blocks(feature):
     pixels = texture_map(Cube(tissue()), feature, window=7, radius=2, subset=2).data

@@ -43,7 +43,7 @@ class SharedInformation:
     def _best_pair(self, allowed: np.ndarray) -> list[int]:
         """The pair of least Θ among those marked in a `(band, band)` mask."""
         shared = np.full(allowed.shape, np.inf)
-        for band in np.flatnonzero(allowed.any(axis=1)):
+        for band in np.flatnonzero(allowed.any(axis=1)).tolist():
             others = np.flatnonzero(allowed[band])
             joint = self._entropies([band], others)
             shared[band, others] = self._single[band] + self._single[others] - joint

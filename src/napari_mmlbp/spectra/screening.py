@@ -43,7 +43,7 @@ def screen_bands(patches: Sequence[np.ndarray], bad_bands: Sequence[int] = ()) -
     reject(np.isin(left, bad_bands), MARKED)
     present = np.count_nonzero(~np.isnan(pixels), axis=1)
     reject(present < (1 - _MISSING_SHARE) * np.median(present), MISSING)
-    reject(np.isnan(pixels).all(axis=1), MISSING)
+    reject(np.count_nonzero(~np.isnan(pixels), axis=1) == 0, MISSING)
     low, high = np.fmin.reduce(pixels, axis=1), np.fmax.reduce(pixels, axis=1)
     reject(low == high, np.where((high > 0) & (high >= np.median(high)), SATURATED, DEAD))
     if len(left) > 1 and (high > low).any():

@@ -31,7 +31,9 @@ class VarianceGuard:
     def pairs(self) -> np.ndarray:
         """A `(band, band)` mask of the pairs to start from, each once."""
         bands = np.arange(len(self._covariance))
-        left = np.array([_left_by_each(_without(self._covariance, band)) for band in bands])
+        left = np.array(
+            [_left_by_each(_without(self._covariance, band)) for band in bands.tolist()]
+        )
         left[bands[:, None] >= bands] = np.inf
         return self._near_least(left)
 

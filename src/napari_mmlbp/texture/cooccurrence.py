@@ -38,7 +38,7 @@ def quantise(data: ArrayLike, levels: int, low: ArrayLike, high: ArrayLike) -> n
     lows, highs = _per_band(low, len(array)), _per_band(high, len(array))
     if not (np.isfinite(highs - lows) & (highs > lows)).all():
         raise InputError("Quantising needs finite limits, with the high one above the low one.")
-    values = np.require(array, np.promote_types(array.dtype, np.float32), "CWA")
+    values = np.require(array, np.promote_types(array.dtype, np.float32), ["C", "W", "A"])
     return _to_levels(values.reshape(len(array), -1), levels, lows, highs).reshape(array.shape)
 
 
@@ -79,7 +79,7 @@ def _flat_levels(array: np.ndarray, levels: int) -> np.ndarray:
         raise InputError(
             f"Expected integer levels from 0 to {levels - 1}: quantise the tile first."
         )
-    return np.require(array, np.uint8, "CWA").reshape(len(array), -1)
+    return np.require(array, np.uint8, ["C", "W", "A"]).reshape(len(array), -1)
 
 
 @kernel

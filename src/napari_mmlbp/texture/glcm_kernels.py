@@ -92,6 +92,7 @@ def _fold_triples(
 ) -> None:
     """Sum out each pixel of the three in turn, and add what is new since the last fold.
 
+    `folded` gets a table for each of the first three directions, and two for the fourth.
     Emptying the tables would cost as much as folding them, so they just wrap round at 2¹⁶.
     """
     for table in range(2):
@@ -105,8 +106,8 @@ def _fold_triples(
         folded[_AREA + i] = _sum(triples, i * _SIDE, 1)
     for part in range(5):
         for i in range(_AREA):
-            at = uint64(part * _AREA + i)
-            cells[uint64(min(part, 3) * _AREA + i)] += uint16(folded[at] - earlier[at])
+            new = folded[uint64(part * _AREA + i)] - earlier[uint64(part * _AREA + i)]
+            cells[uint64(min(part, 3) * _AREA + i)] += uint16(new)
 
 
 @register_jitable(forceinline=True)
@@ -144,7 +145,7 @@ def _describe(
         same = 2 * np.int64(counts[i, i])
         scratch[0, 0] += same
         scratch[1, i + i] += same
-        row_squares, row_information = 0, 0.0
+        row_squares, row_information = np.int64(0), 0.0
         for j in range(i + uint64(1), uint64(levels)):
             count = np.int64(counts[i, j] + counts[j, i])  # either may be negative
             scratch[0, j - i] += 2 * count

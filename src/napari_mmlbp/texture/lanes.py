@@ -17,6 +17,8 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 LANES = 16
 
+_operation: Callable[[Callable], Callable] = intrinsic  # which hides the first parameter
+
 
 class Lanes(types.Type):
     def __init__(self, dtype: types.Float) -> None:
@@ -31,7 +33,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(element, LANES))
 
 
-@intrinsic
+@_operation
 def load(typing: Any, array: Any, start: Any) -> Any:
     """`array[start : start + 16]` of a flat, contiguous array. Bounds are not checked."""
 
@@ -44,7 +46,7 @@ def load(typing: Any, array: Any, start: Any) -> Any:
     return Lanes(array.dtype)(array, types.intp), emit
 
 
-@intrinsic
+@_operation
 def spread(typing: Any, value: Any, like: Any) -> Any:
     """`value` in every lane, in the type of the array `like`."""
 
@@ -57,7 +59,7 @@ def spread(typing: Any, value: Any, like: Any) -> Any:
     return Lanes(like.dtype)(like.dtype, like), emit
 
 
-@intrinsic
+@_operation
 def count_bits(typing: Any, word: Any) -> Any:
     """The number of 1 bits in a uint64."""
     return types.uint64(types.uint64), lambda _, builder, __, words: builder.ctpop(words[0])

@@ -68,6 +68,6 @@ def _bits(array: np.ndarray, radii: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 def _aligned(size: int, dtype: type) -> np.ndarray:
     """An empty array that starts on a cache line, so that fewer vector loads straddle two."""
-    spare = np.empty(size + 16, dtype)
+    spare: np.ndarray = np.empty(size + 16, dtype)
     start = -spare.ctypes.data % 64 // spare.itemsize
     return spare[start : start + size]

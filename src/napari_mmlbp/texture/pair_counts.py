@@ -23,7 +23,7 @@ def _gains(size: int) -> np.ndarray:
 
 
 @register_jitable
-def n_log_n(count: int, table: np.ndarray) -> float:
+def n_log_n(count: np.int64, table: np.ndarray) -> float:
     """`count * log2(count)`, from `N_LOG_N` where it reaches."""
     return table[np.uint64(count)] if count < len(table) else count * math.log2(count)
 

@@ -105,7 +105,7 @@ def _count_rows(
     two: int,
     rows: np.ndarray,
     gains: np.ndarray,
-) -> tuple[tuple[int, float], tuple[int, float]]:
+) -> tuple[tuple[np.uint64, float], tuple[np.uint64, float]]:
     """Σ n (n - 1) / 2 and Σ n log2 n over the tables of two offsets, whose work overlaps well.
 
     `rows` is never emptied: each spectrum counts up from a floor that no earlier one has passed.
@@ -176,7 +176,7 @@ def _band_moments(
     plane: np.ndarray, offset: int, counted: np.ndarray, count: int
 ) -> tuple[float, float]:
     """The mean and variance of one band over both ends of the counted pairs."""
-    total = squares = 0
+    total = squares = np.int64(0)
     for i in range(len(plane) - offset):
         a, b = plane[i], plane[uint64(i + offset)]
         total += int32(counted[i] * (a + b))

@@ -52,7 +52,7 @@ def test_pick_gives_the_librarys_choice_and_explains_it(section):
     section.picker.count.setValue(4)
     section.picker.pick_button.click()
     assert list(chosen(section)) == select_bands(section.review.cube, 4).indices
-    assert "keeps 100.0 %" in section.picker.verdict.text()
+    assert "keep 100.0 %" in section.picker.verdict.text()
     assert section.ticks.item(2).text() == "520 nm (too noisy)"
     assert section.minimumSizeHint().width() <= 450
 

@@ -54,10 +54,13 @@ def test_a_map_lies_exactly_on_the_cube_and_holds_the_librarys_values(section):
 
 def test_the_map_follows_the_settings_and_the_bands_until_kept(section):
     section.show_button.click()
+    first = maps(section)
     select(section, "mmlbp")
     section.review.project.configure(bands=(0, 2, 3))
     (layer,) = maps(section)
     np.testing.assert_array_equal(layer.data[:], mmlbp_codes(DATA[[0, 2, 3]], 1)[1])
+    assert [layer] == first
+    assert layer.contrast_limits == [-0.5, 39.5]
     assert "30 to 39" in section.legend.text()
     section.keep.click()
     select(section, "spatial")
@@ -130,6 +133,13 @@ def test_a_large_plane_gets_coarser_levels_and_asarray_is_never_partial(section)
     preview = Preview(section.session, Cube(wide), 0, contrast_limits=(0, 1))
     assert [level.shape for level in preview.layer.data] == [(96, 2400), (48, 1200), (24, 600)]
     np.testing.assert_array_equal(np.asarray(preview.layer.data[1]), wide[0, ::2, ::2])
+    assert np.isnan(preview.layer.data[2]).all()
+    preview.show()
+    section.review.jobs.finish()
+    assert preview.layer.get_value(preview.layer.data_to_world((8, 2000)), world=True) == (
+        2,
+        wide[0, 8, 2000],
+    )
 
 
 def test_a_failed_read_is_reported_once(section):

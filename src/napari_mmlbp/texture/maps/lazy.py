@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -69,7 +70,7 @@ def save_map(path: Path | str, texture: Cube, progress: Progress = no_progress) 
         done += cells
         progress("Mapping texture", done, pixels.size)
 
-    watched = Computed(pixels, len(pixels), pixels.dtype, lambda *at: pixels.compute(*at, advance))
+    watched = Computed(pixels, len(pixels), pixels.dtype, partial(pixels.compute, advance=advance))
     write_ome_tiff(path, replace(texture, data=watched))
 
 
@@ -79,7 +80,7 @@ def read_filled(cube: Cube, box: Box, bands: Sequence[int]) -> tuple[np.ndarray,
     missing = np.zeros(values.shape, bool) if cube.nodata is None else values == cube.nodata
     if values.dtype.kind == "f":
         missing |= ~(np.abs(values) < np.float32(LARGEST))
-    return np.where(missing, 0, values) if missing.any() else values, missing.any(axis=0)
+    return np.where(missing, 0, values) if missing.any() else values, np.logical_or.reduce(missing)
 
 
 class MapPixels(LazyArray):
@@ -158,7 +159,8 @@ class MapPixels(LazyArray):
         elif self.settings.feature == "spectral":
             codes //= 10
         if missing.any():
-            around = Windows(*map(np.arange, missing.shape), 2 * reach + 1, 2 * reach + 1)
+            (height, width), side = missing.shape, 2 * reach + 1
+            around = Windows(np.arange(height), np.arange(width), side, side)
             codes[around.sums(np.pad(missing, reach)) > 0] = NO_CODE
         wanted = codes[rows[0] - top :: rows.step, columns[0] - left :: columns.step]
         return wanted[: len(rows), : len(columns)]

@@ -21,7 +21,7 @@ def planes_of(cube: Cube, settings: MapSettings, bands: Sequence[int] | None = N
     if not chosen or not chosen <= set(range(cube.bands)):
         raise InputError(f"{cube.name}: the chosen bands are not among its {cube.bands} bands.")
     ranges = [
-        [band for band in each.tolist() if band in chosen]
+        [band for band in each[:: -1 if cube.rgb else 1].tolist() if band in chosen]
         for each in spectral_ranges(cube.wavelengths, cube.seams, cube.bands)
     ]
     if settings.feature in ("mmlbp", "spectral"):

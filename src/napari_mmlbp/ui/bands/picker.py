@@ -9,6 +9,7 @@ from qtpy.QtWidgets import QSpinBox
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.jobs import Progress
 from napari_mmlbp.review.band_scope import scope_of
+from napari_mmlbp.review.training import training_tiles
 from napari_mmlbp.review.wording import counted
 from napari_mmlbp.spectra.mdi import BandChoice, select_bands
 from napari_mmlbp.ui.bands.plots import paint_counts
@@ -82,7 +83,7 @@ class Picker(Part):
         def work(progress: Progress) -> dict[int, float]:
             from napari_mmlbp.learn.studies import accuracy_by_band_count
 
-            return accuracy_by_band_count(project.tiles(), counts, review.cache, progress)
+            return accuracy_by_band_count(training_tiles(project), counts, review.cache, progress)
 
         def done(accuracy: dict[int, float]) -> None:
             self.accuracy = accuracy
@@ -110,7 +111,7 @@ class Picker(Part):
         kept, lines = choice.kept if choice else (), []
         if choice:
             share = f"{kept[len(bands) - 1] * 100:.1f} %"
-            lines.append(f"This choice keeps {share} of the variation in the usable bands.")
+            lines.append(f"They keep {share} of what the usable bands show.")
         if self.accuracy:
             count = suggested_count(self.accuracy)
             lines.append(

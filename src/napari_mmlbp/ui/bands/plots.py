@@ -37,7 +37,7 @@ def survey(cube: Cube, progress: Progress) -> Survey:
 
 
 def paint_spectrum(found: Survey, chosen: Collection[int], axes: Axes) -> None:
-    """The tissue's usual spectrum. Its scale suits the usable bands; others may lie on the frame."""
+    """The tissue's usual spectrum. The scale suits the usable bands; others may be clipped."""
     cube, places = found.cube, positions(found.cube)
     usable = [band for band in range(cube.bands) if band not in found.rejected]
     known = np.nan_to_num(found.quartiles[:, usable])

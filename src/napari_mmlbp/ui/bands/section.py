@@ -36,7 +36,7 @@ class BandsSection(Section):
         super().__init__(napari_viewer)
         self.survey: Survey | None = None
         self.layers: BandLayers | None = None
-        self.summary, self.plot = Text(lines=2), Plot(self.viewer, 150)
+        self.summary, self.plot = Text(lines=2), Plot(self.viewer, 165)
         self.plot.mpl_connect("button_press_event", self._on_click)
         self.picker = Picker(napari_viewer)
         self.typed = QLineEdit()

@@ -91,7 +91,7 @@ class TileHistogram(Part):
         cube = self.review.cube
         has_plot = self.tile is not None or bool(self.means)
         self.plot.setVisible(has_plot)
-        text = "Click a tile with Inspect to see its patterns beside those of your classes."
+        text = "Click the image to see a tile's patterns beside those of your classes."
         if cube and self.tile is not None and self._band < cube.bands:
             text = f"This tile's patterns at {cube.band_label(self._band)}, radius {self._radius}."
             text += "" if self.means else " Label tiles to compare it with each class."

@@ -47,35 +47,49 @@ class Preview:
         plane: int,
         stride: int = 1,
         block: int = 256,
+        replacing: "Preview | None" = None,
         **look: Any,
     ) -> None:
         self.image, self.plane = image, plane
         self._session, self._stride, self._block = session, stride, block
         self._jobs, self._job = session.review.jobs, f"Preview {id(self)}"
         self._cache, self._lock = BlockCache(), threading.Lock()
-        self._wanted: dict[int, list[_Block]] = {}
-        self._live = False
+        self._wanted: list[_Block] = []
+        self._live = self._at_coarsest = False
         halvings = math.ceil(math.log2(max(image.height, image.width) / _COARSEST_SIDE))
         levels = [_Level(self, 2**n) for n in range(max(halvings, 0) + 1)]
+        # napari converts a pyramid's last level to an array just once, so it is filled in place.
+        self._coarsest = (levels[-1], np.full(levels[-1].shape, np.nan, np.float32))
+        data = [*levels[:-1], self._coarsest[1]] if len(levels) > 1 else levels[0]
+        look |= {"scale": (stride, stride), "translate": ((stride - 1) / 2,) * 2}
+        if replacing and replacing.is_shown and replacing._can_hand_over(levels):
+            replacing._stop()
+            self.layer: Image = replacing.layer
+            self.layer.data = data
+            self.layer.contrast_limits_range = look["contrast_limits"]
+            for name, value in look.items():
+                setattr(self.layer, name, value)
+            return
+        if replacing:
+            replacing.remove()
+        place = session.cubes.placement()
         self.layer = Image(
-            levels if len(levels) > 1 else levels[0],
-            multiscale=len(levels) > 1,
-            rgb=False,
-            scale=(stride, stride),
-            translate=((stride - 1) / 2,) * 2,
-            metadata={DERIVED: True},
-            **session.cubes.placement(),
-            **look,
+            data, multiscale=len(levels) > 1, rgb=False, metadata={DERIVED: True}, **place, **look
         )
 
     def show(self) -> None:
-        """Add the layer, leaving the user's selected layer selected."""
+        """Add the layer below the overlays, leaving the user's selected layer selected."""
         layers = self._session.viewer.layers
-        selected, self._live = layers.selection.active, True
+        self._live = True
         layers.events.removed.connect(self._on_removed)
         self._session.cubes.placed.connect(self._follow_cube)
-        layers.append(self.layer)
-        layers.selection.active = selected or self.layer
+        self.layer.events.set_data.connect(self._on_sliced)
+        if not self.is_shown:
+            selected = layers.selection.active
+            below = (at + 1 for at, each in enumerate(layers) if isinstance(each, Image))
+            layers.insert(max(below, default=0), self.layer)
+            layers.selection.active = selected or self.layer
+        self._redraw()
         self._start()
 
     @property
@@ -87,7 +101,7 @@ class Preview:
             self._session.viewer.layers.remove(self.layer)
 
     def ready(self, step: int, rows: range, columns: range) -> np.ndarray:
-        """What is known of these cells of a level. The rest is asked for."""
+        """What is known of these cells of a level. The rest is computed next."""
         out = np.full((len(rows), len(columns)), np.nan, np.float32)
         side, missing = max(self._block // (step * self._stride), 32), []
         down, across = (
@@ -100,7 +114,7 @@ class Preview:
             else:
                 out[to_ys, to_xs] = values[from_ys, from_xs]
         with self._lock:
-            self._wanted[step] = sorted(missing, key=self._urgency, reverse=True)
+            self._wanted = sorted(missing, key=self._urgency, reverse=True)
         if missing:
             self._jobs.post(self._start)
         return out
@@ -118,10 +132,8 @@ class Preview:
         return math.hypot(y - sight.y - sight.height / 2, x - sight.x - sight.width / 2)
 
     def _next(self) -> list[_Block]:
-        """Finer levels first: napari also asks for the whole coarsest one, for its thumbnail."""
         with self._lock:
-            queue = next((q for _, q in sorted(self._wanted.items()) if q), [])
-            return [queue.pop() for _ in range(min(len(queue), thread_count()))]
+            return [self._wanted.pop() for _ in range(min(len(self._wanted), thread_count()))]
 
     def _start(self) -> None:
         if self._live and not self._jobs.is_running(self._job):
@@ -141,7 +153,19 @@ class Preview:
 
     def _redraw(self, _result: object = None) -> None:
         if self._live:
+            if self._shows_coarsest():
+                level, shown = self._coarsest
+                shown[:] = level[:]
             self.layer.refresh(extent=False)
+
+    def _shows_coarsest(self) -> bool:
+        return self.layer.multiscale and self.layer.data_level == len(self.layer.data) - 1
+
+    def _on_sliced(self, _event: object) -> None:
+        """Zooming out to the coarsest level asks nothing of us, so it is watched for."""
+        was, self._at_coarsest = self._at_coarsest, self._shows_coarsest()
+        if self._at_coarsest and not was:
+            self._start()
 
     def _fail(self, message: str) -> None:
         self._live = False
@@ -150,12 +174,22 @@ class Preview:
     def _follow_cube(self) -> None:
         self.layer.affine = self._session.cubes.placement()["affine"]
 
+    def _can_hand_over(self, levels: list["_Level"]) -> bool:
+        """Adding a layer stalls napari for a moment, but its pyramid cannot change its shape."""
+        if self.layer.multiscale:
+            return self.layer.data.shape == levels[0].shape
+        return len(levels) == 1
+
     def _on_removed(self, event: Any) -> None:
         if event.value is self.layer:
-            self._live = False
-            self._jobs.cancel(self._job)
-            self._session.viewer.layers.events.removed.disconnect(self._on_removed)
-            self._session.cubes.placed.disconnect(self._follow_cube)
+            self._stop()
+
+    def _stop(self) -> None:
+        self._live = False
+        self._jobs.cancel(self._job)
+        self._session.viewer.layers.events.removed.disconnect(self._on_removed)
+        self._session.cubes.placed.disconnect(self._follow_cube)
+        self.layer.events.set_data.disconnect(self._on_sliced)
 
 
 class _Level:

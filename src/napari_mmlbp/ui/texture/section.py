@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qtpy.QtCore import Qt
+from qtpy.QtGui import QHideEvent, QShowEvent
 from qtpy.QtWidgets import QLabel
 
 from napari_mmlbp.cube import Cube
@@ -62,6 +63,14 @@ class TextureSection(Section):
         self._explain()
         self.follow(self._refresh, self.review.cube_changed, self.review.settings_changed)
 
+    def showEvent(self, event: QShowEvent | None) -> None:
+        super().showEvent(event)
+        self.session.controls.hold(id(self))  # a click on the image then inspects a tile
+
+    def hideEvent(self, event: QHideEvent | None) -> None:
+        super().hideEvent(event)
+        self.session.controls.release(id(self))
+
     def show_map(self) -> None:
         cube, make, band = self.review.need_cube()[1], self._maker(), self.band.currentData()
         feature = self.feature.currentData()
@@ -103,16 +112,12 @@ class TextureSection(Section):
 
     def _lay_over(self, texture: Cube, plane: int, look: dict[str, Any]) -> None:
         pixels: Any = texture.data
-        old = self.preview if self.preview and self.preview.is_shown else None
+        old, stride = self.preview, pixels.settings.step
         look["name"] = (texture.band_names or ())[plane]
         look["opacity"] = old.layer.opacity if old else 0.8
-        self.preview = Preview(
-            self.session, texture, plane, pixels.settings.step, pixels.block, **look
-        )
+        self.preview = Preview(self.session, texture, plane, stride, pixels.block, old, **look)
         self.preview.show()
         self.preview.layer.colorbar.visible = True
-        if old:
-            old.remove()
         self.keep.setEnabled(True)
 
     def _refresh(self) -> None:
