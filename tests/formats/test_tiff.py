@@ -174,3 +174,14 @@ def test_multi_file_ome_tiff_and_its_missing_companion(tmp_path):
     (tmp_path / "c2.ome.tif").unlink()
     with pytest.raises(InputError, match=r"c0\.ome\.tif.*companion"):
         read_cube(tmp_path / "c0.ome.tif")
+
+
+def test_a_lost_bit_depth_is_not_read_as_one_bit(tmp_path):
+    path = ome_tiff(tmp_path / "a", VALUES, compression="lzw")
+    with tifffile.TiffFile(path) as file:
+        offset = file.pages.first.tags["BitsPerSample"].offset
+    with path.open("r+b") as file:
+        file.seek(offset + 4)
+        file.write(b"\x39")
+    with pytest.raises(InputError, match="no bit depth"):
+        read_cube(path)

@@ -68,7 +68,12 @@ def test_files(tmp_path, text):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [("500\n5l0\n520", "line 2"), ("500;300\n510;300", "which column")]
+    ("text", "cause"),
+    [
+        ("500\n5l0\n520", "line 2"),
+        ("band,nm\n1,n/a\n2,510\n3,520", "line 2"),
+        ("500;300\n510;300", "which column"),
+    ],
 )
 def test_files_refused(tmp_path, text, cause):
     (tmp_path / "w.txt").write_text(text)
@@ -91,6 +96,12 @@ def test_any_text_is_read_or_refused(tmp_path_factory, text):
     for given_text in (text, path):
         with suppress(InputError):
             assert all(100 <= value <= 1e6 for value in parse_wavelengths(given_text))
+
+
+@pytest.mark.parametrize("row", ['2,"1,020.25"', "2;1.020,25", "2;1\xa0020,25"])
+def test_thousands_marks(tmp_path, row):
+    (tmp_path / "w.csv").write_text(f"band{row[1]}nm\n1{row[1]}990\n{row}", encoding="utf-8")
+    assert parse_wavelengths(tmp_path / "w.csv") == (990, 1020.25)
 
 
 def test_pixel_size():

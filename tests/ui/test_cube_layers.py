@@ -7,6 +7,7 @@ import pytest
 from formats.writers import band_folder, envi, hdf5, noise, ome_zarr
 from napari.components import ViewerModel
 from napari.layers import Image
+from npe2 import PluginManager
 from PIL import Image as Picture
 
 from napari_mmlbp.cube import Cube
@@ -15,6 +16,7 @@ from napari_mmlbp.ui.cube_layers import cube_of, layer_data
 from napari_mmlbp.ui.image.browsing import follow_cubes
 from napari_mmlbp.ui.reader import get_reader
 
+PluginManager.instance().discover()
 VALUES = noise((16, 40, 50))
 
 
@@ -100,7 +102,8 @@ def test_a_large_cube_opens_without_being_read_and_then_fills_in(qtbot):
         return np.broadcast_to(ramp, (len(bands), *ramp.shape))
 
     large = Computed(np.broadcast_to(0, (3, 9001, 7000)), 3, "u2", compute)
-    _viewer, stack, _ = shown(Cube(large))
+    _viewer, stack, colour = shown(Cube(large))
     assert stack.multiscale and sum(read_here) < 10**5
     expected = large[1, ::16, ::16]
     qtbot.waitUntil(lambda: np.array_equal(stack.data[-1][1], expected), timeout=30000)
+    qtbot.waitUntil(lambda: colour.thumbnail[24, 20, 0] > 150, timeout=30000)

@@ -13,7 +13,7 @@ from napari_mmlbp.formats import read_cube, units
 from napari_mmlbp.formats.kinds import READERS
 from napari_mmlbp.formats.lazy import Computed, Stacked, window
 from napari_mmlbp.formats.listing import entries
-from napari_mmlbp.formats.questions import Answers, sizes
+from napari_mmlbp.formats.questions import Ambiguous, Answers, sizes
 
 MAX_FILES = 2000
 _NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
@@ -39,7 +39,7 @@ def band_files(folder: Path) -> list[Path]:
     for path in files:
         series.setdefault(_NUMBER.sub("#", path.name.lower()), []).append(path)
     longest = max(series.values(), key=len, default=[])
-    strays = [path for path in files if path not in longest] if len(files) <= MAX_FILES else files
+    strays = set(files).difference(longest)
     if len(longest) > 2 and len(strays) <= 2:
         return [path for path in files if path not in strays or _could_be_band(path, longest[0])]
     return files
@@ -102,6 +102,8 @@ def is_band_folder(folder: Path) -> bool:
         try:
             cube = read_cube(path)
             band = _as_band(cube)
+        except Ambiguous:
+            return False
         except InputError:
             continue
         shapes.add(cube.data.shape[1:])

@@ -41,15 +41,16 @@ def read(path: Path, answers: Answers) -> Cube:
         )
     shapes |= {name: array.shape for name, array in arrays.items()}
     chosen = choose_variable(path, shapes, answers.variable)
-    if chosen not in arrays:
-        check_memory(path, math.prod(shapes[chosen]) * types[chosen].itemsize)
-        arrays |= load([chosen])
     vectors = [
         Vector(name.rpartition(".")[2], array.ravel())
         for name, array in arrays.items()
         if is_vector(array.shape)
     ]
-    found = interpret(path, shapes[chosen], arrays[chosen].dtype, answers, vectors)
+    dtype = arrays[chosen].dtype if chosen in arrays else types[chosen]
+    found = interpret(path, shapes[chosen], dtype, answers, vectors)
+    if chosen not in arrays:
+        check_memory(path, math.prod(shapes[chosen]) * dtype.itemsize)
+        arrays |= load([chosen])
     return found.cube(found.layout.view(arrays[chosen]))
 
 

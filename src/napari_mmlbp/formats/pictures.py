@@ -52,14 +52,13 @@ def read(path: Path, answers: Answers) -> Cube:
 
 
 def _decode(path: Path, bands: int, deep: bool, turn: tuple[bool, int, int]) -> np.ndarray:
+    with Image.open(path, formats=_FORMATS) as image:
+        image.verify()  # Decoding a PNG does not look at its checksums.
     if deep:  # Pillow would cut 16-bit colour to 8 bits.
         import imagecodecs
 
         values = imagecodecs.png_decode(path.read_bytes())
     else:
-        with Image.open(path, formats=_FORMATS) as image:
-            if image.format == "PNG":
-                image.verify()
         with Image.open(path, formats=_FORMATS) as image:
             mode = ("L" if bands == 1 else "RGB") + "A" * image.has_transparency_data
             values = np.asarray(image if image.mode == mode else image.convert(mode))

@@ -14,7 +14,7 @@ _SURE = re.compile(
     r"(?:ref(?:erence|f)?|cal(?:ib(?:ration)?)?|frame|current)"
     r"|ref(?:erence)?[ _.-]?(white|dark|black)|(flat)[ _.-]?field)(?![a-z])"
 )
-_BARE = re.compile(r"(?<![a-z])(white|dark|flat)(?![a-z])")
+_BARE = re.compile(r"(?<![a-z])(white|dark|^flat$)(?![a-z])")
 _ROLES = {"white": "white", "flat": "white", "dark": "dark", "black": "dark"}
 
 

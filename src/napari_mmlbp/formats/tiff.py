@@ -48,6 +48,8 @@ def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
         with tifffile.TiffFile(path) as tiff:
             if not tiff.series or any(map(_DAMAGE.search, complaints)):
                 raise InputError(f"{path}: the file is damaged or cut short: pages are missing.")
+            if "BitsPerSample" not in tiff.series[0].keyframe.tags:
+                raise InputError(f"{path}: the file is damaged: it gives no bit depth.")
             yield tiff
     finally:
         _complaints.reset(token)
@@ -70,6 +72,8 @@ def read(path: Path, answers: Answers) -> Cube:
         if len(series) > 1:
             pyramid = [Stacked(path, [series_pixels(path, one, layout) for one in series])]
             notes = (f"The file's {len(series)} separate images are taken as bands.",)
+        elif first.kind == "generic" and len(tiff.series) > 1:
+            notes += (f"{len(tiff.series) - 1} other images in the file are left out.",)
         fields = {"rgb": rgb, **describe(tiff, series, pyramid[0].shape[0])}
     fields["assumptions"] += layout.notes + (() if answers.axes else notes)
     return Cube(pyramid[0], levels=tuple(pyramid[1:]), **fields)
@@ -78,6 +82,10 @@ def read(path: Path, answers: Answers) -> Cube:
 def _image_series(path: Path, tiff: tifffile.TiffFile, answers: Answers) -> list[Any]:
     """The series that is the image, or several if each band was written on its own."""
     first, *others = tiff.series
+    if first.kind != "ome" and others and "<OME " in tiff.pages.first.description:
+        raise InputError(
+            f"{path}: the file is damaged: its OME description does not fit its pages."
+        )
     others = [s for s in others if s.name.lower().partition(" ")[0] not in _SIDE_PICTURES]
     alike = [s for s in others if (s.shape, s.dtype) == (first.shape, first.dtype)]
     if first.kind != "ome" and first.axes == "YX" and alike and not answers.variable:
@@ -103,7 +111,7 @@ def _stated_axes(tiff: tifffile.TiffFile, series: Any) -> tuple[str, tuple[str, 
         labels = imagej_labels(tiff.imagej_metadata or {})
         if axes[deep[0]] in "QI":
             # A (y, x, band) array saved as it is has a page for each row, as wide as its bands.
-            if width < _NARROWEST_PAGE or (width < pages and 2 * width <= height):
+            if width < _NARROWEST_PAGE or width < min(pages, height) or pages == height != width:
                 return "?" * len(axes), ()
             band, notes = deep[0], (f"The file's {pages} pages are taken as bands.",)
         elif len(labels) == pages and units.from_names(labels)[0] is not None:

@@ -15,6 +15,7 @@ from napari_mmlbp.formats.tables import read_text
 
 _NUMBER = r"[0-9]+(?:[.,][0-9]+)?"
 _UNIT = re.compile(r"(?<![a-z])(nm|[uµμ]m|microns?|(?:nano|micro)met(?:er|re)s?)(?![a-z])", re.I)
+_THOUSANDS = re.compile(r"(?<=^[1-9])(,(?=[0-9]{3}\.)|\.(?=[0-9]{3},)|[\xa0\u202f](?=[0-9]{3}))")
 _COLUMN = re.compile("wave|lambda|λ|cent(er|re)|^wl|^nm$", re.I)
 _SEPARATING_COMMA = r"(?<![0-9]),|(?<!^0)(?<![ :]0),(?=[1-9][0-9]{2})|,(?![0-9])|,(?=[0-9]+\.)"
 """The commas in 502,5 and 0,502 are decimal ones; those in 500,510 and 0.5,0.6 are not."""
@@ -55,6 +56,7 @@ def _checked(name: object, values: list[float], unit: str | None) -> tuple[float
 
 def _number(cell: str) -> float | None:
     cell = _UNIT.sub("", cell).strip().strip("\"'").strip()
+    cell = _THOUSANDS.sub("", cell)
     plain = re.fullmatch(rf"[-+]?({_NUMBER}|[0-9]+\.|\.[0-9]+)(e[-+]?[0-9]{{1,2}})?", cell, re.I)
     return float(cell.replace(",", ".")) if plain else None
 
@@ -110,7 +112,8 @@ def _has_numbers(line: str) -> bool:
     words = re.findall(r"[^\s,;:\"\[\](){}]+", _UNIT.sub("", line))
     if words and all(_number(word) is not None for word in words):
         return True
-    return any(map(_is_likely, re.split("[,;\t]", line)))
+    cells = re.split("[,;\t]", line)
+    return _number(cells[0]) is not None or any(map(_is_likely, cells))
 
 
 def _cells(line: str, separator: str) -> list[str]:

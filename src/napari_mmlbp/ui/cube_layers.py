@@ -9,7 +9,7 @@ import numpy as np
 from napari_mmlbp.cube import Cube, Pixels
 from napari_mmlbp.formats.lazy import Computed, window
 from napari_mmlbp.source import Source
-from napari_mmlbp.spectra.colour import ColourView, band_limits, colour_view
+from napari_mmlbp.spectra.colour import MOST_BANDS, ColourView, band_limits, colour_view
 from napari_mmlbp.ui.image.foreign import foreign_cube
 from napari_mmlbp.ui.image.overview import Overview
 
@@ -19,7 +19,8 @@ CUBE, SOURCE, ROLE = "mmlbp_cube", "mmlbp_source", "mmlbp_display"
 _AT_ONCE_VALUES = 2**26
 """A cube without a pyramid is shown through an overview if it has more values than this."""
 _LONGEST_TEXTURE = 8192
-_OVERVIEW_BANDS = 8
+_LARGE_CUBE_BANDS = 6
+"""A large cube's colour is made anew at each pan, so from only this many bands."""
 _PENDING_GREY = 60
 
 
@@ -33,9 +34,15 @@ class Display:
     limits: np.ndarray | None = None
     """Of a band stack: `(band, 2)` contrast limits."""
     last_limits: tuple[float, ...] = ()
+    coarsest: tuple[np.ndarray, ColourView] | None = None
+    """napari reads a 2-D layer's coarsest level only once, so it gets an array that we repaint."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Display":
         return self
+
+    def repaint(self) -> None:
+        if self.coarsest:
+            self.coarsest[0][...] = self.coarsest[1][:]
 
     def suit(self, layer: Any, band: int) -> None:
         """Set the band's contrast, unless the user has set one."""
@@ -93,15 +100,19 @@ def _stack(cube: Cube) -> tuple[list[Any], Display]:
     return levels, Display(cube.data, overview, limits, widest)
 
 
-def _picture(cube: Cube) -> tuple[list[ColourView], Display]:
-    view = colour_view(cube)
+def _picture(cube: Cube) -> tuple[list[Any], Display]:
+    is_large = _needs_overview(cube)
+    view = colour_view(cube, _LARGE_CUBE_BANDS if is_large else MOST_BANDS)
     planes, overview = [_remembering(each.planes) for each in (view, *view.levels)], None
-    if _needs_overview(cube):
-        rough = colour_view(cube, _OVERVIEW_BANDS)
-        overview = Overview((rough, *rough.levels)[-1].planes, _PENDING_GREY)
+    if is_large:
+        overview = Overview((view, *view.levels)[-1].planes, _PENDING_GREY)
         planes += overview.levels
-    views = [ColourView(view.name, level) for level in planes]
-    return views, Display(views[0], overview)
+    views: list[Any] = [ColourView(view.name, level) for level in planes]
+    display = Display(views[0], overview)
+    if overview:
+        display.coarsest = np.full(views[-1].shape, _PENDING_GREY, np.uint8), views[-1]
+        views[-1] = display.coarsest[0]
+    return views, display
 
 
 def _remembering(planes: Pixels) -> Pixels:

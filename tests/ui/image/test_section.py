@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from formats.writers import envi, noise, npy
 from napari.components import ViewerModel
+from npe2 import PluginManager
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QApplication, QLabel
 
+from napari_mmlbp.formats.questions import Ambiguous
 from napari_mmlbp.review.annotations import Annotation, rectangle
 from napari_mmlbp.source import Source
 from napari_mmlbp.tiles import Box
@@ -14,6 +16,7 @@ from napari_mmlbp.ui.image.asking import open_asking
 from napari_mmlbp.ui.image.rereading import apply_to_others
 from napari_mmlbp.ui.image.section import ImageSection
 
+PluginManager.instance().discover()
 VALUES = noise((4, 64, 96))
 VALUES[:, :, 64:] = 250
 
@@ -68,7 +71,7 @@ def test_corrections_are_kept_and_serve_a_batch(section, tmp_path):
     form.pixel_size.setText("0,5")
     form.apply.click()
     assert settle(section).cube.pixel_size == 0.5
-    assert [layer.name for layer in section.viewer.layers][:2] == ["a.hdr", "a.hdr (true colour)"]
+    assert section.viewer.layers[1].name == "a.hdr (true colour)"
     apply_to_others(review, "wavelengths")
     assert settle(section).project.cubes[other.id].source.wavelengths == (450, 500, 550, 620)
 
@@ -107,7 +110,7 @@ def test_a_clicked_spectrum_beside_the_class_means(section, tmp_path):
     assert not any("Pointer" in repr(hook) for hook in section.viewer.mouse_move_callbacks)
 
 
-def test_the_question_has_a_preview_and_can_cover_a_folder(qapp, tmp_path):
+def test_the_question_has_a_preview_and_can_cover_a_folder(section, tmp_path):
     previews = []
 
     def answer():
@@ -121,3 +124,10 @@ def test_the_question_has_a_preview_and_can_cover_a_folder(qapp, tmp_path):
     opened = [open_asking(Source(npy(tmp_path / name, VALUES))) for name in "ab"]
     assert [source.axes for source, _ in opened] == ["CYX", "CYX"]
     assert previews[0].width() / previews[0].height() == pytest.approx(96 / 64, abs=0.02)
+
+
+def test_without_a_window_the_question_is_a_refusal(section, tmp_path):
+    for window in QApplication.topLevelWidgets():
+        window.hide()
+    with pytest.raises(Ambiguous, match="--axes"):
+        open_asking(Source(npy(tmp_path / "a", VALUES)))

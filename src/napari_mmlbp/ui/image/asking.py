@@ -43,8 +43,8 @@ def open_asking(
         try:
             return source, source.open()
         except Ambiguous as question:
-            if QApplication.instance() is None:
-                raise
+            if not any(window.isVisible() for window in QApplication.topLevelWidgets()):
+                raise  # A script would wait for ever for a dialog that nobody sees.
             if (choice := _answer(source, question, parent)) is None:
                 return None
             source = _answered(source, choice)

@@ -8,6 +8,7 @@ import numpy as np
 from napari.layers import Layer
 from napari.utils.notifications import show_error
 from qtpy.QtCore import QObject, QTimer, Signal
+from qtpy.QtWidgets import QApplication, QLineEdit
 
 from napari_mmlbp.ui.cube_layers import CUBE, ROLE, Display
 
@@ -63,6 +64,7 @@ class _Browser(QObject):
         if (display := display_of(layer)) and display.overview:
             display.overview.advanced.connect(self._on_advanced, unique=True)
             display.overview.failed.connect(self._on_failed, unique=True)
+            layer.events.visible.connect(self._redraw_soon)
             self._redraw_soon()
 
     def _on_inserted(self, event: Any) -> None:
@@ -85,14 +87,16 @@ class _Browser(QObject):
     def _complain(self, message: str) -> None:
         show_error(message)
 
-    def _redraw_soon(self) -> None:
+    def _redraw_soon(self, _event: object = None) -> None:
         if not self._timer.isActive():
             self._timer.start(_REDRAW_MS)
 
     def _redraw(self) -> None:
         for layer, display in self._layers():
-            if display.overview and layer.data_level > 0:
-                layer.refresh(extent=False)
+            if display.overview and layer.visible:
+                display.repaint()
+                if layer.data_level > 0:
+                    layer.refresh(extent=False)
 
     def _show_band(self, _event: object = None) -> None:
         viewer, layers = self._viewer(), self._layers()
@@ -111,5 +115,15 @@ class _Browser(QObject):
             for layer, shown in layers:
                 if shown.limits is None and layer.metadata[CUBE] is cube:
                     layer.visible = False
-        if viewer.dims.axis_labels[-3] != cube.band_label(band):
-            viewer.dims.set_axis_label(viewer.dims.ndim - 3, cube.band_label(band))
+        label, old_label = cube.band_label(band), viewer.dims.axis_labels[-3]
+        if label != old_label:
+            viewer.dims.set_axis_label(viewer.dims.ndim - 3, label)
+            if len(label) > len(old_label):
+                QTimer.singleShot(100, _fit_slider_labels)  # once a new slider has its width
+
+
+def _fit_slider_labels() -> None:
+    """napari measures a slider's label when it is typed, but not when a program sets it."""
+    for window in QApplication.topLevelWidgets():
+        for field in window.findChildren(QLineEdit, "axis_label"):
+            field.textChanged.emit(field.text())

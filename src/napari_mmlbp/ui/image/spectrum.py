@@ -17,7 +17,7 @@ from napari_mmlbp.ui.widgets import Line
 if TYPE_CHECKING:
     from napari.components import ViewerModel
 
-_HEIGHT = 165
+_HEIGHT = 190
 _HINT = "Point at the image to see a spectrum; click to keep it."
 _STYLES: dict[str, dict[str, Any]] = {
     "pointer": {"linewidth": 1.8},
@@ -71,7 +71,7 @@ class SpectrumPlot(Part):
 
         def show(found: tuple[dict[str, np.ndarray], np.ndarray]) -> None:
             if cube is self.review.cube:
-                self.means, self._range = found[0], (min(found[1].min(), 0), found[1].max() * 1.05)
+                self.means, self._range = found[0], _value_range(*found)
                 self._redraw()
 
         self._start(
@@ -133,6 +133,13 @@ class SpectrumPlot(Part):
         _label_axes(axes, cube)
         if self._range:
             axes.set_ylim(self._range)
+
+
+def _value_range(means: dict[str, np.ndarray], limits: np.ndarray) -> tuple[float, float]:
+    """A range that stays put as the mouse moves, and that a few noisy bands do not stretch."""
+    low, high = np.percentile(limits[:, 0], 15), np.percentile(limits[:, 1], 85)
+    peaks = [np.nan_to_num(mean).max() for mean in means.values()]
+    return min(low, 0), max(high + 0.15 * abs(high), *peaks, low)
 
 
 def _curve(cube: Cube, spectrum: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
