@@ -141,7 +141,7 @@ class Trainer:
 
     def _use(self, outcome: Outcome, **settings: object) -> None:
         (model, version), old = outcome, self._review.model
-        self.previous_accuracy = old.validation.accuracy if old and old.validation else None
+        self.previous_accuracy = old.validation.accuracy if old else None
         self.obstacle = ""
         self._review.project.configure(model=version.number, **settings)
         self._review.set_model(model)

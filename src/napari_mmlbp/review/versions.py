@@ -97,4 +97,4 @@ class Versions:
 
 def summarise(model: "Model") -> str:
     tiles = f"{sum(model.tile_counts.values())} tiles"
-    return f"{tiles}, {model.validation.accuracy:.0%}" if model.validation else tiles
+    return f"{tiles}, {model.validation.accuracy:.0%}"

@@ -53,8 +53,6 @@ def model_state(loop: Loop) -> tuple[str, bool]:
 
 def _accuracy(loop: Loop) -> str:
     validation = loop.review.need_model().validation
-    if validation is None:
-        return "Too few labels to tell how good the model is."
     before = loop.trainer.previous_accuracy
     was = "" if before is None else f" (was {before * 100:.0f} %)"
     return f"{validation.accuracy * 100:.0f} % right {validation.caption}{was}."

@@ -11,7 +11,8 @@ from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.review.loop import Loop
 from napari_mmlbp.tiles import Box
-from napari_mmlbp.ui.cube_layers import CUBE, cube_of, layer_data
+from napari_mmlbp.ui import swapping
+from napari_mmlbp.ui.cube_layers import CUBE, cube_of
 from napari_mmlbp.ui.image.browsing import display_of
 
 if TYPE_CHECKING:
@@ -151,10 +152,14 @@ class CubeView:
         self._set_anchor(None, announce=False)  # nothing is drawn or clicked on the old pixels
         review.jobs.start(
             _SHOWING,
-            lambda _: layer_data(cube, source, name=name),
-            lambda data: self._replace(cube, [Layer.create(*each) for each in data]),
+            lambda _: swapping.prepared(cube, source, name),
+            lambda data: self._replace(cube, self._layers_for(data)),
             quiet=True,
         )
+
+    def _layers_for(self, data: swapping.LayerData) -> list[Any]:
+        old = [each for each in self._layers if each in self._viewer.layers]
+        return swapping.layers_for(data, old, band=self._viewer.dims.current_step[0])
 
     def _replace(self, cube: Cube | None, new: list[Any]) -> None:
         layers, before = self._viewer.layers, self._on_show

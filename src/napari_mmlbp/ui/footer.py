@@ -28,7 +28,7 @@ class Footer(Part):
         layout.setContentsMargins(0, 0, 0, 0)
         line.setFixedHeight(24)
         self.add(self.notice, line)
-        self.follow(self._show_job, self.review.jobs.changed)
+        self.follow(self._show_job, self.review.jobs.changed, lazily=True)
         self.follow(self._show_notice, self.review.noticed)
 
     def _show_job(self) -> None:

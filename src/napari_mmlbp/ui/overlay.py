@@ -132,12 +132,18 @@ class Overlay:
         layer = self.layers.get(kind)
         if layer is None or layer not in self._viewer.layers:
             self._add(kind, data, mesh.colours)
-        elif not np.array_equal(layer.vertices, data[0]):
-            with layer.events.set_data.blocker():  # the canvas must not see one without the other
+        elif not all(
+            map(np.array_equal, (layer.vertices, layer.vertex_colors), (data[0], mesh.colours))
+        ):
+            # Only the canvas hears of it, and once: the viewer would lay out all layers anew.
+            resized = not np.array_equal(layer.vertices[2], data[0][2])
+            with layer.events.blocker_all():
                 layer.vertex_colors = mesh.colours
-            layer.data = data
-        elif not np.array_equal(layer.vertex_colors, mesh.colours):
-            layer.vertex_colors = mesh.colours
+                layer.data = data
+            if resized:
+                layer.data = data
+            else:
+                layer.events.set_data()
 
     def _add(self, kind: str, data: tuple[np.ndarray, np.ndarray], colours: np.ndarray) -> None:
         layer = self.layers[kind] = Surface(
@@ -163,12 +169,15 @@ class Overlay:
         return [self.layers[kind] for kind in NAMES if self.layers.get(kind) in self._viewer.layers]
 
     def _place(self) -> None:
+        placement = self._cubes.placement()
         for layer in self._present():
             if self._cubes.anchor is None:
                 self._viewer.layers.remove(layer)
-            else:
-                for name, value in self._cubes.placement().items():
-                    setattr(layer, name, value)
+            elif (
+                not np.array_equal(layer.affine.affine_matrix, placement["affine"])
+                or layer.units != placement["units"]
+            ):
+                layer.affine, layer.units = placement["affine"], placement["units"]
         self._labels_drawn = None
         self.redraw()
         self._raise()

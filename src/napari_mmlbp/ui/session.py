@@ -1,6 +1,7 @@
 """One review per viewer, kept outside the widgets so that closing a dock loses nothing."""
 
 import atexit
+import sys
 from typing import TYPE_CHECKING
 
 from qtpy.QtCore import QObject, Qt, Signal
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 PLUGIN = "napari-mmlbp"
 
+_USUAL_TURN, _SHORT_TURN = sys.getswitchinterval(), 0.0001  # seconds
 _SESSIONS: dict[int, "Session"] = {}
 
 
@@ -40,6 +42,12 @@ def close_sessions() -> None:
         session.close()
 
 
+def _share_the_interpreter() -> None:
+    """One frame is hundreds of OpenGL calls, and each waits a whole turn for a busy job thread."""
+    busy = any(not each.review.jobs.idle for each in _SESSIONS.values())
+    sys.setswitchinterval(_SHORT_TURN if busy else _USUAL_TURN)
+
+
 class _Courier(QObject):
     """Brings what jobs post onto Qt's thread."""
 
@@ -50,6 +58,7 @@ class _Courier(QObject):
         self._jobs = jobs
         self.woken.connect(self._deliver, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
         jobs.wake = self.woken.emit
+        jobs.changed.connect(_share_the_interpreter)
 
     def _deliver(self) -> None:
         self._jobs.deliver()

@@ -41,9 +41,9 @@ class ValidateSection(Section):
     def _refresh(self) -> None:
         model = self.review.model
         self._show(None)
-        if model is None or model.validation is None:
+        if model is None:
             self.summary.setText(
-                "Nothing to validate yet. Label more tiles in Grade, best of several patients."
+                "Nothing to validate yet. Label tiles in the Grade tab, of several patients if you can."
             )
             return
         self.summary.setText("Scoring the model…")
@@ -60,7 +60,7 @@ class ValidateSection(Section):
         for widget in (self.confusion, self.visiting, self.curve, self.curves):
             widget.setVisible(scores is not None)
         self._visit([], "")
-        if scores is None or model is None or model.validation is None:
+        if scores is None or model is None:
             return
         cases = f", {counted(model.case_count, 'case')}" if model.case_count else ""
         text = (

@@ -17,7 +17,7 @@ class Advanced(Part):
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         self.recipe = ComboBox(choices=list(RECIPES), label="Method")
-        self.tile_size = SpinBox(min=16, max=512, step=16, label="Tile size in pixels")
+        self.tile_size = SpinBox(min=32, max=1024, step=16, label="Tile size in pixels")
         self.tile_size.tooltip = "Your labels stay, and are cut into the new tiles."
         self.tile_size.native.setKeyboardTracking(False)
         self._form = Container(widgets=[self.tile_size, self.recipe])
@@ -39,6 +39,5 @@ class Advanced(Part):
         with self.recipe.changed.blocked(), self.tile_size.changed.blocked():
             self.recipe.value = recipe
             self.tile_size.min = min(self.tile_size.min, project.tile_size)
-            self.tile_size.max = max(self.tile_size.max, project.tile_size)
             self.tile_size.value = project.tile_size
         self.description.setText(RECIPES[recipe].description)
