@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from napari_mmlbp.jobs import Progress, parallel_map
 from napari_mmlbp.learn.blocks import TASK_TILES, grid_tasks
 from napari_mmlbp.learn.extraction import Mapper
 from napari_mmlbp.learn.grades import Grades, Verdicts
-from napari_mmlbp.learn.handle import Handle
+from napari_mmlbp.learn.handle import CHANGED, Handle, open_unchanged
 from napari_mmlbp.learn.model import Model
 from napari_mmlbp.tiles import Grid
 
@@ -35,15 +36,57 @@ class _Part:
     cells: list[int]
 
 
-@dataclass(frozen=True, eq=False)
-class _Answer:
+class _Graded(NamedTuple):
     specimen: Specimen
-    result: Verdicts | str
-    grid: Grid | None = None
-    cells: Sequence[int] = ()
+    grid: Grid
+    cells: list[int]
+    verdicts: Verdicts
 
 
-_Task = _Part | list[Specimen] | _Answer
+class _Failed(NamedTuple):
+    specimen: Specimen
+    problem: str
+
+
+_Answer = _Graded | _Failed
+_Task = _Part | list[Specimen] | _Failed
+
+
+class _Tally:
+    """Puts answers together into whole cubes, and counts the work done in bytes of their files."""
+
+    def __init__(self, model: Model, specimens: Sequence[Specimen]) -> None:
+        self._model = model
+        self._unfinished: dict[Specimen, tuple[Grades, int]] = {}
+        self._total, self._ended = sum(specimen.size + 1 for specimen in specimens), 0
+        self.failed: set[Specimen] = set()
+
+    @property
+    def share_done(self) -> float:
+        begun = sum(s.size * done / len(grades) for s, (grades, done) in self._unfinished.items())
+        return (self._ended + begun) / self._total
+
+    def add(self, answer: _Answer) -> Outcome | None:
+        """The cube's outcome, if this answer settles it."""
+        specimen = answer.specimen
+        if specimen in self.failed:
+            return None
+        if isinstance(answer, _Failed):
+            self.failed.add(specimen)
+            return self._end(specimen, answer.problem)
+        grades, done = self._unfinished.get(specimen) or (self._model.pending(answer.grid), 0)
+        grades.fill(answer.cells, answer.verdicts)
+        self._unfinished[specimen] = grades, (done := done + len(answer.cells))
+        if done < len(grades):
+            return None
+        if len(answer.cells) < done and Specimen.of(specimen.source) != specimen:
+            return self._end(specimen, specimen.problem(InputError(CHANGED)))
+        return self._end(specimen, grades)
+
+    def _end(self, specimen: Specimen, result: Grades | str) -> Outcome:
+        self._unfinished.pop(specimen, None)
+        self._ended += specimen.size + 1
+        return specimen, result
 
 
 def grade_all(
@@ -54,30 +97,12 @@ def grade_all(
     mapper: Mapper | None = None,
 ) -> Iterator[list[Outcome]]:
     """The outcome of every cube, a few at a time, as soon as they are complete."""
-    failed: set[Specimen] = set()
-    unfinished: dict[Specimen, tuple[Grades, int]] = {}
-    total, done = sum(specimen.size + 1 for specimen in specimens), 0.0
+    tally = _Tally(model, specimens)
     progress("Grading", 0, _STEPS)
-    tasks = _tasks(model, specimens, overlap, failed)
+    tasks = _tasks(model, specimens, overlap, tally.failed)
     for answers in (mapper or parallel_map)(partial(_work, model, overlap), tasks):
-        outcomes: list[Outcome] = []
-        for answer in (answer for answer in answers if answer.specimen not in failed):
-            specimen, grid = answer.specimen, answer.grid
-            if isinstance(answer.result, str) or grid is None:
-                grades, left = unfinished.pop(specimen, (None, 1))
-                done += (specimen.size + 1) * left / (len(grades) if grades else 1)
-                failed.add(specimen)
-                outcomes.append((specimen, str(answer.result)))
-                continue
-            grades, left = unfinished.pop(specimen, None) or (model.pending(grid), len(grid))
-            grades.fill(answer.cells, answer.result)
-            done += (specimen.size + 1) * len(answer.cells) / len(grid)
-            if left := left - len(answer.cells):
-                unfinished[specimen] = grades, left
-            else:
-                outcomes.append((specimen, grades))
-        yield outcomes
-        progress("Grading", round(_STEPS * done / total), _STEPS)
+        yield list(filter(None, map(tally.add, answers)))
+        progress("Grading", round(_STEPS * tally.share_done), _STEPS)
 
 
 def _tasks(
@@ -103,7 +128,7 @@ def _parts(
         handle = Handle(specimen.source)
         model.check(cube := handle.open())
     except (InputError, OSError) as error:
-        yield _Answer(specimen, specimen.problem(error))
+        yield _Failed(specimen, specimen.problem(error))
         return
     grid = model.grid(cube, overlap)
     for cells in grid_tasks(cube, grid):
@@ -113,15 +138,15 @@ def _parts(
 
 
 def _work(model: Model, overlap: int, task: _Task) -> list[_Answer]:
-    if isinstance(task, _Answer):
+    if isinstance(task, _Failed):
         return [task]
     if isinstance(task, list):
         return _grade_small(model, overlap, task)
     try:
         rows = model.measure(task.handle.open(), list(map(task.grid.window, task.cells)))
     except (InputError, OSError) as error:
-        return [_Answer(task.specimen, task.specimen.problem(error))]
-    return [_Answer(task.specimen, model.judge(rows), task.grid, task.cells)]
+        return [_Failed(task.specimen, task.specimen.problem(error))]
+    return [_Graded(task.specimen, task.grid, task.cells, model.judge(rows))]
 
 
 def _grade_small(model: Model, overlap: int, specimens: list[Specimen]) -> list[_Answer]:
@@ -135,12 +160,12 @@ def _grade_small(model: Model, overlap: int, specimens: list[Specimen]) -> list[
             own = slice(start, start := start + len(cells))
             arrays = verdicts.probabilities, verdicts.status, verdicts.votes, verdicts.teaching
             part = Verdicts(verdicts.classes, *(array[own] for array in arrays))
-            answers.append(_Answer(specimen, part, grid, cells))
+            answers.append(_Graded(specimen, grid, cells, part))
         waiting.clear()
 
     for specimen in specimens:
         try:
-            model.check(cube := specimen.source.open())
+            model.check(cube := open_unchanged(specimen.source, specimen.key))
             grid = model.grid(cube, overlap)
             for cells in grid_tasks(cube, grid):
                 rows = model.measure(cube, list(map(grid.window, cells)))
@@ -148,7 +173,7 @@ def _grade_small(model: Model, overlap: int, specimens: list[Specimen]) -> list[
                 if sum(len(rows) for *_, rows in waiting) >= TASK_TILES:
                     judge()
         except (InputError, OSError) as error:
-            answers.append(_Answer(specimen, specimen.problem(error)))
+            answers.append(_Failed(specimen, specimen.problem(error)))
     if waiting:
         judge()
     return answers

@@ -2,37 +2,53 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-
-import numpy as np
+from itertools import groupby
+from math import isqrt
+from typing import NamedTuple
 
 from napari_mmlbp.cube import Cube
+from napari_mmlbp.formats.blocks import CACHE_BYTES
 from napari_mmlbp.formats.lazy import chunks_of
 from napari_mmlbp.tiles import Box, Grid
 
 TASK_TILES = 64
 """About how many tiles are graded in one go."""
+_FEWEST_TASKS = 16
 _BLOCK_BYTES = 32 * 2**20
 _BLOCK_SIDE_TILES = 4
 
 
-def block_shape(cube: Cube, side: int, tiles: int = _BLOCK_SIDE_TILES) -> tuple[int, int]:
-    """The pixels that one read spans: at most `tiles` squared windows, in whole storage chunks."""
-    fitting = int(np.sqrt(_BLOCK_BYTES / (cube.bands * cube.data.dtype.itemsize)) // side)
-    tiles = min(max(fitting, 1), tiles)
-    _, height, width = chunks_of(cube.data)
-    if width == cube.width and height <= side:  # stored in rows, so go along them
-        return side, side * tiles**2
+class _Layout(NamedTuple):
+    """Blocks are read row by row within a panel, and panel by panel.
+
+    A window may reach into the chunks below its block. A panel is narrow enough for those to
+    be still in the readers' cache when their own row comes.
+    """
+
+    height: int
+    width: int
+    panel: int
+    """In blocks."""
+
+
+def _layout(cube: Cube, side: int) -> _Layout:
+    pixel = cube.bands * cube.data.dtype.itemsize
+    tiles = min(max(isqrt(_BLOCK_BYTES // pixel) // side, 1), _BLOCK_SIDE_TILES)
+    _, *chunk = chunks_of(cube.data)
+    if chunk[1] == cube.width:  # stored in rows, so go along them
+        return _Layout(side, side * tiles**2, cube.width)
     extent = side * tiles
-    height, width = (extent // n * n if n <= extent else extent for n in (height, width))
-    return height, width
+    height, width = (extent // n * n if n <= extent else extent for n in chunk)
+    unit = max(chunk[1], width)
+    fitting = CACHE_BYTES // (3 * max(height, chunk[0]) * unit * pixel)
+    return _Layout(height, width, max(fitting, 1) * unit // width)
 
 
-def blocks(cube: Cube, windows: Sequence[Box], tiles: int = _BLOCK_SIDE_TILES) -> list[list[int]]:
-    """Indices into `windows`, grouped by block, in reading order."""
-    if len(windows) == 1:
-        return [[0]]
-    height, width = block_shape(cube, max(windows[0][2:]), tiles)
-    return _grouped((window.y // height, window.x // width) for window in windows)
+def blocks(cube: Cube, windows: Sequence[Box]) -> list[list[int]]:
+    """Indices into `windows`, in groups that one read can serve, in reading order."""
+    height, width, panel = _layout(cube, max(windows[0][2:]))
+    places = ((w.x // width // panel, w.y // height, w.x // width) for w in windows)
+    return list(_grouped(places).values())
 
 
 def grid_tasks(cube: Cube, grid: Grid) -> Iterator[list[int]]:
@@ -40,26 +56,31 @@ def grid_tasks(cube: Cube, grid: Grid) -> Iterator[list[int]]:
 
     The runs depend on the cube alone, so that every machine does the very same sums.
     """
-    if len(grid) == 1:
-        yield [0]
-        return
-    height, width = block_shape(cube, max(grid.window(0)[2:]))
-    down, across = grid.shape
-    enough = min(TASK_TILES, len(grid) // 16)
-    columns = _grouped(grid.window(column).x // width for column in range(across))
+    enough = min(TASK_TILES, len(grid) // _FEWEST_TASKS)
     cells: list[int] = []
-    for rows in _grouped(grid.window(row * across).y // height for row in range(down)):
-        for block in columns:
-            cells += [row * across + column for row in rows for column in block]
-            if len(cells) >= enough:
-                yield cells
-                cells = []
+    for block in _grid_blocks(cube, grid) if len(grid) > 1 else [[0]]:
+        cells += block
+        if len(cells) >= enough:
+            yield cells
+            cells = []
     if cells:
         yield cells
 
 
-def _grouped(places: Iterable[int | tuple[int, int]]) -> list[list[int]]:
+def _grid_blocks(cube: Cube, grid: Grid) -> Iterator[list[int]]:
+    height, width, panel = _layout(cube, max(grid.window(0)[2:]))
+    down, across = grid.shape
+    by_row = _grouped((grid.window(row * across).y // height,) for row in range(down))
+    by_column = _grouped((grid.window(column).x // width,) for column in range(across))
+    for _, places in groupby(by_column, lambda place: place[0] // panel):
+        within = [by_column[place] for place in places]
+        for rows in by_row.values():
+            for columns in within:
+                yield [row * across + column for row in rows for column in columns]
+
+
+def _grouped(places: Iterable[tuple[int, ...]]) -> dict[tuple[int, ...], list[int]]:
     grouped = defaultdict(list)
     for index, place in enumerate(places):
         grouped[place].append(index)
-    return [grouped[place] for place in sorted(grouped)]
+    return dict(sorted(grouped.items()))

@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import zlib
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -12,10 +13,11 @@ import numpy as np
 from napari_mmlbp.cube import Cube
 
 MEMORY_BYTES = 512 * 2**20
+DISK_BYTES = 8 * 2**30
 
 
 class FeatureCache:
-    """Float32 vectors by key: the latest in memory, and all of them in `folder` if one is given.
+    """Float32 vectors by key: the latest in memory, and many more in `folder` if one is given.
 
     Threads may share it. A folder that is deleted, full or damaged only costs time.
     """
@@ -34,7 +36,7 @@ class FeatureCache:
             for key in rows:
                 self._rows.move_to_end(key)
         if self._folder and (missing := [key for key in keys if key not in rows]):
-            stored = self._load(self._folder, missing)
+            stored = _load(self._folder, missing)
             self._remember(stored)
             rows |= stored
         return [rows.get(key) for key in keys]
@@ -42,11 +44,7 @@ class FeatureCache:
     def put(self, rows: Mapping[str, np.ndarray]) -> None:
         self._remember(rows)
         if self._folder and rows:
-            with suppress(sqlite3.Error, OSError), _database(self._folder) as database:
-                database.executemany(
-                    "INSERT OR REPLACE INTO features VALUES (?, ?)",
-                    [(key, row.astype("<f4").tobytes()) for key, row in rows.items()],
-                )
+            _store(self._folder, rows)
 
     def _remember(self, rows: Mapping[str, np.ndarray]) -> None:
         with self._lock:
@@ -58,20 +56,47 @@ class FeatureCache:
             while self._room < 0:
                 self._room += self._rows.popitem(last=False)[1].nbytes
 
-    @staticmethod
-    def _load(folder: Path, keys: Sequence[str]) -> dict[str, np.ndarray]:
-        rows = {}
-        with suppress(sqlite3.Error, OSError), _database(folder) as database:
-            for key in keys:
-                for (row,) in database.execute("SELECT row FROM features WHERE key = ?", (key,)):
+
+def _store(folder: Path, rows: Mapping[str, np.ndarray]) -> None:
+    packed = [(key, row.astype("<f4").tobytes()) for key, row in rows.items()]
+    with suppress(sqlite3.Error, OSError), _database(folder) as database:
+        database.executemany(
+            "REPLACE INTO rows VALUES (?, ?, ?)",
+            [(key, zlib.crc32(row), row) for key, row in packed],
+        )
+        (used,) = database.execute(
+            "SELECT (page_count - freelist_count) * page_size "
+            "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        ).fetchone()
+        if used > DISK_BYTES:  # the oldest tenth goes
+            database.execute(
+                "DELETE FROM rows WHERE rowid <= "
+                "(SELECT min(rowid) + (max(rowid) - min(rowid)) / 10 FROM rows)"
+            )
+
+
+def _load(folder: Path, keys: Sequence[str]) -> dict[str, np.ndarray]:
+    """Writes do not wait for the disk, so after a power cut only the checksum shows damage."""
+    rows = {}
+    with suppress(sqlite3.Error, OSError), _database(folder) as database:
+        database.execute("BEGIN")  # one lock for all the keys
+        for key in keys:
+            for crc, row in database.execute("SELECT crc, row FROM rows WHERE key = ?", (key,)):
+                if isinstance(row, bytes) and zlib.crc32(row) == crc:
                     rows[key] = np.frombuffer(row, "<f4")
-        return rows
+    return rows
 
 
 @contextmanager
 def _database(folder: Path) -> Iterator[sqlite3.Connection]:
     folder.mkdir(exist_ok=True)
-    with closing(sqlite3.connect(folder / "features.sqlite", timeout=1)) as database, database:
-        database.execute("PRAGMA synchronous = OFF")
-        database.execute("CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, row BLOB)")
-        yield database
+    path = folder / "features.sqlite"
+    try:
+        with closing(sqlite3.connect(path, timeout=1)) as database, database:
+            database.execute("PRAGMA synchronous = OFF")
+            database.execute("CREATE TABLE IF NOT EXISTS rows (key TEXT PRIMARY KEY, crc, row)")
+            yield database
+    except sqlite3.DatabaseError as error:
+        if not isinstance(error, sqlite3.OperationalError):  # damaged, not merely busy or full
+            path.unlink()
+        raise

@@ -1,6 +1,6 @@
 """Reading labelled tiles from a manifest or from a folder per class."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -43,8 +43,6 @@ def read_tiles(
     cut into tiles of 128. `source_for` says how to read each file.
     """
     path = Path(path)
-    if tile is not None and not SMALLEST_TILE <= tile <= LARGEST_TILE:
-        raise InputError(f"The tile size must be {SMALLEST_TILE} to {LARGEST_TILE}, not {tile}.")
     if (path / MANIFEST).is_file():
         path /= MANIFEST
     if path.is_dir():
@@ -53,18 +51,29 @@ def read_tiles(
         images, settings = list(_in_manifest(path, source_for)), Settings.load(path.parent)
     if not images:
         raise InputError(f"{path}: holds no labelled images. Give a table, or a folder per class.")
-    images = _once_each(_one_spelling(images, settings))
+    return TileSet(_cut(_once_each(_one_spelling(images, settings)), tile, progress), settings)
+
+
+def unlabelled_tiles(
+    sources: Iterable[Source], tile: int | None = None, progress: Progress = no_progress
+) -> TileSet:
+    """Images cut as `read_tiles` cuts them, with empty labels."""
+    return TileSet(_cut([_Labelled(source, "", None) for source in sources], tile, progress))
+
+
+def _cut(images: list[_Labelled], tile: int | None, progress: Progress) -> tuple[Tile, ...]:
+    if tile is not None and not SMALLEST_TILE <= tile <= LARGEST_TILE:
+        raise InputError(f"The tile size must be {SMALLEST_TILE} to {LARGEST_TILE}, not {tile}.")
     shapes = []
     for shape in parallel_map(lambda image: image.source.open().data.shape[1:], images):
         shapes.append(shape)
         progress("Opening images", len(shapes), len(images))
     size = tile or _natural_size(set(shapes), all(image.origin for image in images))
-    tiles = [
+    return tuple(
         Tile(image.source, window, image.label, image.case, image.origin)
         for image, shape in zip(images, shapes, strict=True)
         for window in _windows(image.source, shape, size)
-    ]
-    return TileSet(tuple(tiles), settings)
+    )
 
 
 def listed_sources(path: Path, source_for: SourceMaker = Source) -> list[Source]:

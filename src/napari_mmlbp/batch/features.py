@@ -1,0 +1,139 @@
+"""A table of named features, one row per tile, for analysis elsewhere."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+from napari_mmlbp.batch.inputs import Inputs, each_input, find_sources, is_table
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.export.destination import new_file
+from napari_mmlbp.files import guard_cell
+from napari_mmlbp.formats.tables import read_table
+from napari_mmlbp.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.learn import tile_files
+from napari_mmlbp.learn.cache import FeatureCache
+from napari_mmlbp.learn.extraction import Mapper, extract_tiles
+from napari_mmlbp.learn.extractor import Extractor
+from napari_mmlbp.learn.model import Model
+from napari_mmlbp.learn.recipes import Recipe, find_recipe
+from napari_mmlbp.learn.survey import survey
+from napari_mmlbp.learn.tile_files import SourceMaker
+from napari_mmlbp.learn.tileset import Tile, TileSet, opened
+from napari_mmlbp.review.project import Project, is_project
+from napari_mmlbp.samples.starter import find_model
+from napari_mmlbp.source import Source
+from napari_mmlbp.spectra.band_text import parse_bands
+
+PLACE = ("source", "y", "x", "height", "width", "label", "case")
+_VALUES_AT_ONCE = 8 * 2**20
+
+
+def write_features(
+    inputs: Inputs | TileSet,
+    out: str | PathLike[str],
+    recipe: str | Recipe | None = None,
+    *,
+    model: Model | str | PathLike[str] | None = None,
+    tile: int | None = None,
+    bands: str | Sequence[int] | None = None,
+    labelled: bool = False,
+    overwrite: bool = False,
+    source_for: SourceMaker = Source,
+    progress: Progress = no_progress,
+    mapper: Mapper | None = None,
+) -> tuple[int, int]:
+    """Stream the features of `inputs` to a table, and return the numbers of tiles and features.
+
+    A project or a manifest gives its labelled tiles, as does a folder per class with `labelled`.
+    Other images are cut into tiles. By `recipe`, the bands and their value ranges are settled
+    from these inputs; by `model` they are the model's, so that separate tables can be compared.
+    """
+    if model is not None and any(choice is not None for choice in (recipe, tile, bands)):
+        raise InputError("A model has its own recipe, tile size and bands. Leave those out.")
+    model = model if model is None or isinstance(model, Model) else find_model(model)
+    with new_file(Path(out), overwrite) as scratch:
+        if not isinstance(inputs, TileSet):
+            inputs = _tiles(each_input(inputs), model, tile, labelled, source_for, progress)
+        if not inputs.tiles:
+            raise InputError("No tile is labelled, so there is nothing to measure.")
+        extractor = model.extractor if model else _extractor(inputs, recipe, bands)
+        with scratch.open("w", newline="", encoding="utf-8-sig") as table:
+            table.write(_text_cells([*PLACE, *extractor.names]) + "\r\n")
+            table.writelines(_lines(extractor, inputs, progress, mapper))
+    return len(inputs), len(extractor.names)
+
+
+def _tiles(
+    inputs: list,
+    model: Model | None,
+    tile: int | None,
+    labelled: bool,
+    source_for: SourceMaker,
+    progress: Progress,
+) -> TileSet:
+    path = Path(inputs[0]) if len(inputs) == 1 and not isinstance(inputs[0], Source) else None
+    size = model.tile_size if model else tile
+    if path and is_project(path):
+        with Project(path, read_only=True) as project:
+            if size not in (None, project.tile_size):
+                raise InputError(f"{path}: its tiles are {project.tile_size} pixels, not {size}.")
+            return project.tiles()
+    if path and (labelled or _has_labels(path)):
+        return tile_files.read_tiles(path, size, source_for, progress)
+    if labelled:
+        raise InputError("Give one table, project or folder of class folders as labelled tiles.")
+    one_band = bool(model and model.extractor.intake.cube_bands == 1)
+    sources = find_sources(inputs, source_for, single_band_images=one_band)
+    if model is None:
+        return tile_files.unlabelled_tiles(sources, tile, progress)
+    graded = parallel_map(lambda source: _graded_windows(model, source), sources)
+    return TileSet(tuple(tile for tiles in graded for tile in tiles))
+
+
+def _has_labels(path: Path) -> bool:
+    table = path / tile_files.MANIFEST if path.is_dir() else path
+    is_listing = table.is_file() and is_table(table)
+    return is_listing and any(row["label"] for row in read_table(table, ["path"], ["label"]))
+
+
+def _graded_windows(model: Model, source: Source) -> list[Tile]:
+    model.check(cube := source.open())
+    grid = model.grid(cube)
+    return [Tile(source, grid.window(cell), "") for cell in range(len(grid))]
+
+
+def _extractor(
+    tiles: TileSet, recipe: str | Recipe | None, bands: str | Sequence[int] | None
+) -> Extractor:
+    recipe = find_recipe(recipe or tiles.settings.recipe)
+    if isinstance(bands, str):
+        bands = list(parse_bands(opened(tiles.tiles[0].image), bands))
+    if bands is not None:
+        tiles = replace(tiles, settings=replace(tiles.settings, bands=tuple(map(int, bands))))
+    return Extractor(recipe, survey(tiles, FeatureCache()))
+
+
+def _lines(
+    extractor: Extractor, tiles: TileSet, progress: Progress, mapper: Mapper | None
+) -> Iterator[str]:
+    numbers = ",%.9g" * len(extractor.names) + "\r\n"  # nine digits give a float32 back exactly
+    step = max(1, _VALUES_AT_ONCE // len(extractor.names))
+    for start in range(0, len(tiles), step):
+        some = TileSet(tiles.tiles[start : start + step])
+
+        def report(task: str, done: int, _: int, start: int = start) -> None:
+            progress(task, start + done, len(tiles))
+
+        rows = extract_tiles(extractor, some, None, report, mapper)
+        for tile, row in zip(some.tiles, rows, strict=True):
+            place = [tile.name, *map(str, tile.box), tile.label, tile.case or ""]
+            yield _text_cells(place) + numbers % tuple(row.tolist())
+
+
+def _text_cells(cells: Iterable[str]) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow(map(guard_cell, cells))
+    return line.getvalue().removesuffix("\r\n")
