@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(
     reason="needs a display with OpenGL",
 )
 CONTROL = Qt.KeyboardModifier.ControlModifier
-BLUE, YELLOW, RED = (0, 114, 178), (240, 228, 66), (213, 94, 0)
+YELLOW, FRAME = (240, 228, 66), (138, 61, 0)  # the fill of IN, and the frame of a tile labelled Ca
 
 
 @pytest.fixture
@@ -127,7 +127,7 @@ def test_clicks_and_overlay_are_exact_to_the_edge_of_any_layer(user, place):
     assert labels_of(user.review.project) == {62: "Ca"}
     inside = user.colours_at((HEIGHT - 0.7, WIDTH - 0.7), (191.7, 270), (199, 255.7))
     outside = user.colours_at((HEIGHT - 0.3, 270), (197, WIDTH - 0.3), (191.3, 270), (199, 255.3))
-    assert inside == [RED] * 3
+    assert inside == [FRAME] * 3
     assert all(len(set(colour)) == 1 for colour in outside)
 
 

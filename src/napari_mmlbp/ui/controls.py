@@ -1,4 +1,4 @@
-"""The mouse and the keys on the image, for as long as the Grade section can be seen."""
+"""The mouse and the keys on the image, for as long as a section that uses them can be seen."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -46,8 +46,9 @@ class Controls:
         self._suit_canvas()
 
     def release(self, holder: int) -> None:
-        if self._holders == {holder}:
+        if holder in self._holders:
             self._loop.annotator.set_tool(Tool.INSPECT)
+        if self._holders == {holder}:
             self._attached.close()
         self._holders.discard(holder)
 

@@ -169,6 +169,7 @@ class CubeView:
             for each in layers
             if _cube_in(each) not in (None, cube) and each not in self._arrived
         ]
+        names = [layer.name for layer in new]
         for layer in new:
             if layer not in layers:
                 layers.insert(
@@ -176,6 +177,8 @@ class CubeView:
                 )
         for layer in dict.fromkeys(leaving):
             layers.remove(layer)
+        for layer, name in zip(new, names, strict=True):
+            layer.name = name  # napari numbered it if the one that left had that name
         for other, layer in self._foreign.items():  # not ours to close
             if cube is not None and layer.visible != (other is cube):
                 layer.visible = other is cube

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from qtpy.QtCore import QSize, Qt
-from qtpy.QtGui import QShowEvent
+from qtpy.QtGui import QHideEvent, QShowEvent
 from qtpy.QtWidgets import QFrame, QScrollArea, QVBoxLayout, QWidget
 
 from napari_mmlbp.ui.footer import Footer
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 class Section(Part):
     """What is added to it scrolls if it must, above a footer for progress and errors."""
+
+    inspects = False
+    """Whether the review's clicks and keys work on the image while this section is on show."""
 
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
@@ -43,3 +46,10 @@ class Section(Part):
     def showEvent(self, event: QShowEvent | None) -> None:
         super().showEvent(event)
         self.session.end_with_window_of(self)
+        if self.inspects:
+            self.session.controls.hold(id(self))
+
+    def hideEvent(self, event: QHideEvent | None) -> None:
+        super().hideEvent(event)
+        if self.inspects and not (event and event.spontaneous()):  # as when minimised
+            self.session.controls.release(id(self))

@@ -21,6 +21,8 @@ _HINT = "Click a square to visit its tiles."
 
 
 class ValidateSection(Section):
+    inspects = True
+
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         self._scores: Scores | None = None
@@ -43,7 +45,7 @@ class ValidateSection(Section):
         self._show(None)
         if model is None:
             self.summary.setText(
-                "Nothing to validate yet. Label tiles in the Grade tab, of several patients if you can."
+                "Nothing to validate yet. Label tiles under Grade, of several patients if you can."
             )
             return
         self.summary.setText("Scoring the model…")

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from qtpy.QtCore import QTimer
-from qtpy.QtGui import QHideEvent, QShowEvent
 from qtpy.QtWidgets import QPushButton, QWidget
 
 from napari_mmlbp.review.wording import next_step
@@ -21,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class GradeSection(Section):
+    inspects = True
+
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         loop = self.session.loop
@@ -47,15 +48,6 @@ class GradeSection(Section):
             self.review.shown_changed,
             self.review.model_changed,
         )
-
-    def showEvent(self, event: QShowEvent | None) -> None:
-        super().showEvent(event)
-        self.session.controls.hold(id(self))
-
-    def hideEvent(self, event: QHideEvent | None) -> None:
-        super().hideEvent(event)
-        if event is None or not event.spontaneous():  # minimising the window changes nothing
-            self.session.controls.release(id(self))
 
     def _fold_advanced(self) -> None:
         if self.advanced is None:
