@@ -181,7 +181,7 @@ def test_a_lost_bit_depth_is_not_read_as_one_bit(tmp_path):
     with tifffile.TiffFile(path) as file:
         offset = file.pages.first.tags["BitsPerSample"].offset
     with path.open("r+b") as file:
-        file.seek(offset + 4)
+        file.seek(offset + 1)
         file.write(b"\x39")
     with pytest.raises(InputError, match="no bit depth"):
         read_cube(path)

@@ -106,7 +106,7 @@ class _Level(LazyArray):
 
     def _read(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
         overview, ratio = self._overview, self._step // self._stored_step
-        out = np.full((len(bands), len(rows), len(columns)), overview.blank, self.dtype)
+        out = np.full((len(bands), len(rows), len(columns)), self.dtype.type(overview.blank))
         down, across = (
             list(pieces(range(s.start * ratio, s[-1] * ratio + 1, s.step * ratio), side, length))
             for s, side, length in zip(
