@@ -71,3 +71,12 @@ def test_cancelling_leaves_nothing(trained, tmp_path, export):
 def test_rounding_never_hides_a_small_share():
     shown = [percent(share).replace("\u00a0", " ") for share in (0, 0.001, 0.5, 0.999, 1)]
     assert shown == ["0 %", "<1 %", "50 %", ">99 %", "100 %"]
+
+
+def test_a_change_of_classes_under_way_cannot_shift_the_columns(trained, tmp_path):
+    def rename(*_):
+        trained.labels.rename("BH", "Other")
+
+    with pytest.raises(InputError, match="classes were changed"):
+        export_results(trained, tmp_path / "out", progress=rename)
+    assert not (tmp_path / "out").exists()

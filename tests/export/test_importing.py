@@ -8,10 +8,12 @@ from export_projects import SHAPE, add_image
 from PIL import Image
 from shapely.geometry import mapping, shape
 
+from napari_mmlbp.classes import CLASS_SETS
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.export.folders import export_annotations
 from napari_mmlbp.export.importing import import_annotations
 from napari_mmlbp.review.annotations import Annotation, stroke
+from napari_mmlbp.review.project import Project
 
 
 @pytest.fixture
@@ -133,3 +135,13 @@ def test_masks_that_would_need_a_guess_are_refused(project, blank, tmp_path, mas
     Image.fromarray(mask).save(tmp_path / "mask.png")
     with pytest.raises(InputError, match=words):
         import_annotations(project, tmp_path / "mask.png", blank)
+
+
+def test_a_new_project_takes_the_class_set_of_the_file(tmp_path):
+    names = "Stroma", "PCa"
+    regions = ((shapely.box(9 * k, 0, 9 * k + 9, 9), n, "annotation") for k, n in enumerate(names))
+    with Project.create(tmp_path / "project") as project:
+        entry = add_image(project, "blank", None, 0, classes=())
+        import_annotations(project, geojson(tmp_path / "a.json", *regions))
+        assert project.labels.classes == CLASS_SETS["Prostate"]
+        assert areas(project, entry) == {"Str": 81, "PCa": 81}

@@ -196,3 +196,13 @@ def test_every_tile_is_a_whole_file_of_its_own(tmp_path, values, size, rgb):
         tile = cut(values, row)
         expected = np.moveaxis(tile, 0, -1) if rgb else tile.squeeze()
         assert np.array_equal(tifffile.imread(out / row["path"]), expected)
+
+
+def test_tiles_and_classes_are_never_taken_for_references(project):
+    from napari_mmlbp.learn.tile_files import read_tiles
+
+    add_image(project, "elsewhere/apart/White", "White", 7, ("white", "dark", "BH"))
+    out, _ = export(project)
+    tiles = read_tiles(out).tiles
+    assert len(tiles) == 90
+    assert not any(tile.image.open().calibrated for tile in tiles)

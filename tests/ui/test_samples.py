@@ -20,6 +20,10 @@ def test_synthetic_samples_say_so(qapp, organ):
     layers = ViewerModel().open_sample("napari-mmlbp", organ)
     assert [layer.name.startswith(f"Synthetic {organ}") for layer in layers] == [True, True]
     assert cube_of(layers[0])[0].bands == 16
+    dialogs = [each for each in QApplication.topLevelWidgets() if isinstance(each, QProgressDialog)]
+    timers = [timer for each in dialogs for timer in each.findChildren(QTimer)]
+    assert not any(each.isVisible() for each in dialogs)
+    assert not any(timer.isActive() for timer in timers), "the dialog would come back"
 
 
 def test_a_download_shows_its_progress_and_credit_and_can_be_cancelled(qapp, monkeypatch):

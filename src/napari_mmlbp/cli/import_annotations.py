@@ -6,6 +6,8 @@ from typing import Any
 
 from napari_mmlbp.errors import InputError
 
+_HINT = "See --image, --map, --computed and --offset in 'mmlbp import-annotations --help'."
+
 
 def add_to(commands: Any) -> None:
     parser = commands.add_parser(
@@ -46,16 +48,19 @@ def _run(options: argparse.Namespace) -> None:
 
     classes = dict(map(_pair, options.map))
     with Project(options.project) as project:
-        imported = import_annotations(
-            project,
-            options.file,
-            options.image,
-            classes=classes,
-            computed=options.computed,
-            offset=options.offset,
-            downsample=options.downsample,
-        )
-    print(imported)
+        try:
+            imported = import_annotations(
+                project,
+                options.file,
+                options.image,
+                classes=classes,
+                computed=options.computed,
+                offset=options.offset,
+                downsample=options.downsample,
+            )
+        except InputError as error:
+            raise InputError(f"{error}\n{_HINT}") from error
+    print(f"{imported}\n{_HINT}" if imported.skipped else imported)
 
 
 def _pair(text: str) -> tuple[str, str | None]:

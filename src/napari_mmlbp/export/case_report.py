@@ -55,7 +55,7 @@ def write_report(
     with new_file(Path(out), overwrite) as scratch:
         for result in grader.results(project, entries, progress):
             progress("Writing the report", len(specimens), len(entries))
-            specimens.append(_specimen(result))
+            specimens.append(_specimen(result, progress))
             severe += _most_severe(result, named=len(entries) > 1)
             doubtful += _most_doubtful(result, named=len(entries) > 1)
             pairs += graded_pairs(project, result, held_out)
@@ -95,8 +95,8 @@ def _warnings(project: Project, model: "Model") -> Iterator[str]:
         yield f"The model is older than the last change of the project's {' and '.join(stale)}."
 
 
-def _specimen(result: Result) -> _Specimen:
-    cube, shown, overview = result.cube, result.shown, Overview(result.cube)
+def _specimen(result: Result, progress: Progress) -> _Specimen:
+    cube, shown, overview = result.cube, result.shown, Overview(result.cube, progress)
     size = f"{cube.pixel_size:.4g} µm each" if cube.pixel_size else "of unknown size"
     caption = (
         f"{cube.width} × {cube.height} pixels, {size}; {cube.bands} bands"

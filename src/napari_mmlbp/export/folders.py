@@ -89,4 +89,4 @@ def _write_image(folder: Path, result: Result, model: str, progress: Progress) -
     write_probability_map(folder / "probabilities.ome.tif", shown, pixel_size, progress)
     write_grade_regions(folder / "tiles.geojson", shown, model)
     write_grade_regions(folder / "regions.geojson", shown, model, merged=True)
-    overlay_picture(result).save(folder / "overlay.png", compress_level=1)
+    overlay_picture(result, progress).save(folder / "overlay.png", compress_level=1)

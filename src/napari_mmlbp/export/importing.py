@@ -7,7 +7,7 @@ from pathlib import Path
 
 import shapely
 
-from napari_mmlbp.classes import TissueClass, usual_spelling
+from napari_mmlbp.classes import CLASS_SETS, TissueClass, usual_spelling
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.export.masks import read_mask
 from napari_mmlbp.export.qupath import CONFIDENCE, class_key, read_geojson
@@ -53,6 +53,19 @@ def read_regions(path: str | Path, shape: tuple[int, int]) -> Regions:
     raise InputError(f"{path.name}: annotations must be GeoJSON, or a PNG or TIFF label mask.")
 
 
+def classes_for(project: Project, found: Regions) -> tuple[TissueClass, ...]:
+    """The project's classes; for an untouched project, the built-in set that fits the file best."""
+    ours = project.labels.classes
+    if project.labels.used_names() or project.version or ours not in CLASS_SETS.values():
+        return ours
+
+    def matches(classes: tuple[TissueClass, ...]) -> int:
+        return len({each.name for each in classes} & set(suggest_classes(found, classes).values()))
+
+    best = max(CLASS_SETS.values(), key=matches)
+    return best if found.named and matches(best) > max(matches(ours), 1) else ours
+
+
 def suggest_classes(found: Regions, classes: Sequence[TissueClass]) -> dict[str, str | None]:
     """For each label in the file: our class of that name or description, or else a new class.
 
@@ -93,16 +106,17 @@ def import_annotations(
     found = file if isinstance(file, Regions) else read_regions(file, (entry.height, entry.width))
     if not downsample > 0:
         raise InputError("The downsample must be above 0.")
-    chosen = _choose_classes(found, project.labels.classes, classes or {})
+    ours = classes_for(project, found)
+    chosen = _choose_classes(found, ours, classes or {})
     frame = shapely.box(0, 0, entry.width, entry.height)
     annotations, used, skipped, cut = [], Counter[tuple[str, str]](), Counter(found.skipped), 0
     for region in found.regions:
         whole = shapely.transform(region.geometry, lambda points: (points - offset) / downsample)
         inside = whole if frame.covers(whole) else area_of(whole.intersection(frame))
         if region.computed and not computed:
-            skipped["made by a program, not a person (--computed takes them)"] += 1
+            skipped["made by a program, not a person"] += 1
         elif not (label := chosen[region.label]):
-            skipped[f"'{region.label}', for which no class was chosen (see --map)"] += 1
+            skipped[f"'{region.label}', for which no class was chosen"] += 1
         elif inside.is_empty:
             skipped[f"outside {entry.name} ({entry.width} × {entry.height} pixels)"] += 1
         else:
@@ -110,8 +124,11 @@ def import_annotations(
             used[region.label, label] += 1
             cut += inside is not whole
     if not annotations:
-        raise InputError(f"{found.path.name} has no region to import.\n{_listed(skipped)}".strip())
+        raise InputError(
+            f"Nothing in {found.path.name} was imported. {_listed(skipped) or 'It has no regions.'}"
+        )
     before = project.labels.names
+    project.labels.set_classes(ours)
     project.labels.annotate(entry.id, annotations, f"import of {found.path.name}")
     new = [name for name in project.labels.names if name not in before]
     conflicts = len(project.cell_labels(entry.id).conflicts)

@@ -11,6 +11,7 @@ from napari_mmlbp.cube import Cube
 from napari_mmlbp.export.pages import percent
 from napari_mmlbp.export.results import Result
 from napari_mmlbp.export.summary import Summary
+from napari_mmlbp.jobs import Progress, no_progress
 from napari_mmlbp.learn.grades import Status
 from napari_mmlbp.review.colouring import Look, cell_colours
 from napari_mmlbp.review.shown import Shown
@@ -19,12 +20,13 @@ from napari_mmlbp.tiles import Box
 
 _SMALLEST, _LARGEST = 800, 1600  # the longer side of an overview
 _THUMBNAIL = 256
+_STRIP = 128  # rows of an overview that are read at once
 
 
 class Overview:
     """A whole cube at a size for a page, with a scale bar."""
 
-    def __init__(self, cube: Cube) -> None:
+    def __init__(self, cube: Cube, progress: Progress = no_progress) -> None:
         view, longer = colour_view(cube), max(cube.height, cube.width)
         self.colours = view.name
         self._cube = cube
@@ -33,7 +35,11 @@ class Overview:
         enough = [each for each in view.levels if max(each.shape) >= _LARGEST]
         level = enough[-1] if enough else view
         step = max(1, max(level.shape) // _LARGEST)
-        self._tissue = Image.fromarray(level[::step, ::step]).resize((size[0], size[1]))
+        strips, tall = [], _STRIP * step
+        for top in range(0, level.shape[0], tall):
+            progress("Drawing the image", top, level.shape[0])
+            strips.append(level[top : top + tall : step, ::step])
+        self._tissue = Image.fromarray(np.concatenate(strips)).resize((size[0], size[1]))
 
     def plain(self) -> Image.Image:
         return self._with_scale_bar(self._tissue.copy())
@@ -83,9 +89,9 @@ def scale_bar(width: int, pixel_size: float | None) -> tuple[float, str]:
     return length / pixel_size, f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm"
 
 
-def overlay_picture(result: Result) -> Image.Image:
+def overlay_picture(result: Result, progress: Progress = no_progress) -> Image.Image:
     """The graded image above its name and a legend with each grade's share of the tissue."""
-    image, summary = Overview(result.cube).graded(result.shown), Summary.of(result)
+    image, summary = Overview(result.cube, progress).graded(result.shown), Summary.of(result)
     width, unit = max(image.width, _SMALLEST), max(image.size) // 65
     columns = width // (22 * unit)
     height = image.height + 2 * unit * (2 + math.ceil(len(summary.parts) / columns))

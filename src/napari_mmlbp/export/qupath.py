@@ -60,10 +60,10 @@ def _features(node: Any) -> Iterator[dict[str, Any]]:
             yield from _features(item)
     elif not isinstance(node, dict) or "type" not in node:
         raise ValueError("it holds neither features nor geometries")
-    elif node["type"] == "FeatureCollection":
+    elif "features" in node:
         yield from _features(node["features"])
     else:
-        yield node if node["type"] == "Feature" else {"geometry": node}
+        yield node if "geometry" in node else {"geometry": node}
 
 
 def _region(geometry: shapely.Geometry, feature: dict[str, Any]) -> Region:
@@ -93,7 +93,7 @@ def _classification(given: Any) -> tuple[str, str | None]:
     name = str(given.get("name") or ": ".join(given.get("names", ()))).strip() or UNCLASSIFIED
     colour = given.get("color", given.get("colorRGB"))
     if isinstance(colour, list):
-        return name, "#" + bytes(colour[:3]).hex().upper()
+        return name, "#" + bytes(map(int, colour[:3])).hex().upper()
     return name, f"#{colour & 0xFFFFFF:06X}" if isinstance(colour, int) else None
 
 

@@ -61,12 +61,16 @@ class Grader:
         self, project: Project, entries: Iterable[Entry], progress: Progress = no_progress
     ) -> Iterator[Result]:
         """Grade one image at a time, so that only one is ever open."""
+        classes = project.labels.classes
         for entry in entries:
             cube = project.cubes.open(entry.id)
             grades = self.model.predict(
                 cube, overlap=self.overlap, cache=self.cache, progress=progress
             )
-            yield Result(entry, cube, show(project, entry.id, grades))
+            shown = show(project, entry.id, grades)
+            if project.labels.classes != classes:
+                raise InputError("The classes were changed during the export. Export again.")
+            yield Result(entry, cube, shown)
 
 
 def legend(shown: Shown) -> tuple[tuple[TissueClass, ...], np.ndarray]:

@@ -77,6 +77,6 @@ def _wait_for(work: Callable[[Progress], Layers], text: str) -> Layers:
             if cancelled := dialog.wasCanceled():
                 raise InputError("The sample was not opened: you cancelled it.")
     finally:
-        dialog.hide()
+        dialog.reset()  # this also stops the timer that would show it again
         dialog.deleteLater()
     return job.result()

@@ -60,7 +60,7 @@ class ExportSection(Section):
             "In QuPath: File > Export objects as GeoJSON. A mask has a number or colour per class.",
         )
         self.opener = self.button("Open what was just exported", self._open)
-        self.add(_heading("Results"), row("Of", self.scope, stretch=1), self.results_hint)
+        self.add(_heading("Results"), row("For", self.scope, stretch=1), self.results_hint)
         self.add(row(self.report, self.results, self.annotations))
         self.add(_heading("Labelled tiles"), self.tiles_hint, self.form, self.tiles)
         self.add(_heading("From QuPath or a label mask"), self.importer)
@@ -204,9 +204,9 @@ class ExportSection(Section):
         review.jobs.start(_IMPORTING, read, lambda found: self._ask_classes(project, entry, found))
 
     def _ask_classes(self, project: Project, entry: Entry, found: "Regions") -> None:
-        from napari_mmlbp.export.importing import import_annotations, suggest_classes
+        from napari_mmlbp.export.importing import classes_for, import_annotations, suggest_classes
 
-        review, labels = self.review, project.labels
+        review, ours = self.review, classes_for(project, found)
 
         def add(classes: dict[str, str | None], computed: bool) -> None:
             review.jobs.start(
@@ -217,13 +217,13 @@ class ExportSection(Section):
                 lambda imported: review.say(str(imported)),
             )
 
-        suggested = suggest_classes(found, labels.classes)
-        if all(name in labels.names for name in suggested.values()) and not any(
+        suggested, names = suggest_classes(found, ours), [each.name for each in ours]
+        if all(name in names for name in suggested.values()) and not any(
             region.computed for region in found.regions
         ):
             add(suggested, False)
             return
-        dialog = dialogs.ClassDialog(self, found, suggested, labels.names, entry.name)
+        dialog = dialogs.ClassDialog(self, found, suggested, names, entry.name)
         dialog.accepted.connect(lambda: add(dialog.classes, dialog.computed.isChecked()))
         dialog.open()
 

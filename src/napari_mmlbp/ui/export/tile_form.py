@@ -21,13 +21,13 @@ class TileForm(QWidget):
         self.content = Choice("Bands are written as OME-TIFF, with wavelengths and pixel size.")
         self.content.addItems(list(_CONTENTS))
         self.predictions = _check(
-            "Add the model's grades from",
+            "Add the model's grades, if confidence ≥",
             "Tiles that nobody labelled and that the model is at least this confident of. "
             "They are marked as predicted.",
         )
         self.confidence = _percent(90, 100, self.predictions, "The least confidence.")
         self.split = _check(
-            "Validation and test",
+            "Split off validation, test",
             "Set these shares aside, and the rest for training. Each case stays in one part.",
         )
         self.validation = _percent(15, 45, self.split, "The share for validation.")
@@ -67,6 +67,7 @@ def _percent(value: int, most: int, switch: QCheckBox, tip: str) -> QSpinBox:
     box.setValue(value)
     box.setSuffix(" %")
     box.setToolTip(tooltip(tip))
+    box.setFixedWidth(92)
     box.setEnabled(False)
     switch.toggled.connect(box.setEnabled)
     return box
