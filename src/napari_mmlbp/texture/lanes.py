@@ -1,6 +1,6 @@
-"""Sixteen floats at a time, for use inside kernels.
+"""Several floats at a time, for use inside kernels.
 
-numba vectorises plain loops by itself, but cannot turn sixteen comparisons into sixteen bits,
+numba vectorises plain loops by itself, but cannot turn a row of comparisons into a row of bits,
 which most processors do in one instruction. These are portable LLVM vectors: the compiler maps
 them to whatever the processor has. They take `+`, `-`, `*` and `>=`, and `a + b * c` may be
 rounded once instead of twice.
@@ -12,10 +12,13 @@ from functools import partial
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES = 16
+LANES = 16 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 8
+"""As many as one register holds. The results are the same either way."""
+Mask = types.Integer.from_bitwidth(LANES, signed=False)
 
 _operation: Callable[[Callable], Callable] = intrinsic  # which hides the first parameter
 
@@ -35,7 +38,7 @@ class _LanesModel(models.PrimitiveModel):
 
 @_operation
 def load(typing: Any, array: Any, start: Any) -> Any:
-    """`array[start : start + 16]` of a flat, contiguous array. Bounds are not checked."""
+    """`array[start : start + LANES]` of a flat, contiguous array. Bounds are not checked."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(array)(context, builder, arguments[0]).data
@@ -74,11 +77,11 @@ def _define(operation: Callable, emit: Callable, result: types.Type | None = Non
 
 
 def _at_least(builder: Any, left: Any, right: Any) -> Any:
-    """A uint16 whose bit n says whether lane n of `left` is at least that of `right`."""
+    """A `Mask` whose bit n says whether lane n of `left` is at least that of `right`."""
     return builder.bitcast(builder.fcmp_ordered(">=", left, right), ir.IntType(LANES))
 
 
 _define(operator.add, partial(ir.IRBuilder.fadd, flags=["contract"]))
 _define(operator.sub, ir.IRBuilder.fsub)
 _define(operator.mul, partial(ir.IRBuilder.fmul, flags=["contract"]))
-_define(operator.ge, _at_least, types.uint16)
+_define(operator.ge, _at_least, Mask)

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
-from numpy import float32, uint16, uint64
+from numpy import float32, uint64
 
 from napari_mmlbp.jit import kernel
-from napari_mmlbp.texture.lanes import LANES, count_bits, load, spread
+from napari_mmlbp.texture.lanes import LANES, Mask, count_bits, load, spread
 
 LARGEST = 1e36
 """Beyond this, sums of differences could overflow. Such values only ever mark missing pixels."""
@@ -33,7 +33,7 @@ def code_bits(
     spectral = np.empty((bands, 2, words), uint64)
     compared = np.empty((8, words + 2 * (margin // 64)), uint64)
     ring = np.empty((8, words), uint64)
-    compared_lanes, spectral_lanes = compared.view(uint16), spectral.view(uint16)
+    compared_lanes, spectral_lanes = compared.view(Mask), spectral.view(Mask)
     usable = True
     for band in range(bands):
         usable &= _compare_bands(flat, margin, band, spectral_lanes)
@@ -50,13 +50,13 @@ def _compare_bands(flat: np.ndarray, margin: int, band: int, out: np.ndarray) ->
     size = groups * LANES
     before, after = margin + (band - 1) % bands * size, margin + (band + 1) % bands * size
     low, high = spread(-LARGEST, flat), spread(LARGEST, flat)
-    usable = 0xFFFF
+    usable = all_lanes = 2**LANES - 1
     for group in range(groups):
         centre = load(flat, margin + band * size + group * LANES)
         out[band, 0, group] = load(flat, before + group * LANES) >= centre
         out[band, 1, group] = load(flat, after + group * LANES) >= centre
         usable &= (centre >= low) & (high >= centre)
-    return usable == 0xFFFF
+    return usable == all_lanes
 
 
 @register_jitable(forceinline=True)

@@ -51,8 +51,9 @@ class BandLayers:
             each for each in self._layers if each is session.cubes.layer or CUBE in each.metadata
         )
         self._hidden = [each for each in own if each.visible]
-        for preview in self.previews:
-            preview.show()
+        with self._layers.batched_update():
+            for preview in self.previews:
+                preview.show()
         for layer in self._hidden:
             layer.visible = False
         self._listener = lambda _: self._on_removed()  # napari would not keep a method alive
@@ -63,8 +64,9 @@ class BandLayers:
         return any(preview.is_shown for preview in self.previews)
 
     def remove(self) -> None:
-        for preview in self.previews:
-            preview.remove()
+        with self._layers.batched_update():
+            for preview in self.previews:
+                preview.remove()
 
     def _on_removed(self) -> None:
         if not self.are_shown:

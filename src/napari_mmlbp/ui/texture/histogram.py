@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.jobs import Progress
@@ -115,4 +115,5 @@ def _paint(
     )
     axes.set(xlabel="MMLBP code", ylabel="share of pixels", xticks=[0, 10, 20, 30, 39])
     axes.set_ylim(0, axes.get_ylim()[1] * 1.25)
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))

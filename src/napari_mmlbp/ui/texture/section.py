@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qtpy.QtCore import Qt
-from qtpy.QtGui import QHideEvent, QShowEvent
 from qtpy.QtWidgets import QLabel
 
 from napari_mmlbp.cube import Cube
@@ -32,6 +31,8 @@ _PREPARING = "Preparing the map"
 
 class TextureSection(Section):
     """The map on show follows every change of the settings, until the user keeps it."""
+
+    inspects = True
 
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
@@ -62,14 +63,6 @@ class TextureSection(Section):
             signal.connect(self.guarded(self._on_setting))
         self._explain()
         self.follow(self._refresh, self.review.cube_changed, self.review.settings_changed)
-
-    def showEvent(self, event: QShowEvent | None) -> None:
-        super().showEvent(event)
-        self.session.controls.hold(id(self))  # a click on the image then inspects a tile
-
-    def hideEvent(self, event: QHideEvent | None) -> None:
-        super().hideEvent(event)
-        self.session.controls.release(id(self))
 
     def show_map(self) -> None:
         cube, make, band = self.review.need_cube()[1], self._maker(), self.band.currentData()
