@@ -9,6 +9,7 @@ from psygnal import Signal
 
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.jobs import Progress
+from napari_mmlbp.learn.blocks import grid_tasks
 from napari_mmlbp.learn.grades import Grades, Status, Verdicts
 from napari_mmlbp.review.state import Review
 from napari_mmlbp.tiles import Box, Grid
@@ -95,9 +96,10 @@ class Grader:
     def _work(self, model: "Model", cube: Cube, grades: Grades, progress: Progress) -> Grades:
         grid = grades.grid
         waiting = np.ones(len(grid), bool)
+        order = np.concatenate(list(grid_tasks(cube, grid)))
         while waiting.any():
             progress(GRADING, len(grid) - int(waiting.sum()), len(grid))
-            cells, began = self._next_cells(grid, waiting), time.monotonic()
+            cells, began = self._next_cells(grid, order[waiting[order]]), time.monotonic()
             verdicts = model.grade(cube, [grid.window(cell) for cell in cells], self._review.cache)
             pace = len(cells) / max(time.monotonic() - began, 1e-3)
             self._batch = int(np.clip(pace * _BATCH_SECONDS, _FIRST_BATCH, _LARGEST_BATCH))
@@ -109,8 +111,7 @@ class Grader:
     def _next_cells(self, grid: Grid, waiting: np.ndarray) -> np.ndarray:
         seen = np.zeros(len(grid), bool)
         seen[grid.touching(self.in_sight or Box(0, 0, 0, 0))] = True
-        first, then = np.flatnonzero(waiting & seen), np.flatnonzero(waiting & ~seen)
-        return np.concatenate([first, then])[: self._batch]
+        return np.concatenate([waiting[seen[waiting]], waiting[~seen[waiting]]])[: self._batch]
 
     def _publish(self, grades: Grades, cells: np.ndarray, verdicts: Verdicts) -> None:
         if grades is self._filling:

@@ -54,7 +54,7 @@ def model_state(loop: Loop) -> tuple[str, bool]:
 def _accuracy(loop: Loop) -> str:
     validation = loop.review.need_model().validation
     before = loop.trainer.previous_accuracy
-    was = "" if before is None else f" (was {before * 100:.0f} %)"
+    was = "" if before is None else f" (was {before * 100:.0f}\N{NO-BREAK SPACE}%)"
     return f"{validation.accuracy * 100:.0f} % right {validation.caption}{was}."
 
 
@@ -73,6 +73,9 @@ def _warnings(loop: Loop, busy: bool) -> list[str]:
     ]:
         why = "is not one of the model's classes" if loop.trainer.is_loaded else "needs more tiles"
         warnings.append(f"{', '.join(unknown)} {why}, so the model never gives that grade.")
+    counts = review.need_model().tile_counts.values()
+    if review.need_model().validation.accuracy <= max(counts) / sum(counts) < 0.9:
+        warnings.append("No better than guessing: label more tiles, in several places.")
     if review.cube and not loop.grader.is_complete and not review.jobs.is_running(GRADING):
         warnings.append("Grading was stopped; see the Model menu.")
     return warnings

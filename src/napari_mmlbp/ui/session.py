@@ -2,6 +2,7 @@
 
 import atexit
 import sys
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from qtpy.QtCore import QObject, Qt, Signal
@@ -55,13 +56,19 @@ class _Courier(QObject):
 
     def __init__(self, jobs: Jobs) -> None:
         super().__init__()
-        self._jobs = jobs
+        self._jobs, self._retired = jobs, False
         self.woken.connect(self._deliver, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
-        jobs.wake = self.woken.emit
+        jobs.wake = lambda: self.woken.emit()  # a bare `emit` would not keep this object alive
         jobs.changed.connect(_share_the_interpreter)
 
+    def retire(self) -> None:
+        """Drop what the cancelled jobs still send: there is no window left to show it in."""
+        self._retired = True
+        self._jobs.wake = lambda: None
+
     def _deliver(self) -> None:
-        self._jobs.deliver()
+        if not self._retired:
+            self._jobs.deliver()
 
 
 class Session:
@@ -77,6 +84,8 @@ class Session:
         self.overlay = Overlay(viewer, self.loop, self.cubes)
         self.controls = Controls(viewer, self.loop, self.cubes, self.overlay)
         self.cubes.settle()
+        # napari imports this for the first overlay layer, and would halt the window to do so.
+        self.review.jobs.start("Getting ready", lambda _: import_module("pandas"), quiet=True)
 
     def end_with_window_of(self, widget: QWidget) -> None:
         """Let go of the project when the main window that holds `widget` closes."""
@@ -90,6 +99,8 @@ class Session:
     def close(self) -> None:
         if _SESSIONS.get(id(self.viewer)) is self:
             del _SESSIONS[id(self.viewer)]
+            self._courier.retire()
             self.controls.close()
             self.cubes.close()
             self.review.close()
+            _share_the_interpreter()

@@ -13,10 +13,14 @@ from qtpy.QtWidgets import (
     QLayout,
     QSizePolicy,
     QSlider,
+    QStyle,
+    QStyleOptionComboBox,
+    QStylePainter,
     QWidget,
 )
 
 SPACING = 4
+_ARROW_AND_PADDING = 42
 
 
 class Text(QLabel):
@@ -64,6 +68,22 @@ class Choice(QComboBox):
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.setMinimumContentsLength(6)
+
+    def paintEvent(self, event: QPaintEvent | None) -> None:
+        option = QStyleOptionComboBox()
+        self.initStyleOption(option)
+        room = self.width() - _ARROW_AND_PADDING
+        option.currentText = self.fontMetrics().elidedText(
+            option.currentText, Qt.TextElideMode.ElideRight, room
+        )
+        with QStylePainter(self) as painter:
+            painter.drawComplexControl(QStyle.ComplexControl.CC_ComboBox, option)
+            painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)
+
+    def showPopup(self) -> None:
+        if view := self.view():
+            view.setMinimumWidth(view.sizeHintForColumn(0) + _ARROW_AND_PADDING)
+        super().showPopup()
 
     def offer(self, items: list[tuple[str, object]], current: object) -> None:
         """List (text, value) pairs. Connect to `activated`, which only the user sets off."""

@@ -34,6 +34,7 @@ QTreeWidget::item {{ height: {_ROW_HEIGHT}px; padding: 0; border: none; }}
 QTreeWidget::item:selected {{ background: #4560C8; color: white; }}
 QHeaderView::section {{ padding: 0 2px; border: none; }}
 """
+_COLUMNS = "Class", "Key", "Labelled"
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _DOUBTS = {"uncertain": "cannot decide", "unfamiliar": "unlike training"}
 
@@ -56,7 +57,7 @@ class ClassList(Part):
         super().__init__(napari_viewer)
         self._loop = self.session.loop
         self.table = table = QTreeWidget()
-        table.setHeaderLabels(["Class", "Key", "Labelled", "Area"])
+        table.setHeaderLabels([*_COLUMNS, "Area"])
         table.setRootIsDecorated(False)
         table.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         table.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
@@ -131,6 +132,8 @@ class ClassList(Part):
             for column, text in enumerate((each.key, each.labelled, each.area), 1):
                 item.setText(column, text)
                 item.setTextAlignment(column, _RIGHT)
+        partial_grades = self.review.grades is not None and not self.review.grades.status.all()
+        table.setHeaderLabels([*_COLUMNS, "Area so far" if partial_grades else "Area"])
         # Descriptions are shown where all of them fit.
         room = self.width() - 50 - sum(map(table.columnWidth, (1, 2, 3)))
         fits = all(table.fontMetrics().horizontalAdvance(each.in_full) < room for each in rows)
@@ -206,4 +209,6 @@ class ClassList(Part):
 
 def _area(area: Area, pixel_size: float | None) -> str:
     share = f"{area.share * 100:.0f} %" if not 0 < area.share < 0.01 else "<1 %"
-    return f"{area_text(area.pixels, pixel_size)}  {share}" if pixel_size and area.pixels else share
+    return (
+        f"  {area_text(area.pixels, pixel_size)} · {share}" if pixel_size and area.pixels else share
+    )
