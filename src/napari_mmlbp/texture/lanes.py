@@ -16,9 +16,10 @@ from numba import config, types
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES = 16 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 8
+_FEATURES = config.CPU_FEATURES or get_host_cpu_features()  # type: ignore[attr-defined]
+LANES = 16 if "+avx512f" in _FEATURES else 8
 """As many as one register holds. The results are the same either way."""
-Mask = types.Integer.from_bitwidth(LANES, signed=False)
+Mask: Any = types.Integer.from_bitwidth(LANES, signed=False)
 
 _operation: Callable[[Callable], Callable] = intrinsic  # which hides the first parameter
 

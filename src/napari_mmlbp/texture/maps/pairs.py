@@ -62,7 +62,9 @@ def _gains(name: str, pairs: int) -> tuple[np.ndarray, int]:
 
 
 def _mean(plane: np.ndarray, windows: Windows) -> np.ndarray:
-    return windows.sums(plane) / (windows.height * windows.width)
+    sums = windows.sums(plane)
+    sums /= windows.height * windows.width
+    return sums
 
 
 def _squares(values: np.ndarray) -> np.ndarray:
@@ -93,13 +95,13 @@ def _correlation(first: np.ndarray, second: np.ndarray, windows: Windows) -> np.
 
 def _moment(order: int, first: np.ndarray, second: np.ndarray, windows: Windows) -> np.ndarray:
     """The third or fourth central moment of Σ (i + j), from its powers about the block's mean."""
-    s = (first + second).sum(axis=0, dtype=float)
+    s = (first + second).sum(axis=0, dtype=np.int32)
     s -= round(s.mean())
-    square = s * s
-    mean, two, three = (_mean(power, windows) for power in (s, square, square * s))
+    power = np.ones(s.shape)
+    mean, two, three = (_mean(np.multiply(power, s, out=power), windows) for _ in range(3))
     if order == 3:
         return three - mean * (3 * two - 2 * mean * mean)
-    four = _mean(square * square, windows)
+    four = _mean(np.multiply(power, s, out=power), windows)
     return np.maximum(four - mean * (4 * three - mean * (6 * two - 3 * mean * mean)), 0)
 
 
