@@ -137,7 +137,7 @@ class MapPixels(LazyArray):
         settings = self.settings
         if settings.family == CODE:
             return 2 * _BLOCK_SIDE
-        wanted = settings.window * (2 if settings.feature in COUNTED else 4)
+        wanted = settings.window * (2 if settings.feature in COUNTED else 3)
         return max(
             _BLOCK_SIDE, min(wanted, int((_BLOCK_VALUES / len(self.planes[0].bands)) ** 0.5))
         )
