@@ -9,6 +9,7 @@ import pytest
 import shapely
 import tifffile
 from export_projects import CLASSES, SHAPE, add_image, read_rows
+from PIL import ImageColor
 from shapely.geometry import shape
 
 from napari_mmlbp.errors import InputError
@@ -24,7 +25,7 @@ from napari_mmlbp.export.summary import Summary, by_case, write_summaries
 from napari_mmlbp.export.tables import write_grades
 from napari_mmlbp.learn.grades import Grades, Status
 from napari_mmlbp.review.annotations import Annotation, rectangle
-from napari_mmlbp.review.shown import show
+from napari_mmlbp.review.shown import GREY, show
 from napari_mmlbp.review.versions import Place
 
 # The cells as shown: 1 BH, 2 IN (the person's), 4 uncertain, 5 unfamiliar. The last row is 12 high.
@@ -155,7 +156,7 @@ def test_the_overlay_tints_exactly_the_graded_cells(result):
     zoom = plain.shape[1] // 192
     assert np.array_equal(plain[128 * zoom :, 160 * zoom :], graded[128 * zoom :, 160 * zoom :])
     cell = np.s_[32 * zoom : 64 * zoom, 32 * zoom : 64 * zoom]
-    assert np.abs(graded[cell] - (plain[cell] + 0x8C) / 2).max() < 1.5
+    assert np.abs(graded[cell] - (plain[cell] + ImageColor.getrgb(GREY)) / 2).max() < 1.5
 
 
 @pytest.mark.parametrize(

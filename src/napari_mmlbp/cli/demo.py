@@ -1,12 +1,11 @@
 """`mmlbp demo`: train on synthetic biopsies and show the grades of another."""
 
 import argparse
-import os
-import sys
 from pathlib import Path
 from typing import Any
 
 from napari_mmlbp.cli._progress import progress_bar
+from napari_mmlbp.cli.view import window_obstacle
 from napari_mmlbp.files import user_folder
 
 
@@ -39,20 +38,9 @@ def _run(options: argparse.Namespace) -> None:
         print(f"  {what + ':':9}{folder / name}", flush=True)
     if options.no_window:
         return
-    if obstacle := _window_obstacle():
+    if obstacle := window_obstacle():
         print(f"No window was opened: {obstacle}.")
         return
     from napari_mmlbp.ui.window import show
 
     show(folder / PROJECT)
-
-
-def _window_obstacle() -> str | None:
-    displays = "DISPLAY", "WAYLAND_DISPLAY"
-    if sys.platform not in ("win32", "darwin") and not any(map(os.environ.get, displays)):
-        return "there is no display"
-    try:
-        import qtpy.QtWidgets  # noqa: F401
-    except ImportError as error:
-        return f'Qt is missing ({error}); get it with pip install "napari-mmlbp[app]"'
-    return None

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -25,7 +26,7 @@ from napari_mmlbp.spectra.colour import colour_view
 METRICS, REPORT = "metrics.json", "report.html"
 
 _SIGNS = {METRICS: b'"accuracy_interval_95"', REPORT: b"<title>Evaluation of the recipe"}
-_STYLE = {
+_STYLE: Any = {
     "font.size": 9,
     "text.parse_math": False,
     "axes.spines.top": False,

@@ -82,9 +82,9 @@ ORGANS: dict[str, dict[str, Pattern]] = {
             nuclei=(_BASAL, Nuclei((5, 24), 5.2, 4.3, 2.2, 1.0, disorder=0.25)),
         ),
         "PCa": Pattern(
-            radius=(12, 20), elongation=1.6, lobes=0.06, packing=0.9, gap=3.5, wall=11.5,
+            radius=(12, 20), elongation=1.6, lobes=0.06, packing=0.9, gap=3.5, wall=9.5,
             cytoplasm=(0.27, 0.34), lymphocytes=25,
-            nuclei=(Nuclei((3.5, 5.5), 6.8, 3.3, 2.9, 0.85, disorder=0.4),),
+            nuclei=(Nuclei((3, 4.5), 6.8, 3.3, 2.9, 0.85, disorder=0.4),),
         ),
     },
 }  # fmt: skip
