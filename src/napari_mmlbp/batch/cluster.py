@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from napari_mmlbp.errors import InputError
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 CONNECT_SECONDS = 10
 IDLE_SECONDS = 120
 """How long a cluster may be without any worker."""
-_TASKS_PER_THREAD = 4
+_TASKS_PER_THREAD = 8
 _LOOK_SECONDS = 1
 
 
@@ -61,19 +62,21 @@ def _map(client: "Client", function: Callable[[Any], Any], items: Iterable[Any])
     # Submitted, not scattered: Dask can then make it again if the workers that hold it are lost.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2 GiB"}):
         shared = client.submit(_unpack, version("napari-mmlbp"), pickle.dumps(function), pure=False)
-    pending: deque[Future] = deque()
+    pending: deque[Future] = deque([client.submit(callable, shared, pure=False)])
+    packed = map(pickle.dumps, items)
     ahead, look_again = 0, 0.0
     try:
-        _result(client, client.submit(callable, shared, pure=False))
-        for item in items:
+        _finished(client, pending)
+        while True:
             if time.monotonic() > look_again:  # workers come and go
-                ahead = _TASKS_PER_THREAD * sum(client.nthreads().values())
+                ahead = _TASKS_PER_THREAD * max(1, sum(client.nthreads().values()))
                 look_again = time.monotonic() + _LOOK_SECONDS
-            pending.append(client.submit(_apply, shared, pickle.dumps(item), pure=False))
-            while len(pending) > ahead:
-                yield _result(client, pending.popleft())
-        while pending:
-            yield _result(client, pending.popleft())
+            # Dask's cost is mostly per message, so tasks go out and come back several at a time.
+            if 2 * len(pending) <= ahead and (some := list(islice(packed, ahead - len(pending)))):
+                pending.extend(client.map(_apply, [shared] * len(some), some, pure=False))
+            if not pending:
+                return
+            yield from _finished(client, pending)
     finally:
         for future in (*pending, shared):
             future.release()
@@ -92,23 +95,34 @@ def _apply(function: Callable[[Any], Any], item: bytes) -> Any:
     return function(pickle.loads(item))
 
 
-def _result(client: "Client", future: "Future") -> Any:
+def _finished(client: "Client", pending: "deque[Future]") -> list[Any]:
+    """Wait for the first of `pending`; take it, and those behind it that are done too."""
     from distributed import KilledWorker
-    from distributed.client import FutureCancelledError
+    from distributed.client import FutureCancelledError, FuturesCancelledError
 
+    try:
+        _wait(client, pending[0])
+        done = [pending.popleft()]
+        while pending and pending[0].status == "finished":
+            done.append(pending.popleft())
+        return client.gather(done)
+    except KilledWorker as error:
+        raise InputError(
+            "Several workers died on the same task. Give them more memory, or fewer threads."
+        ) from error
+    except (FutureCancelledError, FuturesCancelledError) as error:
+        raise InputError("The connection to the scheduler was lost. Run again.") from error
+
+
+def _wait(client: "Client", future: "Future") -> None:
     deadline = time.monotonic() + IDLE_SECONDS
-    while time.monotonic() < deadline:
+    while future.status in ("pending", "lost"):
         try:
-            return future.result(timeout=_LOOK_SECONDS)
+            future.exception(timeout=_LOOK_SECONDS)  # waits without fetching the result
         except TimeoutError:
-            if future.status == "error":
-                raise
             if client.status == "running" and client.nthreads():
                 deadline = time.monotonic() + IDLE_SECONDS
-        except KilledWorker as error:
-            raise InputError(
-                "Several workers died on the same task. Give them more memory, or fewer threads."
-            ) from error
-        except FutureCancelledError as error:
-            raise InputError("The connection to the scheduler was lost. Run again.") from error
-    raise InputError(f"The scheduler has had no worker for {IDLE_SECONDS} s. Start some.")
+            elif time.monotonic() > deadline:
+                raise InputError(
+                    f"The scheduler has had no worker for {IDLE_SECONDS} s. Start some."
+                ) from None

@@ -13,7 +13,7 @@ from napari_mmlbp.jobs import Progress, parallel_map
 from napari_mmlbp.learn.blocks import TASK_TILES, grid_tasks
 from napari_mmlbp.learn.extraction import Mapper
 from napari_mmlbp.learn.grades import Grades, Verdicts
-from napari_mmlbp.learn.handle import CHANGED, Handle, open_unchanged
+from napari_mmlbp.learn.handle import CHANGED, Handle
 from napari_mmlbp.learn.model import Model
 from napari_mmlbp.tiles import Grid
 
@@ -165,7 +165,7 @@ def _grade_small(model: Model, overlap: int, specimens: list[Specimen]) -> list[
 
     for specimen in specimens:
         try:
-            model.check(cube := open_unchanged(specimen.source, specimen.key))
+            model.check(cube := specimen.open())
             grid = model.grid(cube, overlap)
             for cells in grid_tasks(cube, grid):
                 rows = model.measure(cube, list(map(grid.window, cells)))

@@ -4,34 +4,42 @@ import hashlib
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
+from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.formats.kinds import files_of
+from napari_mmlbp.learn.handle import CHANGED
 from napari_mmlbp.source import Source
 
 
 @dataclass(frozen=True)
 class Specimen:
     source: Source
-    key: str
-    """`Source.key`, which all machines agree on."""
     stamp: str
-    """Also differs for a file that was rewritten with its size and date kept."""
+    """Changes with any setting or file, even one rewritten with its size and date kept."""
     size: int
     """Bytes on disk."""
+    written: tuple[int, int] | None
+    """The size and date of the main file, which all machines agree on."""
 
     @classmethod
     def of(cls, source: Source) -> "Specimen":
         """It reads no pixels. A file that cannot be examined fails later, when it is opened."""
-        key = ""
-        found: list[os.stat_result] = []
+        found: dict[Path, os.stat_result] = {}
         with suppress(InputError, OSError):
-            key = source.key
-            for path in filter(None, (source.path, source.infrared, *source.references())):
-                found += [file.stat() for file in files_of(path)]
-        described = f"{source} {key} {[status.st_ctime_ns for status in found]}"
-        stamp = hashlib.blake2b(ascii(described).encode(), digest_size=16).hexdigest()
-        return cls(source, key, stamp, sum(status.st_size for status in found))
+            for part in (source, *([Source(source.infrared)] if source.infrared else [])):
+                for path in filter(None, (part.path, *part.references())):
+                    found |= {file: file.stat() for file in files_of(path)}
+        files = [(str(f), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for f, s in found.items()]
+        stamp = hashlib.blake2b(ascii((source, files)).encode(), digest_size=16).hexdigest()
+        return cls(source, stamp, sum(s.st_size for s in found.values()), _written(source.path))
+
+    def open(self) -> Cube:
+        cube = self.source.open()
+        if _written(self.source.path) != self.written:
+            raise InputError(CHANGED)
+        return cube
 
     def problem(self, error: Exception) -> str:
         """An error's message, starting with the whole path, since cubes often share a name."""
@@ -39,3 +47,11 @@ class Specimen:
         if message.startswith(str(path)):
             return message
         return f"{path}: {message.removeprefix(f'{path.name}: ')}"
+
+
+def _written(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
