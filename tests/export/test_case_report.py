@@ -47,9 +47,16 @@ def test_awkward_names_stay_text_and_a_stale_model_is_named(trained, tmp_path):
     for text in ("<script>", "Lésion 1/2", "a&b.ome.tif", "older than the last change"):
         assert text in words(page)
     out = export_results(trained, tmp_path / "out", case=name)
+    assert read_rows(out / "cases.csv")[0]["unranked_classes"] == "<script>; =SUM(A1); Lésion 1/2"
     assert read_rows(out / "images.csv")[0]["px_=SUM(A1)"] == str(6 * 32 * 32)
     regions = json.loads((out / "images" / "a&b" / "regions.geojson").read_text("utf-8"))
     assert "Lésion 1/2" in [f["properties"]["classification"]["name"] for f in regions["features"]]
+
+
+def test_a_class_without_severity_is_not_hidden_behind_a_benign_grade(trained, tmp_path):
+    add_image(trained, "a", "Mixed", 8, classes=("BH", "Tumor", "Tumor"))
+    page = html.fromstring(write_report(trained, tmp_path / "r.html", case="Mixed").read_bytes())
+    assert "Also found: Tumor." in words(page)
 
 
 def test_two_patients_never_share_a_report(trained, tmp_path):

@@ -59,17 +59,15 @@ def write_report(
             severe += _most_severe(result, named=len(entries) > 1)
             doubtful += _most_doubtful(result, named=len(entries) > 1)
             pairs += graded_pairs(project, result, held_out)
-        classes = result.shown.classes
         page = render(
             "case.html",
             title=title,
             images=specimens,
             total=Summary.joined([each.summary for each in specimens]),
-            ranked=any(each.severity is not None for each in classes),
             warnings=list(_warnings(project, grader.model)),
             severe=sorted(severe)[:_GALLERY],
             doubtful=sorted(doubtful)[:_GALLERY],
-            agreement=Agreement.of(pairs, classes) if pairs else None,
+            agreement=Agreement.of(pairs, result.shown.classes) if pairs else None,
             validation=grader.model.validation,
             model=model_facts(grader.model),
         )

@@ -73,6 +73,12 @@ class Summary:
         return _most_severe([p for p, area in zip(self.parts, self.pixels, strict=True) if area])
 
     @property
+    def unranked(self) -> list[str]:
+        """The classes found that have no severity: any of them may be worse than `highest`."""
+        classes = zip(self.parts[: -len(DOUBTS)], self.pixels, strict=False)
+        return [each.name for each, area in classes if area and each.severity is None]
+
+    @property
     def highest_suspected(self) -> TissueClass | None:
         """A class above `highest` that doubtful cells lean to, so that it is not overlooked."""
         worst = _most_severe([each for each in self.parts if each.name in self.suspected])
@@ -98,7 +104,7 @@ def write_summaries(path: Path, summaries: Sequence[Summary]) -> None:
     parts = summaries[0].parts
     names = [each.name for each in parts[: -len(DOUBTS)]] + [str(status) for status in DOUBTS]
     header = ["case", "source", "images", "highest_grade", "higher_grade_suspected"]
-    header += ["doubtful_share", "tissue_px", "tissue_mm2"]
+    header += ["unranked_classes", "doubtful_share", "tissue_px", "tissue_mm2"]
     header += [f"{unit}_{name}" for unit in ("share", "px", "mm2") for name in names]
     write_csv(path, header, map(_row, summaries))
 
@@ -110,6 +116,7 @@ def _row(summary: Summary) -> list[object]:
         summary.source if summary.images == 1 else None,
         summary.images,
         *(each and each.name for each in (summary.highest, summary.highest_suspected)),
+        "; ".join(summary.unranked),
         round(summary.doubtful_share, 6),
         int(summary.pixels.sum()),
         None if square_mm is None else round(square_mm.sum().item(), 9),
