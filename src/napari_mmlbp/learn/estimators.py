@@ -54,8 +54,7 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
         if tiles.shape[2:] != (intake.tile_size,) * 2:
             raise ValueError(f"Tiles must be {intake.tile_size} pixels square, as in fit.")
         bands = [band.index for band in intake.bands]
-        with single_threaded_algebra():
-            rows = list(parallel_map(lambda t: self.extractor_.row(t[bands], t.shape[-1]), tiles))
+        rows = list(parallel_map(lambda t: self.extractor_.row(t[bands], t.shape[-1]), tiles))
         return np.array(rows)[:, len(vitals.NAMES) :]
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

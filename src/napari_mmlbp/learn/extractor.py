@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from napari_mmlbp.errors import InputError
+from napari_mmlbp.jobs import single_threaded_algebra
 from napari_mmlbp.learn import vitals
 from napari_mmlbp.learn.families.family import Block, Patch
 from napari_mmlbp.learn.fitting.stack import MemberPlan
@@ -67,9 +68,13 @@ class Extractor:
         ]
 
     @cached_property
-    def _spans(self) -> list[np.ndarray]:
-        return [np.array([(b.low, b.high) for b in bands]).T for bands in self.intake.ranges]
+    def _spans(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray | None]]:
+        """Each range's lows, highs and wavelengths."""
+        known = self.intake.wavelengths is not None
+        columns = (np.array([(b.low, b.high, b.nm or 0) for b in r]).T for r in self.intake.ranges)
+        return [(low, high, nm if known else None) for low, high, nm in columns]
 
+    @single_threaded_algebra()
     def row(
         self, values: np.ndarray, side: int, nodata: float | None = None, least_contrast: float = 0
     ) -> np.ndarray:
@@ -83,8 +88,8 @@ class Extractor:
         parts = [vitals.vitals(values, 1 - shown * (1 - missing))]
         if parts[0][vitals.CONTRAST] < least_contrast:
             return parts[0]
-        for low, high in self._spans:
-            patch, values = Patch(values[: len(low)], low, high), values[len(low) :]
+        for low, high, nm in self._spans:
+            patch, values = Patch(values[: len(low)], low, high, nm), values[len(low) :]
             parts += [item.family.describe(patch).ravel() for item in self.recipe.ingredients]
         row = np.concatenate(parts, dtype=np.float32)
         if not np.isfinite(row).all():

@@ -5,7 +5,15 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from napari_mmlbp.errors import InputError
-from napari_mmlbp.learn.families import AnyFamily, Cooccurrence, Lbp, Mmlbp, Spectrum
+from napari_mmlbp.learn.families import (
+    AnyFamily,
+    Cooccurrence,
+    Lbp,
+    Mmlbp,
+    PyramidMmlbp,
+    Spectrum,
+    Structure,
+)
 
 
 class Ingredient(BaseModel):
@@ -43,7 +51,8 @@ RECIPES = dict(
         _recipe(
             "default",
             "Texture, tissue structure and spectrum at many scales. The most accurate.",
-            Ingredient(family=Mmlbp(), learner="ridge"),
+            Ingredient(family=PyramidMmlbp(), learner="ridge"),
+            Ingredient(family=Structure(), learner="ridge"),
             Ingredient(family=Spectrum(), learner="ridge"),
         ),
         _recipe(

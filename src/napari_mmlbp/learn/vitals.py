@@ -3,6 +3,7 @@
 import numpy as np
 
 from napari_mmlbp.jit import kernel
+from napari_mmlbp.texture.tissue.filters import halved
 
 NAMES = ("missing share", "contrast", "fine detail", "coarse detail")
 MISSING, CONTRAST = 0, 1
@@ -29,30 +30,31 @@ def fill_missing(values: np.ndarray, nodata: float | None) -> tuple[np.ndarray, 
 def vitals(values: np.ndarray, missing: float) -> np.ndarray:
     """The signs in `NAMES`, of the band mean of a finite `(band, y, x)` tile.
 
-    Contrast spans the middle 90 % of 4 × 4 blocks, so neither noise nor dust counts. Detail is
-    the log ratio of roughness at one scale to that at the next, which blur lowers.
+    Contrast sets the darkest quarter of the 4 × 4 blocks against the brightest, so it is near 0
+    for noise, dust, or a sliver of tissue on glass. Detail is the log ratio of roughness at one
+    scale to that at the next, which blur lowers.
     """
-    image = values.sum(axis=0, dtype=np.float32)
+    image = values.sum(axis=0, dtype=np.float32)[None]
     half = halved(image)
     quarter = halved(half)
     ordered = np.sort(quarter, axis=None)
-    dark, bright = ordered[len(ordered) // 20], ordered[-1 - len(ordered) // 20]
+    dark, bright = ordered[len(ordered) // 4], ordered[-1 - len(ordered) // 20]
     contrast = (bright - dark) / max(abs(bright), abs(dark), 1e-30)
-    roughness = np.log([_roughness(level) + 1e-30 for level in (image, half, quarter)])
-    return np.array([missing, contrast, *-np.diff(roughness)], np.float32)
+    fine, middle, coarse = np.log(
+        [_roughness(level[0]) + 1e-30 for level in (image, half, quarter)]
+    )
+    return np.array([missing, contrast, fine - middle, middle - coarse], np.float32)
 
 
-@kernel
-def halved(image: np.ndarray) -> np.ndarray:
-    """The means of 2 × 2 blocks."""
-    out = np.empty((image.shape[0] // 2, image.shape[1] // 2), np.float32)
-    for y in range(out.shape[0]):
-        top, bottom = image[2 * y], image[2 * y + 1]
-        for x in range(out.shape[1]):
-            out[y, x] = (top[2 * x] + top[2 * x + 1] + bottom[2 * x] + bottom[2 * x + 1]) / 4
-    return out
+def _mean_laplacian(image: np.ndarray) -> float:
+    total = np.float32(0)
+    for y in range(len(image) - 2):
+        above, row, below = image[y], image[y + 1], image[y + 2]
+        for x in range(len(row) - 2):
+            total += abs(
+                above[x + 1] + below[x + 1] + row[x] + row[x + 2] - np.float32(4) * row[x + 1]
+            )
+    return total / ((image.shape[0] - 2) * (image.shape[1] - 2))
 
 
-def _roughness(image: np.ndarray) -> float:
-    laplacian = image[:-2, 1:-1] + image[2:, 1:-1] + image[1:-1, :-2] + image[1:-1, 2:]
-    return float(np.abs(laplacian - 4 * image[1:-1, 1:-1]).mean())
+_roughness = kernel(_mean_laplacian, fastmath=True)

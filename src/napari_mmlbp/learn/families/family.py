@@ -17,6 +17,7 @@ class Patch:
     low: np.ndarray
     high: np.ndarray
     """With `low`, each band's span of values, fixed when the model is trained."""
+    wavelengths: np.ndarray | None = None
 
 
 class Block(NamedTuple):
@@ -38,3 +39,9 @@ class Family(BaseModel):
     @abstractmethod
     def describe(self, patch: Patch) -> np.ndarray:
         """The features of all its blocks, in order; any shape, which is then flattened."""
+
+
+def merged_labels(bands: Sequence[str], most: int) -> list[str]:
+    """Names for what `filters.merged` leaves of these bands."""
+    runs = np.array_split(np.array(bands), min(most, len(bands)))
+    return [str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs]

@@ -13,6 +13,7 @@ Radii = Annotated[
     tuple[Annotated[int, Field(ge=1, le=15)], ...], Field(min_length=1, max_length=15)
 ]
 _SPATIAL, _SPECTRAL = 10, 4
+CODES = _SPATIAL * _SPECTRAL
 
 
 class Mmlbp(Family):
@@ -24,7 +25,7 @@ class Mmlbp(Family):
 
     def blocks(self, bands: Sequence[str], size: int) -> list[Block]:
         names = ["all bands"] if self.pooled else bands
-        codes = [f"{band} code {code}" for band in names for code in range(_SPATIAL * _SPECTRAL)]
+        codes = [f"{band} code {code}" for band in names for code in range(CODES)]
         return [Block(f"MMLBP radius {radius}", codes) for radius in self.radii]
 
     def describe(self, patch: Patch) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 _TYPICAL_WEIGHT = 3.0
 """The total weight that members have before any tile is seen."""
-_EVEN_PULL, _TOTAL_PULL, _BIAS_PULL = 1.0, 0.1, 1.0
+_EVEN_PULL, _TOTAL_PULL = 1.0, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,46 +47,41 @@ def fit_free(scores: np.ndarray, truth: np.ndarray) -> Blend:
 
 
 def fit_tied(scores: np.ndarray, truth: np.ndarray) -> Blend:
-    """One weight per member, never negative, and one bias per class.
+    """One weight per member, never negative, and no bias.
 
-    So few parameters can be learned from five tiles a class. Negative weights are barred because
-    a useless member's out-of-fold scores lean away from the truth, which a free blend mistakes
-    for a signal. Targets stop short of certainty, as in Platt's scaling.
+    So few parameters can be learned from five tiles a class. Out-of-fold scores lean away from
+    the classes of the case that is held out; a bias or a negative weight would mistake that for
+    a signal. Targets stop short of certainty, as in Platt's scaling.
     """
     tiles, members, classes = scores.shape
     doubt = 1 / (tiles + 2)
     targets = np.eye(classes)[truth] * (1 - doubt) + doubt / classes
-    design = np.concatenate(
-        [scores, np.broadcast_to(np.eye(classes), (tiles, classes, classes))], 1
-    )
-    design = np.ascontiguousarray(design.transpose(1, 2, 0))  # (parameter, class, tile)
-    flat = design.reshape(len(design), -1)
-    prior = np.r_[np.full(members, _TYPICAL_WEIGHT / members), np.zeros(classes)]
-    pull = np.diag(np.r_[np.full(members, _EVEN_PULL), np.full(classes, _BIAS_PULL)])
-    pull[:members, :members] += _TOTAL_PULL - _EVEN_PULL / members
+    design = np.ascontiguousarray(scores.transpose(1, 2, 0))  # (member, class, tile)
+    flat = design.reshape(members, -1)
+    prior = np.full(members, _TYPICAL_WEIGHT / members)
+    pull = _EVEN_PULL * (np.eye(members) - 1 / members) + _TOTAL_PULL
 
-    def fit_at(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        probabilities = softmax((parameters @ flat).reshape(classes, tiles).T)
-        penalty = (parameters - prior) @ pull @ (parameters - prior) / 2
+    def fit_at(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        probabilities = softmax((weights @ flat).reshape(classes, tiles).T)
+        penalty = (weights - prior) @ pull @ (weights - prior) / 2
         return penalty - (targets * np.log(probabilities + 1e-300)).sum(), probabilities.T
 
-    parameters = prior
-    loss, probabilities = fit_at(parameters)
+    weights = prior
+    loss, probabilities = fit_at(weights)
     for _ in range(50):  # Newton's method, projected onto the bound
-        gradient = flat @ (probabilities - targets.T).ravel() + pull @ (parameters - prior)
+        gradient = flat @ (probabilities - targets.T).ravel() + pull @ (weights - prior)
         weighted = design * probabilities
         means = weighted.sum(axis=1)
         hessian = weighted.reshape(flat.shape) @ flat.T - means @ means.T + pull
-        free = (parameters > 0) | (gradient < 0) | (np.arange(len(prior)) >= members)
-        step = np.zeros_like(prior)
+        free = (weights > 0) | (gradient < 0)
+        step = np.zeros(members)
         step[free] = np.linalg.solve(hessian[np.ix_(free, free)], gradient[free])
         if step @ gradient < 1e-6:
             break
         for length in 0.5 ** np.arange(20):
-            trial = parameters - length * step
-            trial[:members] = trial[:members].clip(min=0)
+            trial = (weights - length * step).clip(min=0)
             trial_loss, probabilities = fit_at(trial)
             if trial_loss <= loss:
                 break
-        parameters, loss = trial, trial_loss
-    return Blend(parameters[:members, None, None] * np.eye(classes), parameters[members:])
+        weights, loss = trial, trial_loss
+    return Blend(weights[:, None, None] * np.eye(classes), np.zeros(classes))

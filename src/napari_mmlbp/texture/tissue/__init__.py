@@ -1,0 +1,1 @@
+"""Tissue structure: maps of edges, blobs, morphology and alignment, and how they go together."""
