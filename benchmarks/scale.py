@@ -153,7 +153,11 @@ def cluster_rows(folder: Path, side: int) -> Iterator[list[object]]:
     path = big_cubes.envi(folder / f"tissue-{side}.hdr", big_cubes.tissue(), side)
     with (
         LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         ) as local,
         cluster(local.scheduler_address) as mapper,
     ):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,10 +28,9 @@ class Specimen:
     def of(cls, source: Source) -> "Specimen":
         """It reads no pixels. A file that cannot be examined fails later, when it is opened."""
         found: dict[Path, os.stat_result] = {}
-        with suppress(InputError, OSError):
-            for part in (source, *([Source(source.infrared)] if source.infrared else [])):
-                for path in filter(None, (part.path, *part.references())):
-                    found |= {file: file.stat() for file in files_of(path)}
+        for path in _involved(source):
+            with suppress(InputError, OSError):
+                found |= {file: file.stat() for file in files_of(path)}
         files = [(str(f), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for f, s in found.items()]
         stamp = hashlib.blake2b(ascii((source, files)).encode(), digest_size=16).hexdigest()
         return cls(source, stamp, sum(s.st_size for s in found.values()), _written(source.path))
@@ -47,6 +47,14 @@ class Specimen:
         if message.startswith(str(path)):
             return message
         return f"{path}: {message.removeprefix(f'{path.name}: ')}"
+
+
+def _involved(source: Source) -> Iterator[Path]:
+    yield source.path
+    with suppress(InputError, OSError):  # if the references matter, opening says what is wrong
+        yield from filter(None, source.references())
+    if source.infrared:
+        yield from _involved(Source(source.infrared))
 
 
 def _written(path: Path) -> tuple[int, int] | None:
