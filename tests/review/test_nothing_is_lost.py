@@ -30,8 +30,9 @@ def test_a_hundred_kills_lose_no_acknowledged_edit(project, tmp_path):
         child = context.Process(target=edit_for_ever, args=(project.folder, done, sender))
         child.start()
         sender.close()
-        acknowledged = receiver.recv()
-        time.sleep(chance.uniform(0, 0.03))
+        for _ in range(chance.randint(1, 4)):
+            acknowledged = receiver.recv()
+        time.sleep(chance.uniform(0, 0.01))
         child.kill()
         child.join()
         with receiver, pytest.raises((EOFError, OSError)):

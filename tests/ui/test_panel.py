@@ -12,6 +12,7 @@ from reviewing import label_top, labels_of, make_project, two_textures
 
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.ui.panel import SECTIONS, ReviewPanel
+from napari_mmlbp.ui.reader import read_layers
 from napari_mmlbp.ui.session import close_sessions, review_of, session_of
 from napari_mmlbp.ui.window import open_window
 
@@ -69,7 +70,8 @@ def test_opening_a_file_again_shows_it_once_and_as_the_project_reads_it(viewer, 
     settle(review)
     review.set_source(replace(review.source, pixel_size=0.5))
     settle(review)
-    viewer.open(review.source.path, plugin="napari-mmlbp")
+    for pixels, look, _ in read_layers(str(review.source.path)):
+        viewer.add_image(pixels, **look)
     settle(review)
     assert (len(viewer.layers), len(review.project.cubes)) == (5, 1)
     assert viewer.layers[0].name == "cube0.ome.tif"

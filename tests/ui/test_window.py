@@ -244,6 +244,13 @@ def test_every_button_and_key_is_safe_at_any_time(request, user, state, monkeypa
     for key in [*"1290QGTBDEANHHULL", "PageDown", "BracketLeft", "Escape"]:
         user.key(key)
         assert "went wrong" not in user.review.notice.text
+    user.viewer.dims.ndisplay = 3
+    user.key("T")
+    if user.review.cube:
+        before = labels_of(user.review.project)
+        user.click(150, 20)
+        assert labels_of(user.review.project) == before
+    user.key("Q")
     user.wait()
     assert user.loop.annotator.tool == Tool.INSPECT
     needs = user.panel.minimumSizeHint()

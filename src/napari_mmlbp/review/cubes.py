@@ -9,6 +9,7 @@ import numpy as np
 
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
+from napari_mmlbp.jobs import Progress, no_progress
 from napari_mmlbp.review.database import Database
 from napari_mmlbp.review.links import OWN_CUBES, follow, link, moved, with_paths
 from napari_mmlbp.source import Source
@@ -107,13 +108,13 @@ class Cubes:
         self.held[entry.id] = cube
         return entry
 
-    def keep(self, cube: int) -> None:
+    def keep(self, cube: int, progress: Progress = no_progress) -> None:
         """Write a held cube to the project's folder, unless it is there. This may take long."""
         from napari_mmlbp.formats.ome_writer import write_ome_tiff
 
         source = self[cube].source
         if cube in self.held and not source.path.exists():
-            write_ome_tiff(source.path, self.held[cube])
+            write_ome_tiff(source.path, self.held[cube], progress=progress)
         if not self[cube].fingerprint:
             self._update(cube, fingerprint=source.fingerprint())
 

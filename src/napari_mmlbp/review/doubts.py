@@ -1,11 +1,14 @@
 """The review queue: the tiles whose labels would teach the model most, across the project."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.jobs import Progress
+from napari_mmlbp.learn.cache import FeatureCache
+from napari_mmlbp.learn.grades import Grades
 from napari_mmlbp.review.annotations import covered_areas, rectangle
 from napari_mmlbp.review.inspection import Inspector
 from napari_mmlbp.review.project import Project
@@ -13,7 +16,6 @@ from napari_mmlbp.review.state import Review
 from napari_mmlbp.review.versions import Place
 
 if TYPE_CHECKING:
-    from napari_mmlbp.learn.cache import FeatureCache
     from napari_mmlbp.learn.model import Model
 
 SEARCHING = "Looking for doubtful tiles"
@@ -55,7 +57,10 @@ class DoubtQueue:
 
         # A key pressed again before the next tile shows must not relabel the one just answered.
         self._inspector.clear()
-        review.jobs.start(SEARCHING, lambda tell: rank(project, model, review.cache, tell), done)
+        grades, entry = review.grades, review.entry
+        fresh = grades and grades.grid.overlap == 1 and review.graded_by == model.id
+        known = {entry.id: grades} if entry and grades and fresh else {}
+        review.jobs.start(SEARCHING, partial(rank, project, model, review.cache, known), done)
 
     def _offer(self) -> None:
         project = self._review.project
@@ -76,28 +81,40 @@ class DoubtQueue:
 
 
 def rank(
-    project: Project, model: "Model", cache: "FeatureCache", progress: Progress
+    project: Project,
+    model: "Model",
+    cache: FeatureCache,
+    known: dict[int, Grades],
+    progress: Progress,
 ) -> list[Place]:
-    """The tissue tiles of the cubes that await review and fit the model, most instructive first."""
+    """The tissue tiles of the cubes that await review and fit the model, most instructive first.
+
+    `known` holds this model's grades of cubes, by id, which need no search.
+    """
     entries = [each for each in project.cubes if not each.reviewed]
+    share = max(CANDIDATES // max(len(entries), 1), 32)
     places: list[Place] = []
     teaching: list[float] = []
     for done, entry in enumerate(entries):
-        progress(SEARCHING, done, len(entries))
-        try:
-            cube = project.cubes.open(entry.id)
-            model.check(cube)
-        except InputError:
-            continue
-        grid = model.grid(cube)
-        shuffled = np.random.default_rng(entry.id).permutation(len(grid))
-        cells = np.sort(shuffled[: max(CANDIDATES // len(entries), 32)])
-        for batch in np.array_split(cells, -(-len(cells) // 512)):
-            progress(SEARCHING, done, len(entries))
-            windows = [grid.window(cell) for cell in batch]
-            verdicts = model.grade(cube, windows, cache)
-            places += [Place(entry.id, windows[row]) for row in np.flatnonzero(verdicts.graded)]
-            teaching += verdicts.teaching[verdicts.graded].tolist()
+        grades = known.get(entry.id)
+        if grades is None or np.count_nonzero(grades.status) < min(share, len(grades)):
+            try:
+                cube = project.cubes.open(entry.id)
+                model.check(cube)
+            except InputError:
+                continue
+            grades = model.pending(model.grid(cube))
+            sample = np.sort(np.random.default_rng(entry.id).permutation(len(grades))[:share])
+            for cells in np.split(sample, range(256, len(sample), 256)):
+                progress(
+                    SEARCHING,
+                    done * share + int(np.searchsorted(sample, cells[0])),
+                    len(entries) * share,
+                )
+                grades.fill(cells, model.grade(cube, [*map(grades.grid.window, cells)], cache))
+        tissue = np.flatnonzero(grades.graded)
+        places += [Place(entry.id, grades.grid.window(cell)) for cell in tissue]
+        teaching += grades.teaching[tissue].tolist()
     return [places[index] for index in np.argsort(-np.array(teaching), kind="stable")]
 
 

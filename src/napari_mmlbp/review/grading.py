@@ -12,14 +12,14 @@ from napari_mmlbp.jobs import Progress
 from napari_mmlbp.learn.blocks import grid_tasks
 from napari_mmlbp.learn.grades import Grades, Status, Verdicts
 from napari_mmlbp.review.state import Review
-from napari_mmlbp.tiles import Box, Grid
+from napari_mmlbp.tiles import Box
 
 if TYPE_CHECKING:
     from napari_mmlbp.learn.model import Model
 
 GRADING = "Grading"
 
-_FIRST_BATCH, _LARGEST_BATCH = 16, 4096
+_FIRST_BATCH, _LARGEST_BATCH, _CACHED_BATCH = 16, 256, 4096
 _BATCH_SECONDS = 0.25
 
 
@@ -37,7 +37,7 @@ class Grader:
         """How many cells the model in use grades otherwise than the one before."""
         self._filling: Grades | None = None
         self._before: Grades | None = None
-        self._batch = _FIRST_BATCH
+        self._measured: object = None
         review.cube_changed.connect(self._start_afresh)
         review.model_changed.connect(self.start)
 
@@ -68,9 +68,7 @@ class Grader:
             except ValueError as error:
                 self._fail(str(error))
                 return
-            self._filling = Grades.pending(
-                model.grid(cube, overlap), model.classes, len(model.members)
-            )
+            self._filling = model.pending(model.grid(cube, overlap))
             work = partial(self._work, model, cube, self._filling)
             review.jobs.start(GRADING, work, self._finish, failed=self._fail)
         self.changed.emit()
@@ -89,29 +87,26 @@ class Grader:
             )
 
     def _start_afresh(self) -> None:
-        self._batch = _FIRST_BATCH
         self.start()
         self._before = None
 
     def _work(self, model: "Model", cube: Cube, grades: Grades, progress: Progress) -> Grades:
-        grid = grades.grid
-        waiting = np.ones(len(grid), bool)
-        order = np.concatenate(list(grid_tasks(cube, grid)))
-        while waiting.any():
-            progress(GRADING, len(grid) - int(waiting.sum()), len(grid))
-            cells, began = self._next_cells(grid, order[waiting[order]]), time.monotonic()
-            verdicts = model.grade(cube, [grid.window(cell) for cell in cells], self._review.cache)
+        grid, cache = grades.grid, self._review.cache
+        features = cube.key, grid, model.extractor.key
+        limit = _CACHED_BATCH if features == self._measured else _LARGEST_BATCH
+        batch = limit if features == self._measured else _FIRST_BATCH
+        waiting = np.concatenate(list(grid_tasks(cube, grid)))
+        while len(waiting):
+            progress(GRADING, len(grid) - len(waiting), len(grid))
+            seen = np.isin(waiting, grid.touching(self.in_sight or Box(0, 0, 0, 0)))
+            cells, waiting = np.split(np.concatenate([waiting[seen], waiting[~seen]]), [batch])
+            began = time.monotonic()
+            verdicts = model.grade(cube, [grid.window(cell) for cell in cells], cache)
             pace = len(cells) / max(time.monotonic() - began, 1e-3)
-            self._batch = int(np.clip(pace * _BATCH_SECONDS, _FIRST_BATCH, _LARGEST_BATCH))
-            waiting[cells] = False
+            batch = int(np.clip(pace * _BATCH_SECONDS, _FIRST_BATCH, limit))
             self._review.jobs.post(partial(self._publish, grades, cells, verdicts))
-        self._batch = _LARGEST_BATCH  # the features are cached now, so the next model is quick
+        self._measured = features
         return grades
-
-    def _next_cells(self, grid: Grid, waiting: np.ndarray) -> np.ndarray:
-        seen = np.zeros(len(grid), bool)
-        seen[grid.touching(self.in_sight or Box(0, 0, 0, 0))] = True
-        return np.concatenate([waiting[seen[waiting]], waiting[~seen[waiting]]])[: self._batch]
 
     def _publish(self, grades: Grades, cells: np.ndarray, verdicts: Verdicts) -> None:
         if grades is self._filling:

@@ -181,9 +181,10 @@ class Project:
         settings = replace(self.settings, **changes)
         labelled = [(entry, self.cell_labels(entry.id)) for entry in self.cubes]
         labelled = [(entry, labels) for entry, labels in labelled if len(labels.cells)]
+        cases = [entry.case for entry, _ in labelled]  # who belongs together counts, not names
         parts: dict[str, object] = {
             "labels": [(entry.id, labels.digest) for entry, labels in labelled],
-            "cases": [(entry.id, entry.case) for entry, _ in labelled if entry.case],
+            "cases": [(entry.id, cases.index(entry.case)) for entry, _ in labelled if entry.case],
             "bands": settings.bands,
             "settings": (settings.recipe, self.tile_size, settings.tile_folder),
         }

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from napari_mmlbp.learn.model import Model
 
 OPENING = "Opening the image"
+_KEEPING = "Copying the image into the project"
 
 
 class Notice(NamedTuple):
@@ -213,12 +214,12 @@ class Review:
         """Copy into the project each labelled cube that has no file, so it outlives the window."""
         cubes, wanted = self.project.cubes, self._unkept()
 
-        def keep(_: Progress) -> None:
+        def keep(progress: Progress) -> None:
             for cube in wanted:
-                cubes.keep(cube)
+                cubes.keep(cube, progress)
 
-        if wanted:
-            self.jobs.start("Copying the image into the project", keep, quiet=True)
+        if wanted and not self.jobs.is_running(_KEEPING):
+            self.jobs.start(_KEEPING, keep, lambda _: self.keep_held_cubes())
 
     def _unkept(self) -> list[int]:
         cubes, labels = self.project.cubes, self.project.labels
