@@ -1,6 +1,7 @@
 """Long work: reporting progress, cancelling, and using every core."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -33,9 +34,14 @@ def thread_count() -> int:
     return os.cpu_count() or 1
 
 
-def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Yield `function(item)` in order, working only a few items ahead so memory stays flat."""
-    threads = thread_count()
+def parallel_map(
+    function: Callable[[Item], Result], items: Iterable[Item], most_threads: int = sys.maxsize
+) -> Iterator[Result]:
+    """Yield `function(item)` in order, working only a few items ahead so memory stays flat.
+
+    `most_threads` is for work that takes so much memory that many cores would exhaust it.
+    """
+    threads = min(thread_count(), most_threads)
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(threads, thread_name_prefix="mmlbp")
     try:

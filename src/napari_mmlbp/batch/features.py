@@ -60,7 +60,9 @@ def write_features(
         if not inputs.tiles:
             raise InputError("No tile is labelled, so there is nothing to measure.")
         extractor = model.extractor if model else _extractor(inputs, recipe, bands)
-        with scratch.open("w", newline="", encoding="utf-8-sig") as table:
+        with scratch.open(
+            "w", newline="", encoding="utf-8-sig", errors="backslashreplace"
+        ) as table:
             table.write(_text_cells([*PLACE, *extractor.names]) + "\r\n")
             table.writelines(_lines(extractor, inputs, progress, mapper))
     return len(inputs), len(extractor.names)
