@@ -3,6 +3,7 @@ from .api import load_model as load_model
 from .api import read_tiles as read_tiles
 from .api import train as train
 from .batch.cluster import cluster as cluster
+from .batch.features import write_features as write_features
 from .batch.predicting import predict_files as predict_files
 from .cube import Cube as Cube
 from .errors import InputError as InputError

@@ -44,7 +44,10 @@ def unguard_cell(text: str) -> str:
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Stream `rows` to a table that spreadsheets open safely; `None` is an empty cell."""
-    with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8-sig") as out:
+    with (
+        replacing(path) as scratch,
+        scratch.open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as out,
+    ):
         writer = csv.writer(out)
         writer.writerow(map(guard_cell, header))
         writer.writerows(

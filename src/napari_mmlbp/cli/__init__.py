@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one subcommand and return its exit status: 2 for a refusal."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console that lacks a letter still prints
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = _Parser(
         prog="mmlbp",
         description="Grade multispectral biopsy images by their texture. For research use only.",

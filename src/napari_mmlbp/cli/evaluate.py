@@ -5,7 +5,6 @@ from pathlib import Path
 
 from napari_mmlbp.cli._learning import add_learning_options, labelled_tiles
 from napari_mmlbp.cli._progress import progress_bar
-from napari_mmlbp.errors import InputError
 
 
 def add_to(commands: argparse._SubParsersAction) -> None:
@@ -34,10 +33,9 @@ def add_to(commands: argparse._SubParsersAction) -> None:
 def run(options: argparse.Namespace) -> None:
     from napari_mmlbp.api import evaluate
     from napari_mmlbp.batch.cluster import cluster
-    from napari_mmlbp.export.evaluation_report import write_evaluation
+    from napari_mmlbp.export.evaluation_report import check_evaluation_folder, write_evaluation
 
-    if options.out.is_file():
-        raise InputError(f"{options.out}: is a file. Give a folder for --out.")
+    check_evaluation_folder(options.out)
     with cluster(options.scheduler) as mapper, progress_bar() as progress:
         result = evaluate(
             labelled_tiles(options, progress),

@@ -8,28 +8,33 @@ from napari_mmlbp.learn import vitals
 from napari_mmlbp.learn.fitting.stack import Opinion, StackFit
 from napari_mmlbp.learn.grades import Status
 
-CONFIDENT = 0.85
-_GLASS_CONTRAST = 0.08
-_MOST_MISSING, _MOSTLY_MISSING = 0.05, 0.5
+_THRESHOLDS = np.arange(85, 93) / 100
+_WANTED_ACCURACY = 0.985
+_GLASS_CONTRAST = 0.06
+_MOST_MISSING, _NEARLY_ALL_MISSING = 0.05, 0.8
+_DETAIL_MARGIN = 0.2
 
 
 @dataclass(frozen=True, eq=False)
 class Trust:
-    """What held-out training tiles looked like, as the bounds of what the model knows."""
+    """The bounds of what a model knows, taken from its held-out training tiles."""
 
     least_contrast: np.ndarray
     """Below it a tile is background."""
     confident: np.ndarray
-    influence: np.ndarray
-    """`(member,)` weights that turn the members' nearness into one strangeness."""
+    """The least confidence of a tile that is `ok`."""
     strangest: np.ndarray
+    """`(member + 1,)`: the most nearness for each member, and for their weighted mean."""
+    influence: np.ndarray
+    """The weights of that mean."""
     detail: np.ndarray
     """`(2, sign)`: the least and the most of each sign of detail."""
 
     def status(self, rows: np.ndarray, opinion: Opinion) -> np.ndarray:
+        """The status of tiles that are not background."""
         detail = rows[:, vitals.DETAIL]
         unfamiliar = (
-            ((opinion.nearness * self.influence).sum(axis=1) > self.strangest)
+            (_with_mean(opinion.nearness, self.influence) > self.strangest).any(axis=1)
             | ((detail < self.detail[0]) | (detail > self.detail[1])).any(axis=1)
             | (rows[:, vitals.MISSING] > _MOST_MISSING)
         )
@@ -39,19 +44,37 @@ class Trust:
 
     def is_background(self, rows: np.ndarray) -> np.ndarray:
         empty = rows[:, vitals.CONTRAST] < float(self.least_contrast)
-        return empty | (rows[:, vitals.MISSING] > 1 - (1 - _MOSTLY_MISSING) ** 2)
+        return empty | (rows[:, vitals.MISSING] > _NEARLY_ALL_MISSING)
 
 
 def learn_trust(rows: np.ndarray, truth: np.ndarray, fit: StackFit) -> Trust:
-    """Set the bounds. A class that is itself faint, such as fat, lowers the bar for background."""
+    """Set the bounds. A class that is itself faint, such as fat, lowers the bar for background.
+
+    Each member has a say in what is unfamiliar, even one with no say in the grade: ink over a
+    whole tile shows only in the spectrum.
+    """
     contrast = rows[:, vitals.CONTRAST]
-    faintest = min(np.median(contrast[truth == label]) for label in np.unique(truth))
+    faintest = min(np.quantile(contrast[truth == label], 0.25) for label in np.unique(truth))
     influence = fit.stack.blend.influence
-    detail = rows[:, vitals.DETAIL]
+    usual, rare, rarest = np.quantile(_with_mean(fit.nearness, influence), [0.5, 0.98, 0.995], 0)
+    strangest = np.r_[(rarest + 0.3 * (rarest - usual))[:-1], rare[-1]] + 0.05
+    least, most = np.quantile(rows[:, vitals.DETAIL], [0.005, 0.995], axis=0)
     return Trust(
-        least_contrast=np.array(min(_GLASS_CONTRAST, faintest / 3), np.float32),
-        confident=np.array(CONFIDENT),
+        least_contrast=np.array(min(_GLASS_CONTRAST, faintest / 2), np.float32),
+        confident=np.array(_confident(fit.probabilities, truth)),
+        strangest=strangest,
         influence=influence,
-        strangest=np.array(np.quantile(fit.nearness @ influence, 0.98) + 0.05),
-        detail=np.quantile(detail, [0.005, 0.995], axis=0) + np.array([[-0.2], [0.2]]),
+        detail=np.array([least - _DETAIL_MARGIN, most + _DETAIL_MARGIN]),
     )
+
+
+def _with_mean(nearness: np.ndarray, influence: np.ndarray) -> np.ndarray:
+    return np.column_stack([nearness, (nearness * influence).sum(axis=1)])
+
+
+def _confident(probabilities: np.ndarray, truth: np.ndarray) -> float:
+    """The lowest threshold above which held-out tiles were right often enough, or the highest."""
+    above = probabilities.max(axis=1) >= _THRESHOLDS[:, None]
+    right = above & (probabilities.argmax(axis=1) == truth)
+    enough = right.sum(axis=1) >= _WANTED_ACCURACY * above.sum(axis=1)
+    return float(_THRESHOLDS[enough.argmax() if enough.any() else -1])

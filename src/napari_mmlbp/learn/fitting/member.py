@@ -20,10 +20,13 @@ class Space:
     axes: np.ndarray | None = None
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        scaled = (features.take(self.columns, axis=1) - self.centre) * self.scale
+        scaled = pick(features, self.columns) - self.centre
+        scaled *= self.scale
         if self.axes is not None:
             return scaled.astype(float) @ self.axes.astype(float)
-        return np.rint(scaled.clip(-_MOST_STEPS, _MOST_STEPS, out=scaled)).astype(np.int8)
+        return np.rint(scaled.clip(-_MOST_STEPS, _MOST_STEPS, out=scaled), out=scaled).astype(
+            np.int8
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +59,13 @@ class MemberFit:
     """The same, with settings chosen without the fold, for an honest accuracy figure."""
     nearness: np.ndarray
     """`nearness` of each tile to the tiles of the other folds."""
+
+
+def pick(features: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """`features[:, columns]`, without a copy where the columns are a run."""
+    if (np.diff(columns) == 1).all():
+        return features[:, columns[0] : columns[-1] + 1]
+    return features.take(columns, axis=1)
 
 
 def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:

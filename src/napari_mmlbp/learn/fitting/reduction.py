@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from napari_mmlbp.learn.fitting.member import STEPS_PER_SD, Space
+from napari_mmlbp.learn.fitting.member import STEPS_PER_SD, Space, pick
 
 _SAMPLE = 4000
 """Spaces are learned from at most about this many evenly spaced tiles."""
@@ -77,7 +77,7 @@ def _thinned(rows: np.ndarray) -> np.ndarray:
 
 
 def _sample(features: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    return _thinned(features).take(columns, axis=1)
+    return pick(_thinned(features), columns)
 
 
 def _nonzero(values: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Kernel ridge members: as accurate as an SVM, with out-of-fold scores in closed form."""
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import cholesky, lapack
 
 from napari_mmlbp.learn.fitting.member import (
     Member,
@@ -18,6 +18,7 @@ WIDTH = 0.5
 PENALTY = 0.03
 LANDMARKS = 1500
 _CHUNK = 2000
+_LAPACK_BLOCK = 80
 
 
 def fit_exact(
@@ -27,19 +28,37 @@ def fit_exact(
     support = space(features)
     distances = squared_distances(support, support)
     gamma = _gamma(distances)
-    system = np.add(rbf(distances, gamma), 1, dtype=float)  # the constant stands for a bias
+    system = rbf(distances, gamma)
+    system += 1  # the constant stands for a bias
     system[np.diag_indices_from(system)] += PENALTY
-    factor, _ = lapack.dpotrf(system.T, lower=False, overwrite_a=True)
-    root, _ = lapack.dtrtri(factor, lower=False, overwrite_c=True)  # inverse = root @ root.T
-    targets = signs(truth)
+    root = np.zeros_like(system)
+    _inverse_root(system, root)
+    targets = signs(truth).astype(np.float32)
     weights = root @ (root.T @ targets)
+    weights += root @ (root.T @ (targets - system @ weights))  # wins back what float32 lost
     scores = targets.copy()
     for fold in range(folds.max() + 1):
         held = np.flatnonzero(folds == fold)
-        rows = root.T.take(held, axis=1)
-        scores[held] -= np.linalg.solve(rows.T @ rows, weights[held])
-    member = Member(space, support, np.array(gamma), weights, weights.sum(axis=0))
+        rows = root[held]
+        scores[held] -= np.linalg.solve(rows @ rows.T, weights[held])
+    member = Member(space, support, np.array(gamma), weights, weights.sum(axis=0, dtype=float))
     return MemberFit(member, scores, scores, nearness_across(distances, folds, folds))
+
+
+def _inverse_root(system: np.ndarray, root: np.ndarray) -> None:
+    """Fill the zeroed `root` with the upper triangle for which `inv(system) = root @ root.T`.
+
+    Only small blocks go to LAPACK: SciPy's holds the GIL, which would freeze the window, and
+    NumPy's is several times slower than these matrix products.
+    """
+    if len(system) <= _LAPACK_BLOCK:
+        root[:] = lapack.dtrtri(cholesky(system.astype(float), check_finite=False))[0]
+        return
+    first, second = slice(len(system) // 2), slice(len(system) // 2, None)
+    _inverse_root(system[first, first], root[first, first])
+    link = root[first, first].T @ system[first, second]
+    _inverse_root(system[second, second] - link.T @ link, root[second, second])
+    root[first, second] = -(root[first, first] @ link) @ root[second, second]
 
 
 def fit_approximate(

@@ -1,0 +1,42 @@
+"""Every recipe on both real sets, in case-grouped cross-validation. It takes some minutes."""
+
+import sys
+
+from timing import DATA, table
+
+import napari_mmlbp as mm
+
+
+def real_tiles(name):
+    """A real set; EMPTY is left out, since only two slides have it."""
+    tiles = mm.read_tiles(DATA / name / "manifest.csv")
+    return tiles.subset(index for index, tile in enumerate(tiles.tiles) if tile.label != "EMPTY")
+
+
+def figures(result):
+    share, right = result.by_status()[mm.Status.OK]
+    spread = f" ± {100 * result.accuracy_sd:.1f}" if result.protocol.repeats > 1 else ""
+    return (
+        f"{100 * result.accuracy:.1f}{spread}",
+        f"{result.scores.calibration_error:.3f}",
+        f"{100 * share:.0f} / {100 * right:.1f}",
+    )
+
+
+def main(recipes):
+    sets = {name: real_tiles(name) for name in ("colon-grades", "colon-tissues")}
+    columns = ("accuracy, %", "calibration error", "`ok` / right, %")
+    table(
+        ["recipe", *(f"{name}: {column}" for name in sets for column in columns)],
+        (
+            [
+                f"`{recipe}`",
+                *(cell for t in sets.values() for cell in figures(mm.evaluate(t, recipe))),
+            ]
+            for recipe in recipes
+        ),
+    )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or mm.RECIPES)

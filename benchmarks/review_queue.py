@@ -1,0 +1,59 @@
+"""Labels chosen by the review queue beside random ones, on unseen cases of colon-grades.
+
+For each of ten seeds, a third of the cases is set aside, and both start from five tiles a class.
+The model is retrained after every five labels.
+"""
+
+import numpy as np
+from accuracy import real_tiles
+from timing import table
+
+from napari_mmlbp.learn.cache import FeatureCache
+from napari_mmlbp.learn.extraction import extract_tiles
+from napari_mmlbp.learn.extractor import Extractor
+from napari_mmlbp.learn.folds import assign_folds, group_tiles
+from napari_mmlbp.learn.recipes import RECIPES
+from napari_mmlbp.learn.survey import survey
+from napari_mmlbp.learn.tileset import MIN_TILES
+from napari_mmlbp.learn.training import fit_model
+
+COUNTS = (50, 100, 150, 200, 250, 400)
+BATCH = 5
+
+
+def simulate(tiles, extractor, rows, seed):
+    random = np.random.default_rng(seed)
+    unseen = assign_folds(group_tiles(tiles).groups, tiles.truth, 3, seed) == seed % 3
+    pool = random.permutation(np.flatnonzero(~unseen))
+    start = [i for k in range(len(tiles.classes)) for i in pool[tiles.truth[pool] == k][:MIN_TILES]]
+    others = [index for index in pool if index not in start]
+
+    def trained(chosen):
+        known = tiles.subset(chosen)
+        return fit_model(extractor, known, rows[chosen], group_tiles(known))
+
+    def accuracy(model):
+        return np.mean(model.judge(rows[unseen], every=True).grade == tiles.truth[unseen])
+
+    at_random = [accuracy(trained((start + others)[:count])) for count in COUNTS]
+    by_queue, chosen = [], list(start)
+    while len(chosen) <= COUNTS[-1]:
+        model = trained(chosen)
+        if len(chosen) in COUNTS:
+            by_queue.append(accuracy(model))
+        left = np.setdiff1d(pool, chosen)
+        chosen += list(left[np.argsort(-model.judge(rows[left]).teaching)[:BATCH]])
+    return at_random, by_queue
+
+
+def main():
+    tiles = real_tiles("colon-grades")
+    extractor = Extractor(RECIPES["default"], survey(tiles, FeatureCache()))
+    rows = extract_tiles(extractor, tiles)
+    means = np.mean([simulate(tiles, extractor, rows, seed) for seed in range(10)], axis=0)
+    named = zip(("at random", "by the queue"), means, strict=True)
+    table(["labels", *map(str, COUNTS)], ([n, *(f"{100 * a:.1f} %" for a in m)] for n, m in named))
+
+
+if __name__ == "__main__":
+    main()
