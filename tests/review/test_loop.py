@@ -60,6 +60,20 @@ def test_a_correction_shows_at_once_retrains_and_can_be_gone_back_on(trained):
     assert "Out of date: the labels changed" in model_state(trained)[0]
 
 
+def test_a_version_whose_file_was_thinned_out_comes_back_the_same(trained, monkeypatch):
+    monkeypatch.setattr("napari_mmlbp.review.versions.RECENT_FILES", 1)
+    review, versions, first = trained.review, trained.review.project.versions, trained.review.model
+    review.project.labels.rename("BH", "Benign")
+    review.jobs.finish()
+    review.set_source(replace(review.source, glass=Box(0, 0, 8, 8)))
+    review.jobs.finish()
+    assert not versions.path(first.id).exists()
+    trained.trainer.restore(versions.get(1))
+    review.jobs.finish()
+    assert (review.model.id, review.project.version.number) == (first.id, 1)
+    assert versions.load(review.project.version).id == first.id
+
+
 def test_labels_given_during_training_are_trained_on_afterwards(trained):
     for cell in (27, 28, 29):
         label_tile(trained.review.project, 1, cell, "BH")

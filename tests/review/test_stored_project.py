@@ -34,6 +34,6 @@ def test_format_1_keeps_its_cubes_labels_and_history(stored):
 
 def test_format_1_keeps_its_model(stored):
     assert stored.stale_parts() == []
-    assert len(stored.versions.places(stored.version)) == 12
+    assert len(stored.versions.lesson(stored.version).places) == 12
     labels = stored.versions.load(stored.version).predict(stored.cubes.open(1)).labels
     assert (labels[0], labels[7]) == ("Lésion 1/2", "Ca")

@@ -59,7 +59,7 @@ def test_earlier_work_is_offered_at_the_next_start(viewer, qtbot):
     assert panel.offers.resume.text().startswith("Continue unnamed work")
     panel.offers.resume.click()
     settle(panel.review)
-    assert len(labels_of(panel.review.project)) == 24
+    assert (len(labels_of(panel.review.project)), panel.review.notice.text) == (24, "")
     np.testing.assert_array_equal(panel.session.cubes.layer.data, two_textures())
     assert panel.offers.resume.isHidden()
 
@@ -96,9 +96,9 @@ def test_a_missing_cube_can_be_found_from_the_panel(viewer, qtbot, tmp_path, mon
     panel.review.use_project(project)
     settle(panel.review)
     assert "is missing" in panel.footer.notice.text()
-    assert (panel.offers.find.isHidden(), panel.offers.trust.isHidden()) == (False, True)
+    assert (panel.offers.relink.isHidden(), panel.offers.trust.isHidden()) == (False, True)
     monkeypatch.setattr("napari_mmlbp.ui.dialogs.open_file", lambda *_: moved)
-    panel.offers.find.click()
+    panel.offers.relink.click()
     settle(panel.review)
     assert (panel.review.cube.path, panel.footer.notice.text()) == (moved, "")
 

@@ -41,7 +41,7 @@ CREATE INDEX annotations_added ON annotations (added);
 CREATE INDEX annotations_removed ON annotations (removed);
 CREATE TABLE models (
     number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL, time TEXT NOT NULL,
-    summary TEXT NOT NULL, basis TEXT NOT NULL, places TEXT NOT NULL);
+    summary TEXT NOT NULL, basis TEXT NOT NULL, live INTEGER NOT NULL, lesson TEXT NOT NULL);
 INSERT INTO head VALUES (0);
 COMMIT;
 """

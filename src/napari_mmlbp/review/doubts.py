@@ -11,9 +11,9 @@ from napari_mmlbp.learn.cache import FeatureCache
 from napari_mmlbp.learn.grades import Grades
 from napari_mmlbp.review.annotations import covered_areas, rectangle
 from napari_mmlbp.review.inspection import Inspector
+from napari_mmlbp.review.lessons import Place
 from napari_mmlbp.review.project import Project
 from napari_mmlbp.review.state import Review
-from napari_mmlbp.review.versions import Place
 
 if TYPE_CHECKING:
     from napari_mmlbp.learn.model import Model
@@ -113,7 +113,7 @@ def rank(
                 )
                 grades.fill(cells, model.grade(cube, [*map(grades.grid.window, cells)], cache))
         tissue = np.flatnonzero(grades.graded)
-        places += [Place(entry.id, grades.grid.window(cell)) for cell in tissue]
+        places += [Place(entry.id, grades.grid.window(cell)) for cell in tissue.tolist()]
         teaching += grades.teaching[tissue].tolist()
     return [places[index] for index in np.argsort(-np.array(teaching), kind="stable")]
 

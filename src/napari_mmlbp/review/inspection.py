@@ -10,11 +10,11 @@ from shapely.geometry.base import BaseGeometry
 from napari_mmlbp.jobs import Progress
 from napari_mmlbp.learn.grades import Status
 from napari_mmlbp.review.grading import Grader
+from napari_mmlbp.review.lessons import Place
 from napari_mmlbp.review.project import LabelledTile
 from napari_mmlbp.review.shown import Shown
 from napari_mmlbp.review.state import Review
 from napari_mmlbp.review.training import readable_tiles
-from napari_mmlbp.review.versions import Place
 from napari_mmlbp.tiles import Box
 
 LIKENESS = "Finding alike tiles"

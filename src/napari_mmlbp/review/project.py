@@ -17,18 +17,19 @@ from psygnal import SignalInstance
 
 from napari_mmlbp.classes import CLASS_SETS
 from napari_mmlbp.errors import InputError
+from napari_mmlbp.learn.tileset import Settings, Tile, TileSet
 from napari_mmlbp.review import database
 from napari_mmlbp.review.annotations import Annotation, CellLabels, label_cells
 from napari_mmlbp.review.cubes import Cubes, Entry
 from napari_mmlbp.review.labels import Labels
+from napari_mmlbp.review.lessons import Lesson, Place
 from napari_mmlbp.review.links import OWN_CUBES
-from napari_mmlbp.review.versions import MODELS, Basis, Place, Version, Versions
+from napari_mmlbp.review.versions import MODELS, Basis, Version, Versions
 from napari_mmlbp.source import Source
 from napari_mmlbp.tiles import Box, Grid
 
 if TYPE_CHECKING:
     from napari_mmlbp.learn.model import Model
-    from napari_mmlbp.learn.tileset import TileSet
 
 
 @dataclass(frozen=True)
@@ -154,10 +155,8 @@ class Project:
     def tile_counts(self) -> Counter[str]:
         return sum((self.cell_labels(entry.id).counts for entry in self.cubes), Counter())
 
-    def tiles(self, only: list[LabelledTile] | None = None) -> "TileSet":
+    def tiles(self, only: list[LabelledTile] | None = None) -> TileSet:
         """`labelled_tiles`, or `only` some of them, in that order and ready for training."""
-        from napari_mmlbp.learn.tileset import Settings, Tile, TileSet
-
         chosen = list(self.labelled_tiles()) if only is None else only
         images = {cube: self.cubes.image(cube) for cube in {each.entry.id for each in chosen}}
         used = {each.annotation.label for each in chosen}
@@ -202,8 +201,12 @@ class Project:
 
     def use_model(self, model: "Model", *, trained_here: bool = True) -> Version:
         """Keep `model` as a new version, and make it the one in use."""
-        places = [tile.place for tile in self.labelled_tiles()] if trained_here else []
-        version = self.versions.add(model, self.basis() if trained_here else None, places)
+        if trained_here:
+            tiles = list(self.labelled_tiles())
+            lesson = Lesson.of(tiles, self.tiles(tiles).settings, self.folder)
+            version = self.versions.add(model, self.basis(), lesson)
+        else:
+            version = self.versions.add(model, None, Lesson())
         self.configure(model=version.number)
         return version
 

@@ -12,13 +12,14 @@ from napari_mmlbp.classes import describe
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.jobs import Progress
 from napari_mmlbp.learn.cache import FeatureCache
+from napari_mmlbp.learn.tileset import TileSet
+from napari_mmlbp.review.lessons import Lesson
 from napari_mmlbp.review.project import LabelledTile, Project
 from napari_mmlbp.review.state import Review
 from napari_mmlbp.review.versions import Basis, Version
 
 if TYPE_CHECKING:
     from napari_mmlbp.learn.model import Model
-    from napari_mmlbp.learn.tileset import TileSet
 
 TRAINING = "Training"
 _LOADING = "Loading the model"
@@ -75,7 +76,7 @@ class Trainer:
             from napari_mmlbp.samples.starter import find_model
 
             model = find_model(name_or_path)
-            return model, project.versions.add(model, None, [])
+            return model, project.versions.add(model, None, Lesson())
 
         def done(outcome: Outcome) -> None:
             self._use(outcome)
@@ -84,10 +85,35 @@ class Trainer:
         self._review.jobs.start(TRAINING, work, done, task=_LOADING)
 
     def restore(self, version: Version) -> None:
-        versions = self._review.project.versions
-        self._review.jobs.start(
-            TRAINING, lambda _: (versions.load(version), version), self._use, task=_LOADING
-        )
+        review, project = self._review, self._review.project
+        versions = project.versions
+
+        def work(progress: Progress) -> Outcome:
+            if not version.live or versions.path(version.id).exists():
+                return versions.load(version), version
+            from napari_mmlbp.learn.training import train
+
+            lesson = versions.lesson(version)
+            outside = (
+                self._read_folder(lesson.tile_folder, lesson.tile_size).tiles
+                if lesson.tile_folder
+                else ()
+            )
+            tiles = lesson.tile_set(project.cubes, project.folder, outside)
+            model = train(tiles, cache=review.cache, progress=progress)
+            if model.id != version.id:
+                return model, versions.add(model, version.basis, lesson)
+            versions.write(model)
+            return model, version
+
+        def done(outcome: Outcome) -> None:
+            self._use(outcome)
+            if outcome[1] != version:
+                review.say(
+                    f"Version {version.number} was trained again, and differs from the original."
+                )
+
+        review.jobs.start(TRAINING, work, done, task=_LOADING)
 
     def _resume(self) -> None:
         project = self._review.project
@@ -124,7 +150,9 @@ class Trainer:
             self.obstacle = ""
             model = train(tiles, cache=review.cache, progress=progress)
             progress("Saving the model", 1, 1)
-            return model, project.versions.add(model, basis, [tile.place for tile in own])
+            lesson = Lesson.of(own, tiles.settings, project.folder, folder, project.tile_size)
+            project.versions.thin_out(project.version)
+            return model, project.versions.add(model, basis, lesson, live=not asked)
 
         def done(outcome: Outcome) -> None:
             self._tried = outcome[1].basis
@@ -160,16 +188,15 @@ def readable_tiles(project: Project) -> tuple[list[LabelledTile], list[str]]:
     return [tile for tile in tiles if tile.entry.id not in problems], list(problems.values())
 
 
-def training_tiles(project: Project) -> "TileSet":
+def training_tiles(project: Project) -> TileSet:
     """The project's tiles that the panel trains on."""
     return _training_set(project, readable_tiles(project)[0], None)[0]
 
 
 def _training_set(
-    project: Project, own: list[LabelledTile], outside: "TileSet | None"
-) -> tuple["TileSet", list[LabelledTile]]:
+    project: Project, own: list[LabelledTile], outside: TileSet | None
+) -> tuple[TileSet, list[LabelledTile]]:
     """The tiles of every class that has enough of them, and which of `own` are among those."""
-    from napari_mmlbp.learn.tileset import TileSet
     from napari_mmlbp.learn.training import MIN_TILES
 
     more = outside.tiles if outside else ()
@@ -190,7 +217,7 @@ def _training_set(
     return TileSet(tiles.tiles + tuple(t for t in more if t.label in enough), settings), own
 
 
-def _measure_ahead(tiles: "TileSet", cache: FeatureCache, progress: Progress) -> None:
+def _measure_ahead(tiles: TileSet, cache: FeatureCache, progress: Progress) -> None:
     """Compile the kernels and measure the first labels while the user is giving the rest."""
     from napari_mmlbp.learn.extraction import extract_tiles
     from napari_mmlbp.learn.extractor import Extractor
@@ -201,7 +228,7 @@ def _measure_ahead(tiles: "TileSet", cache: FeatureCache, progress: Progress) ->
     extract_tiles(extractor, tiles, cache, progress)
 
 
-def _read_folder(folder: str, tile_size: int | None) -> "TileSet":
+def _read_folder(folder: str, tile_size: int | None) -> TileSet:
     from napari_mmlbp.learn.tile_files import read_tiles
 
     return read_tiles(Path(folder), tile_size)

@@ -1,39 +1,24 @@
 """Every model that a project has had."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from napari_mmlbp.review.database import Database
 from napari_mmlbp.review.labels import timestamp
-from napari_mmlbp.tiles import Box
+from napari_mmlbp.review.lessons import Lesson, Place
 
 if TYPE_CHECKING:
     from napari_mmlbp.learn.model import Model
 
 MODELS = "models"
+RECENT_FILES = 20
 
 Basis = dict[str, str]
 """Hashes of what a model was trained from, by what to call each part: labels, bands, ..."""
-
-
-class Place(NamedTuple):
-    """A tile's window in one of the project's cubes."""
-
-    cube: int
-    box: Box
-
-    def point(self, height: int, width: int) -> tuple[int, int]:
-        """(y, x) in the window's own cell: its middle, or its far side if it was moved inward."""
-
-        def inside(start: int, length: int, limit: int) -> int:
-            return limit - 1 if start + length == limit and start % length else start + length // 2
-
-        return inside(self.box.y, self.box.height, height), inside(
-            self.box.x, self.box.width, width
-        )
 
 
 @dataclass(frozen=True)
@@ -44,6 +29,8 @@ class Version:
     summary: str
     basis: Basis | None
     """None for a model that was loaded rather than trained here."""
+    live: bool
+    """Trained unasked. Once its file has been thinned out, it is trained again from its lesson."""
 
 
 class Versions:
@@ -52,9 +39,9 @@ class Versions:
     def __init__(self, folder: Path, database: Database, changed: Callable[[str], None]) -> None:
         self._folder, self._database, self._changed = folder, database, changed
         self._versions = {
-            number: Version(number, id, time, summary, json.loads(basis))
-            for number, id, time, summary, basis in database.rows(
-                "SELECT number, id, time, summary, basis FROM models"
+            number: Version(number, id, time, summary, json.loads(basis), bool(live))
+            for number, id, time, summary, basis, live in database.rows(
+                "SELECT number, id, time, summary, basis, live FROM models"
             )
         }
 
@@ -70,24 +57,44 @@ class Versions:
     def path(self, model_id: str) -> Path:
         return self._folder / MODELS / f"{Path(model_id).name}.mmlbp"
 
-    def add(self, model: "Model", basis: Basis | None, places: Sequence[Place]) -> Version:
-        if not self.path(model.id).exists():
-            model.save(self.path(model.id))
+    def add(
+        self, model: "Model", basis: Basis | None, lesson: Lesson, live: bool = False
+    ) -> Version:
+        self.write(model)
         values = model.id, timestamp(), summarise(model)
         with self._database.transaction() as connection:
             cursor = connection.execute(
-                "INSERT INTO models VALUES (NULL, ?, ?, ?, ?, ?)",
-                (*values, json.dumps(basis), json.dumps(places)),
+                "INSERT INTO models VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+                (*values, json.dumps(basis), live, json.dumps(vars(lesson))),
             )
-        version = Version(cursor.lastrowid or 0, *values, basis)
+        version = Version(cursor.lastrowid or 0, *values, basis, live)
         self._versions[version.number] = version
         self._changed("versions")
         return version
 
+    def write(self, model: "Model") -> None:
+        if not self.path(model.id).exists():
+            model.save(self.path(model.id))
+
+    def lesson(self, version: Version) -> Lesson:
+        text = self._database.value("SELECT lesson FROM models WHERE number = ?", (version.number,))
+        return Lesson(**json.loads(text))
+
     def places(self, version: Version) -> list[Place]:
         """Where the tiles that a version learned from lie, in order; those of a folder follow."""
-        text = self._database.value("SELECT places FROM models WHERE number = ?", (version.number,))
-        return [Place(cube, Box(*box)) for cube, box in json.loads(text)]
+        return self.lesson(version).places
+
+    def thin_out(self, in_use: Version | None) -> None:
+        """Delete the files of older live versions: megabytes come with every label."""
+        versions = list(self)
+        kept = versions[-RECENT_FILES:] + [
+            each for each in versions if not each.live or each == in_use
+        ]
+        spare = {each.id for each in versions} - {each.id for each in kept}
+        with suppress(OSError):
+            for file in (self._folder / MODELS).iterdir():
+                if file.stem in spare:
+                    file.unlink()
 
     def load(self, version: Version) -> "Model":
         from napari_mmlbp.learn.model_file import load_model

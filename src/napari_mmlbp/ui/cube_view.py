@@ -44,7 +44,8 @@ class CubeView:
         self._arrived: list[Layer] = list(viewer.layers)
         self._wanted: Box | None = None
         self._matrix = np.eye(3)
-        self._settling = QTimer(singleShot=True)  # type: ignore[call-overload]
+        self._settling = QTimer()
+        self._settling.setSingleShot(True)
         self._settling.timeout.connect(self.settle)
         self._review.cube_changed.connect(self._show_current)
         loop.inspector.travelled.connect(self.bring_into_sight)

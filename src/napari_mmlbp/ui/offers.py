@@ -31,13 +31,13 @@ class Offers(Part):
             self.button("Project…", partial(open_project, self), "Open a saved project."),
             self.menu_button("Samples", self._fill_samples),
         ]
-        self.find = self.button("Find the image…", self._relink)
+        self.relink = self.button("Find the image…", self._relink)
         self.trust = self.button(
             "Use the changed file",
             self._trust,
             "If only its header was edited, the labels still fit.",
         )
-        self.add(self.resume, row(*self.starts), row(self.find, self.trust))
+        self.add(self.resume, row(*self.starts), row(self.relink, self.trust))
         self.follow(self._refresh, review.cube_changed, review.cubes_changed, review.labels_changed)
 
     def _refresh(self) -> None:
@@ -47,7 +47,7 @@ class Offers(Part):
         for button in self.starts:
             button.setVisible(not len(project.cubes))
         lost = review.entry if review.cube is None else None
-        self.find.setVisible(lost is not None)
+        self.relink.setVisible(lost is not None)
         self.trust.setVisible(lost is not None and not project.cubes.is_missing(lost.id))
 
     def _trust(self) -> None:

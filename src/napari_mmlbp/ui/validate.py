@@ -7,7 +7,7 @@ import numpy as np
 
 from napari_mmlbp.export.plots import plot_confusion, plot_reliability, plot_roc
 from napari_mmlbp.learn.metrics import Scores, score
-from napari_mmlbp.review.versions import Place
+from napari_mmlbp.review.lessons import Place
 from napari_mmlbp.review.wording import counted
 from napari_mmlbp.ui.plot import Plot
 from napari_mmlbp.ui.section import Section

@@ -1,6 +1,7 @@
 """Small widgets that the sections share. All of them show users' text as text, never as markup."""
 
 import html
+from collections.abc import Sequence
 
 from qtpy.QtCore import QSize, Qt
 from qtpy.QtGui import QColor, QIcon, QPainter, QPaintEvent, QPixmap
@@ -85,9 +86,9 @@ class Choice(QComboBox):
             view.setMinimumWidth(view.sizeHintForColumn(0) + _ARROW_AND_PADDING)
         super().showPopup()
 
-    def offer(self, items: list[tuple[str, object]], current: object) -> None:
+    def offer(self, items: Sequence[tuple[str, object]], current: object) -> None:
         """List (text, value) pairs. Connect to `activated`, which only the user sets off."""
-        if items != [(self.itemText(i), self.itemData(i)) for i in range(self.count())]:
+        if list(items) != [(self.itemText(i), self.itemData(i)) for i in range(self.count())]:
             self.clear()
             for text, value in items:
                 self.addItem(text, value)
