@@ -1,5 +1,6 @@
 import shutil
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -128,6 +129,14 @@ def test_a_copy_holds_the_history_and_the_cubes_that_have_no_file(project, tmp_p
         assert copy.cubes.hold(Cube(two_textures(5), pixel_size=0.5), "Again").id == entry.id
         copy.labels.undo()
         assert copy.tile_counts() == {"BH": 12}
+
+
+def test_a_cube_kept_by_two_threads_at_once_matches_its_fingerprint(project):
+    entry = project.cubes.hold(Cube(two_textures(5)), "Sample")
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(project.cubes.keep, [entry.id] * 4))
+    with Project(project.folder, read_only=True) as later:
+        np.testing.assert_array_equal(later.cubes.open(entry.id).data, two_textures(5))
 
 
 def test_an_occupied_folder_is_never_written_into(project, tmp_path):

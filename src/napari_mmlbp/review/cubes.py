@@ -1,6 +1,7 @@
 """The cubes of a project: where their files are, and whether they still are the same files."""
 
 import hashlib
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -48,6 +49,7 @@ class Cubes:
         self._folder, self._database, self._changed = folder, database, changed
         self.held: dict[int, Cube] = {}
         """Cubes that came with no file."""
+        self._keeping = threading.Lock()
         self._verified: set[tuple[str, str]] = set()
         self._entries: dict[int, Entry] = {}
         self._unlisted: dict[int, Entry] = {}
@@ -113,10 +115,12 @@ class Cubes:
         from napari_mmlbp.formats.ome_writer import write_ome_tiff
 
         source = self[cube].source
-        if cube in self.held and not source.path.exists():
-            write_ome_tiff(source.path, self.held[cube], progress=progress)
-        if not self[cube].fingerprint:
-            self._update(cube, fingerprint=source.fingerprint())
+        with self._keeping:  # a second writer would replace the file that was fingerprinted
+            if cube in self.held and not source.path.exists():
+                self._update(cube, fingerprint="")
+                write_ome_tiff(source.path, self.held[cube], progress=progress)
+            if not self[cube].fingerprint:
+                self._update(cube, fingerprint=source.fingerprint())
 
     def remove(self, cube: int) -> None:
         """Take a cube off the list. Adding its file again brings its labels back."""
