@@ -176,12 +176,13 @@ def _absolute(path: Path | str) -> Path:
     return path.parent if path.name in ZARR_MARKERS else path
 
 
-def _stamp(file: Path) -> tuple[str, int, int] | None:
+def _stamp(file: Path) -> tuple[str, int, int, int] | None:
+    """The time of the last change also shows a file rewritten with its size and date kept."""
     try:
         status = file.stat()
     except OSError:
         return None
-    return str(file), status.st_size, status.st_mtime_ns
+    return str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _check_glass(cube: Cube, patch: Box) -> None:

@@ -31,12 +31,12 @@ class Journal:
 
     def __contains__(self, specimen: Specimen) -> bool:
         query = "SELECT 1 FROM grades WHERE key = ?"
-        return bool(self._database.execute(query, [self._run + specimen.stamp]).fetchone())
+        return bool(self._database.execute(query, [self._run + specimen.key]).fetchone())
 
     def add(self, graded: Iterable[tuple[Specimen, Grades]]) -> None:
         rows = [
             (
-                self._run + specimen.stamp,
+                self._run + specimen.key,
                 *astuple(grades.grid),
                 grades.probabilities.astype("<f8").tobytes(),
                 grades.status.tobytes(),
@@ -49,7 +49,7 @@ class Journal:
     def grades(self, specimen: Specimen) -> Grades:
         """Probabilities and status; the members' votes are not kept."""
         query = "SELECT * FROM grades WHERE key = ?"
-        row = self._database.execute(query, [self._run + specimen.stamp]).fetchone()
+        row = self._database.execute(query, [self._run + specimen.key]).fetchone()
         _, *grid, shares, status = row
         grades = Grades.pending(Grid(*grid), self._classes, 0)
         grades.probabilities[:] = np.frombuffer(shares, "<f8").reshape(len(grades), -1)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -57,9 +58,19 @@ def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
 
 def companions(path: Path) -> list[Path]:
     """The other files that a multi-file OME-TIFF names."""
+    status = path.stat()
+    names = _named_files(
+        str(path.absolute()), status.st_size, status.st_ctime_ns, status.st_mtime_ns
+    )
+    return [path.with_name(name) for name in names if name != path.name]
+
+
+@lru_cache(maxsize=2**16)
+def _named_files(path: str, *version: int) -> tuple[str, ...]:
+    """Remembered, since each look at a cube's key asks, and parsing costs as much as a tile."""
     with tifffile.TiffFile(path) as tiff:
         names = re.findall('(?:FileName|MetadataFile)="([^"/\\\\]+)"', tiff.pages.first.description)
-    return [path.with_name(name) for name in sorted(set(names) - {path.name})]
+    return tuple(sorted(set(names)))
 
 
 def read(path: Path, answers: Answers) -> Cube:

@@ -31,10 +31,13 @@ class Handle:
         return self._cube
 
 
-@lru_cache(maxsize=2)
-def _reopened(source: Source, key: str) -> Cube:
-    """Kept between a worker's tasks, since some formats can only be decoded whole."""
+def open_unchanged(source: Source, key: str) -> Cube:
+    """The cube of `source`, provided that its files are still those that gave `key`."""
     cube = source.open()
     if cube.key != key:
         raise InputError(f"{source.path}: {CHANGED}")
     return cube
+
+
+_reopened = lru_cache(maxsize=2)(open_unchanged)
+"""Kept between a worker's tasks, since some formats can only be decoded whole."""

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from napari_mmlbp.learn.families.family import Block, Family, Patch, merged_labels
 from napari_mmlbp.learn.families.lbp import CODES, Radii
-from napari_mmlbp.texture.lbp import mmlbp_histograms
-from napari_mmlbp.texture.tissue.filters import halved, merged, standardise
+from napari_mmlbp.texture.tissue.filters import merged, standardise
+from napari_mmlbp.texture.tissue.pyramid import pyramid_histograms
 
 _SMALLEST_LEVEL = 12
 
@@ -38,8 +38,5 @@ class PyramidMmlbp(Family):
     def describe(self, patch: Patch) -> np.ndarray:
         bands = merged(patch.values, self.most_bands)
         standardise(bands)
-        histograms = []
-        for _ in self._levels(bands.shape[-1]):
-            histograms.append(mmlbp_histograms(bands, self.radii))
-            bands = halved(bands)
-        return np.sqrt(histograms)
+        levels = len(self._levels(bands.shape[-1]))
+        return np.sqrt(pyramid_histograms(bands, levels, np.array(self.radii)))

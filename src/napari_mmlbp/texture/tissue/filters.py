@@ -108,6 +108,11 @@ def merged(values: np.ndarray, most: int) -> np.ndarray:
     if len(values) <= most:
         return np.array(values, np.float32, order="C")
     out = np.empty((most, *values.shape[1:]), np.float32)
-    for plane, bands in zip(out, np.array_split(values, most), strict=True):
-        bands.mean(axis=0, dtype=np.float32, out=plane)
+    size, longer = divmod(len(values), most)  # the first runs take one band more
+    cut = longer * (size + 1)
+    for means, bands in ((out[:longer], values[:cut]), (out[longer:], values[cut:])):
+        if len(means):
+            runs = bands.reshape(len(means), -1, *values.shape[1:])
+            np.add.reduce(runs, axis=1, dtype=np.float32, out=means)
+            means /= np.float32(runs.shape[1])
     return out

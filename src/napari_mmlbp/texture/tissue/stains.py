@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from napari_mmlbp.jit import kernel
 from napari_mmlbp.texture.tissue.filters import halved, standardise
 from napari_mmlbp.texture.tissue.responses import WIDEST
 
@@ -25,13 +26,24 @@ def brightness_and_tint(values: np.ndarray, wavelengths: np.ndarray | None) -> n
     middle = slice(margin := (planes.shape[-1] - side) // 2, margin + side)
     planes = np.ascontiguousarray(planes[:, middle, middle])
     standardise(planes)
-    light, tint = planes.reshape(2, -1)
-    light += _SHORT_SHARE * tint
-    tint -= light * (light @ tint / max(light @ light, 1e-12))
-    tint *= -1
+    _unmix(*planes.reshape(2, -1))
     if standardise(planes)[1, 1] < 1e-3:  # one band, or bands that differ by rounding alone
         planes[1] = 0
     return planes
+
+
+def _to_brightness_and_tint(long: np.ndarray, short: np.ndarray) -> None:
+    shared = own = 0.0
+    for i in range(len(long)):
+        long[i] += np.float32(_SHORT_SHARE) * short[i]
+        shared += long[i] * short[i]
+        own += long[i] * long[i]
+    explained = np.float32(shared / max(own, 1e-12))
+    for i in range(len(long)):
+        short[i] = long[i] * explained - short[i]
+
+
+_unmix = kernel(_to_brightness_and_tint, fastmath=True)
 
 
 def _long_and_short(count: int, wavelengths: np.ndarray | None) -> tuple[slice, slice]:
