@@ -139,6 +139,17 @@ def test_a_cube_kept_by_two_threads_at_once_matches_its_fingerprint(project):
         np.testing.assert_array_equal(later.cubes.open(entry.id).data, two_textures(5))
 
 
+def test_a_job_can_edit_while_the_window_is_hearing_of_another_edit(project):
+    def hear(part):
+        if part == "labels":
+            heard.append(pool.submit(project.cubes.set_case, 1, "P1").exception(timeout=30))
+
+    with ThreadPoolExecutor(1) as pool:
+        heard, project.on_change = [], hear
+        label_tile(project, 1, 0, "BH")
+    assert (heard, project.cubes[1].case) == ([None], "P1")
+
+
 def test_an_occupied_folder_is_never_written_into(project, tmp_path):
     for write in (project.copy_to, Project.create):
         with pytest.raises(InputError, match="exists already"):

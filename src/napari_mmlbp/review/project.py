@@ -6,14 +6,12 @@ import shutil
 import sqlite3
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
-
-from psygnal import SignalInstance
 
 from napari_mmlbp.classes import CLASS_SETS
 from napari_mmlbp.errors import InputError
@@ -74,20 +72,21 @@ class Project:
     """Each change is on the disk when its call returns, or it raises and changes nothing.
 
     Only one writer can have a project open. `read_only` gives the project as it is at that
-    moment, whoever has it open. `changed` names the part that changed, on the editing thread.
+    moment, whoever has it open. `on_change` hears which part changed, on the editing thread.
     """
 
     def __init__(self, folder: Path | str, *, read_only: bool = False) -> None:
         self.folder = Path(folder).resolve()
         if not is_project(self.folder):
             raise InputError(f"{folder} is not a project: it has no {database.FILE_NAME}.")
-        self.changed = SignalInstance((str,))
+        # Not a signal: its lock and the database's, taken by two threads, would deadlock.
+        self.on_change: Callable[[str], object] = lambda part: None
         self._database = database.Database(self.folder, read_only)
         self._cells: dict[int, tuple[tuple[Annotation, ...], Grid, CellLabels]] = {}
         try:
-            self.cubes = Cubes(self.folder, self._database, self.changed.emit)
+            self.cubes = Cubes(self.folder, self._database, self._tell)
             self.labels = Labels(self._database, self._on_labels)
-            self.versions = Versions(self.folder, self._database, self.changed.emit)
+            self.versions = Versions(self.folder, self._database, self._tell)
             self.settings = self._read_settings()
         except BaseException:
             self.close()
@@ -125,7 +124,7 @@ class Project:
                     [(name, json.dumps(value)) for name, value in asdict(settings).items()],
                 )
             self.settings = settings
-        self.changed.emit("settings")
+        self._tell("settings")
 
     @property
     def tile_size(self) -> int:
@@ -244,11 +243,14 @@ class Project:
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
+    def _tell(self, part: str) -> None:
+        self.on_change(part)
+
     def _on_labels(self, part: str) -> None:
         if self.settings.tile_size is None and self.labels.used_names():
             with suppress(database.SaveError):  # the label is saved; the next one tries again
                 self.configure(tile_size=self.tile_size)
-        self.changed.emit(part)
+        self._tell(part)
 
     def _read_settings(self) -> ProjectSettings:
         stored = {

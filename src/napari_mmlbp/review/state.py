@@ -146,7 +146,7 @@ class Review:
 
     def close(self, *, copied: bool = False) -> None:
         self.jobs.cancel_all()
-        self.project.changed.disconnect()
+        self.project.on_change = lambda part: None
         try:
             for cube in () if copied else self._unkept():
                 self.project.cubes.keep(cube)
@@ -235,7 +235,7 @@ class Review:
     def _follow_project(self) -> None:
         project = self.project
         self.cache = FeatureCache(project.folder / "cache")
-        project.changed.connect(lambda part: self.jobs.post(lambda: self._relay(project, part)))
+        project.on_change = lambda part: self.jobs.post(lambda: self._relay(project, part))
         if not unnamed.is_unnamed(project.folder):
             unnamed.remember(project.folder)
         last = project.cubes.get(project.settings.cube) or next(iter(project.cubes), None)
