@@ -1,5 +1,6 @@
 """What a model needs of a cube, and how a cube's pixels become the model's tiles."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Self
 
@@ -14,6 +15,9 @@ SMALLEST_TILE, LARGEST_TILE = 32, 1024
 SAME_PIXEL_SIZE = 1.02
 MOST_ENLARGEMENT, MOST_REDUCTION = 4, 16
 _WIDEST_TOLERANCE_NM = 5
+_NO_STAIN = re.compile(
+    r"^(band|channel|ch|c|b|layer)?[\W_]*\d+$|[:\\]|^/|\.[a-z]{3,4}\b|.{41}", re.I
+)
 
 
 class Band(BaseModel):
@@ -109,7 +113,7 @@ class Intake(BaseModel):
             raise InputError(
                 f"{cube.name}: has {_span(cube.wavelengths)}, but the model needs {needed}."
             )
-        theirs = [name.casefold() for name in cube.band_names or ()]
+        theirs = [name.casefold() for name in stain_names(cube) or ()]
         ours = [band.name.casefold() for band in self.bands if band.name]
         if not theirs or not ours:
             return [band.index for band in self.bands]
@@ -148,6 +152,21 @@ def resize(values: np.ndarray, side: int) -> np.ndarray:
     """`(band, y, x)` values at `side` pixels square, without aliasing."""
     bands = (Image.fromarray(band) for band in np.ascontiguousarray(values, np.float32))
     return np.stack([band.resize((side, side), Image.Resampling.LANCZOS) for band in bands])
+
+
+def stain_names(cube: Cube) -> tuple[str, ...] | None:
+    """The band names, if they tell the bands apart as stain names do.
+
+    Mere numbering does not. Nor do the names that ENVI builds from file names, which would differ
+    from cube to cube and carry a patient's code into the model.
+    """
+    names = cube.band_names
+    if not names or cube.rgb or len({name.casefold() for name in names}) < len(names):
+        return None
+    stem = cube.name.partition(".")[0]
+    if any(_NO_STAIN.search(name) or (len(stem) > 4 and stem in name) for name in names):
+        return None
+    return names
 
 
 def tolerance_for(wavelengths: np.ndarray | None) -> float:

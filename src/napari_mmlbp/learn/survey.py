@@ -10,7 +10,14 @@ from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.learn.cache import FeatureCache
 from napari_mmlbp.learn.folds import numbered
-from napari_mmlbp.learn.intake import LARGEST_TILE, SMALLEST_TILE, Band, Intake, tolerance_for
+from napari_mmlbp.learn.intake import (
+    LARGEST_TILE,
+    SMALLEST_TILE,
+    Band,
+    Intake,
+    stain_names,
+    tolerance_for,
+)
 from napari_mmlbp.learn.tileset import Image, Tile, TileSet, opened
 from napari_mmlbp.spectra.calibration import as_float
 from napari_mmlbp.spectra.mdi import select_from_patches
@@ -120,18 +127,17 @@ def _intake(
     pixel_size: float | None,
     span: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> Intake:
-    nm, names = cube.wavelengths, cube.band_names
-    named = (
-        names and nm is None and not cube.rgb and len(set(map(str.casefold, names))) == len(names)
-    )
+    nm = cube.wavelengths
+    names = stain_names(cube) if nm is None else None
+    labelled = replace(cube, band_names=names)
     low, high = span or (np.zeros(cube.bands), np.ones(cube.bands))
 
     def band(index: int) -> Band:
         return Band(
-            label=cube.band_label(index) if named or nm is not None else _unnamed(cube, index),
+            label=labelled.band_label(index),
             index=index,
             nm=None if nm is None else nm[index],
-            name=names[index] if names and named else None,
+            name=names[index] if names else None,
             low=low[index],
             high=high[index],
         )
@@ -147,10 +153,6 @@ def _intake(
         tile_size=size,
         pixel_size=pixel_size,
     )
-
-
-def _unnamed(cube: Cube, index: int) -> str:
-    return Cube(cube.data, rgb=cube.rgb).band_label(index)
 
 
 def _sampled(tiles: TileSet) -> list[Tile]:

@@ -33,7 +33,7 @@ def fit_exact(
     system[np.diag_indices_from(system)] += PENALTY
     root = np.zeros_like(system)
     _inverse_root(system, root)
-    targets = signs(truth).astype(np.float32)
+    targets = _targets(truth).astype(np.float32)
     weights = root @ (root.T @ targets)
     weights += root @ (root.T @ (targets - system @ weights))  # wins back what float32 lost
     scores = targets.copy()
@@ -79,7 +79,7 @@ def fit_approximate(
     basis = nystroem.normalization_.T.astype(np.float32)
 
     # Each fold keeps its own sums, so leaving one out is a subtraction.
-    targets, size, count = signs(truth), len(support) + 1, folds.max() + 1
+    targets, size, count = _targets(truth), len(support) + 1, folds.max() + 1
     design = np.ones((len(truth), size), np.float32)
     grams, moments = np.zeros((count, size, size)), np.zeros((count, size, targets.shape[1]))
     nearness = np.empty(len(truth))
@@ -100,6 +100,12 @@ def fit_approximate(
     solution = np.linalg.solve(gram, moment)
     member = Member(space, support, np.array(gamma), basis @ solution[:-1], solution[-1])
     return MemberFit(member, scores, scores, nearness)
+
+
+def _targets(truth: np.ndarray) -> np.ndarray:
+    """-1 and +1, but more than +1 for a rare class, which least squares would else drown out."""
+    counts = np.maximum(np.bincount(truth), 1)
+    return (signs(truth) + 1) * np.cbrt(np.maximum(np.median(counts) / (2 * counts), 1)) - 1
 
 
 def _gamma(distances: np.ndarray) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,7 @@ EXACT_TILES = 4000
 _RIDGE_FOLDS = 10
 _VOTE_SHARPNESS = 2.5
 _CHUNK = 1024
+_LARGE_FITS_AT_ONCE = 3  # each may take 650 MB
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +88,9 @@ def fit_stack(
     folds = assign_folds(groups, truth, _RIDGE_FOLDS if all_ridge else SEARCHES[search].folds)
     fits: list[MemberFit] = []
     progress("Training", 0, len(plans))
-    for fit in parallel_map(lambda plan: _fit(plan, search, features, truth, folds), plans):
+    at_once = _LARGE_FITS_AT_ONCE if len(truth) > EXACT_TILES // 2 else len(plans)
+    work = partial(_fit, search, features, truth, folds)
+    for fit in parallel_map(work, plans, most_threads=at_once):
         fits.append(fit)
         progress("Training", len(fits), len(plans))
 
@@ -102,7 +106,7 @@ def fit_stack(
 
 
 def _fit(
-    plan: MemberPlan, search: str, features: np.ndarray, truth: np.ndarray, folds: np.ndarray
+    search: str, features: np.ndarray, truth: np.ndarray, folds: np.ndarray, plan: MemberPlan
 ) -> MemberFit:
     exact = len(truth) <= EXACT_TILES
     if plan.learner == "ridge":

@@ -1,0 +1,19 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from napari_mmlbp.files import guard_cell, replacing, unguard_cell
+
+
+@given(st.text("'=+-@\ta1", max_size=5))
+def test_guarded_text_is_no_formula_and_comes_back(text):
+    assert not guard_cell(text).startswith(("=", "+", "-", "@", "\t"))
+    assert unguard_cell(guard_cell(text)) == text
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    (path := tmp_path / "a.txt").write_text("old")
+    with pytest.raises(OSError, match="full"), replacing(path) as scratch:
+        scratch.write_text("new")
+        raise OSError("full")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

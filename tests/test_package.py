@@ -1,0 +1,20 @@
+import subprocess
+import sys
+
+import napari_mmlbp as mm
+
+
+def loaded_by(code):
+    script = f"import sys, napari_mmlbp as mm\n{code}\nprint(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_no_public_name_needs_napari_or_qt():
+    assert {"read_cube", "train", "load_model", "select_bands", "InputError"} <= set(mm.__all__)
+    loaded = loaded_by("[getattr(mm, name) for name in mm.__all__]")
+    assert not loaded & {"napari", "qtpy", "PyQt6", "PySide6", "dask"}
+
+
+def test_help_loads_no_numerical_library():
+    code = "from napari_mmlbp.cli import main\ntry: main(['--help'])\nexcept SystemExit: pass"
+    assert not loaded_by(code) & {"numpy", "numba", "scipy"}
