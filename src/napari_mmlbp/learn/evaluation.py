@@ -146,7 +146,7 @@ class Evaluation:
                 int(tile),
                 self.tiles.classes[grade[tile]],
                 float(confidence[tile]),
-                Status(np.bincount(self.status[:, tile]).argmax()),
+                Status(int(np.bincount(self.status[:, tile]).argmax())),
             )
             for tile in wrong[np.argsort(-confidence[wrong])[:count]]
         ]

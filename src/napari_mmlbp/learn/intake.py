@@ -151,7 +151,7 @@ class Intake(BaseModel):
 def resize(values: np.ndarray, side: int) -> np.ndarray:
     """`(band, y, x)` values at `side` pixels square, without aliasing."""
     bands = (Image.fromarray(band) for band in np.ascontiguousarray(values, np.float32))
-    return np.stack([band.resize((side, side), Image.Resampling.LANCZOS) for band in bands])
+    return np.array([band.resize((side, side), Image.Resampling.LANCZOS) for band in bands])
 
 
 def stain_names(cube: Cube) -> tuple[str, ...] | None:

@@ -26,7 +26,7 @@ class Ingredient(BaseModel):
 
     family: AnyFamily
     learner: Literal["ridge", "ica", "scaled-ica", "mrmr"] = "ica"
-    cost: float | None = Field(None, gt=0)
+    cost: float | None = Field(default=None, gt=0)
     """The SVM's C, where it is fixed rather than searched."""
 
 

@@ -20,9 +20,9 @@ class Cooccurrence(Family):
     """
 
     kind: Literal["cooccurrence"] = "cooccurrence"
-    subset: int = Field(1, ge=1)
-    levels: int = Field(32, ge=2, le=256)
-    distance: int = Field(1, ge=1, le=15)
+    subset: int = Field(default=1, ge=1)
+    levels: int = Field(default=32, ge=2, le=256)
+    distance: int = Field(default=1, ge=1, le=15)
     columns: tuple[Annotated[int, Field(ge=0, le=7)], ...] = (0, 1, 2, 3, 4, 5, 6)
     average_directions: bool = False
     whole_when_few: bool = False

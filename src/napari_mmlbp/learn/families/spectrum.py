@@ -17,7 +17,7 @@ class Spectrum(Family):
     """One member: each band's level and contrast beside the others', and how it follows them."""
 
     kind: Literal["spectrum"] = "spectrum"
-    most_bands: int = Field(64, ge=1)
+    most_bands: int = Field(default=64, ge=1)
 
     def blocks(self, bands: Sequence[str], size: int) -> list[Block]:
         if len(bands) == 1:
