@@ -69,7 +69,7 @@ def pick(features: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    precision = np.float32 if first.dtype == np.int8 else np.float64
+    precision: type[np.floating] = np.float32 if first.dtype == np.int8 else np.float64
     left = first.astype(precision)
     right = left if second is first else second.astype(precision)
     distances = left @ right.T

@@ -1,0 +1,49 @@
+"""Models that users have saved must give the same grades in every later release.
+
+Never remake the files in stored/: add new ones beside them. Their tiles are synthetic.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import napari_mmlbp as mm
+from napari_mmlbp.samples.starter import STARTER_FILE
+
+STORED = Path(__file__).with_name("stored")
+
+
+@pytest.mark.parametrize("name", ["format-1-default", "format-1-paper-families"])
+def test_a_stored_model_gives_its_stored_grades(name):
+    saved = np.load(STORED / "format-1-grades.npz")
+    cube = mm.Cube(saved["pixels"], saved["wavelengths"])
+    grades = mm.load_model(STORED / f"{name}.mmlbp").predict(cube)
+    np.testing.assert_allclose(grades.probabilities, saved[f"{name} probabilities"], atol=0.005)
+    np.testing.assert_allclose(grades.votes, saved[f"{name} votes"], atol=0.005)
+    assert list(grades.status) == list(saved[f"{name} status"])
+
+
+def test_the_starter_model_is_small_and_takes_rgb_only():
+    model = mm.load_model("colorectal-he")
+    assert STARTER_FILE.stat().st_size <= 5_000_000
+    assert model.classes == ("Normal", "BH", "IN", "Ca")
+    with pytest.raises(
+        mm.InputError, match="has 16 bands, but the model needs the 3 bands of an RGB"
+    ):
+        model.predict(mm.Cube(np.ones((16, 224, 224))))
+
+
+def test_the_starter_model_knows_its_own_tiles_and_no_foreign_ones(shared):
+    model = mm.load_model("colorectal-he")
+
+    def grades(folder):
+        for path in sorted((shared / "data" / folder).iterdir())[::10]:
+            pixels = np.asarray(mm.read_cube(path).data)
+            pixels = np.pad(pixels, [(0, 0), *[(0, 224 - pixels.shape[1])] * 2], "symmetric")
+            yield model.predict(mm.Cube(pixels, rgb=True))
+
+    for name in "BH", "IN", "Ca":
+        assert {grade.labels[0] for grade in grades(f"colon-grades/{name}")} == {name}
+    for name in "ADIPOSE", "LYMPHO", "EMPTY":
+        assert mm.Status.OK not in {grade.status[0] for grade in grades(f"colon-tissues/{name}")}
