@@ -103,8 +103,9 @@ def feature_times(bands: int, side: int) -> dict[str, str]:
         with labelled_project(folder, cube) as project:
             for name, (arguments, work) in features(cube, project, folder / "model.mmlbp").items():
                 python = best(lambda work=work: work(new_place(folder)), 1)
-                out = [new_place(folder)] if arguments[-1] == "--out" else []
-                times[name] = f"{duration(command(arguments + out))} / {duration(python)}"
+                writes = arguments[-1] == "--out"
+                shell = min(command(arguments + [new_place(folder)] * writes) for _ in range(2))
+                times[name] = f"{duration(shell)} / {duration(python)}"
     return times
 
 
@@ -120,16 +121,13 @@ def first_waits(cold: bool) -> Iterator[list[object]]:
             arguments = ["predict", "colorectal-he", picture, "--out", new_place(Path(scratch))]
             return command(arguments, **environment)
 
-        first = grade()
+        command(["predict", "colorectal-he", picture, "--out", new_place(Path(scratch))])
         if cold:
-            yield ["first grade after an install (compiles the kernels)", duration(first)]
+            yield ["first grade after an install (compiles the kernels)", duration(grade())]
         yield ["first grade after a restart", duration(min(grade(), grade()))]
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--large", action="store_true")
-    large = parser.parse_args().large
+def main(large: bool) -> None:
     table(["wait", "time"], first_waits(cold=large))
     for side in (SMALL, LARGE) if large else (SMALL,):
         columns = {n: feature_times(n, side) for n in ((3, 16, 200) if large else (16,))}
@@ -137,3 +135,11 @@ if __name__ == "__main__":
             [f"{side}² pixels: command line / Python", *(f"{n} bands" for n in columns)],
             ([name, *(times[name] for times in columns.values())] for name in columns[16]),
         )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--large", action="store_true")
+    with tempfile.TemporaryDirectory() as bytecode:  # as pip leaves it, whatever is set here
+        os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=bytecode)
+        main(parser.parse_args().large)
