@@ -115,9 +115,7 @@ def measure(user: User) -> Iterator[tuple[str, float, float]]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["MMLBP_HOME"] = scratch
-        folder = Path(sys.argv[1] if len(sys.argv) > 1 else f"{scratch}/project")
-        if not folder.exists():
-            build(folder)
+        build(folder := Path(scratch, "project"))
         user = User(napari.Viewer())
         user.review.open_project(folder)
         user.wait()

@@ -45,7 +45,7 @@ def model_state(loop: Loop) -> tuple[str, bool]:
     if warnings:
         return " ".join([_accuracy(loop), *warnings]), True
     if trainer.is_loaded:
-        return f"{_accuracy(loop)} Loaded model: it stays as it is until you press Train.", False
+        return f"{_accuracy(loop)} It learns nothing until you press Train.", False
     flipped = loop.grader.flipped
     change = "" if flipped is None else f" {counted(flipped, 'tile')} changed grade."
     return _accuracy(loop) + change, False
@@ -53,6 +53,8 @@ def model_state(loop: Loop) -> tuple[str, bool]:
 
 def _accuracy(loop: Loop) -> str:
     validation = loop.review.need_model().validation
+    if loop.trainer.is_loaded:
+        return f"Loaded model, {validation.accuracy * 100:.0f} % right on its makers' data."
     before = loop.trainer.previous_accuracy
     was = "" if before is None else f" (was {before * 100:.0f}\N{NO-BREAK SPACE}%)"
     return f"{validation.accuracy * 100:.0f} % right {validation.caption}{was}."
@@ -108,7 +110,8 @@ def region_state(shown: Shown, areas: list[Area], pixel_size: float | None) -> s
     if not tissue:
         return "There is no graded tissue in this region."
     size = f" of {area_text(tissue, pixel_size)}" if pixel_size else ""
-    text = f"Region: {largest.name}, {largest.share * 100:.0f} %{size}."
+    mixed = "mixed; its largest part is " * (largest.share < 0.5)
+    text = f"Region: {mixed}{largest.name}, {largest.share * 100:.0f} %{size}."
     found = [each for each, area in zip(shown.classes, areas, strict=False) if area.pixels]
     worst = max(found, key=lambda each: each.severity or 0, default=None)
     if worst and worst.severity and worst.name != largest.name:

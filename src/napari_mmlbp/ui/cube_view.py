@@ -23,7 +23,7 @@ DERIVED = "mmlbp_derived"
 
 _SHOWING = "Showing the image"
 _MOVES = ("scale", "translate", "rotate", "shear", "affine", "units")
-_TILES_IN_SIGHT = 7
+_TILES_IN_SIGHT = 5
 
 
 class CubeView:

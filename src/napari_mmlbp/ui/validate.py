@@ -70,7 +70,9 @@ class ValidateSection(Section):
             f"({counted(int(scores.confusion.sum()), 'tile')}{cases}). "
             f"Mean over classes {scores.balanced_accuracy * 100:.0f} %, kappa {scores.kappa:.2f}."
         )
-        if model.case_count < 2:
+        if self.session.loop.trainer.is_loaded:
+            text += " These are the tiles of the model's makers, not yours."
+        elif model.case_count < 2:
             text += " Expect less on a new patient: label several, and give each image its case."
         self.summary.setText(text)
         self.confusion.plot(lambda axes: plot_confusion(axes, scores))
