@@ -53,6 +53,8 @@ def test_the_cluster_listens_on_loopback_only(address):
 
 
 def test_workers_read_the_files_and_give_the_local_table(address, study, tmp_path, monkeypatch):
+    for seed in range(40):
+        write_cube(study / f"tile{seed}.hdr", seed, height=32, width=32)
     (study / "bad.tif").write_text("no picture")
     small_model(recipe="default").save(model := tmp_path / "model.mmlbp")
     command = ["predict", str(model), str(study), "--out"]

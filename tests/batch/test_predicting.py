@@ -53,8 +53,10 @@ def test_many_tile_files_get_the_grades_of_the_same_tiles_in_one_cube(tmp_path, 
     for cell in range(len(whole)):
         box = whole.grid.window(cell)
         writers.envi(tmp_path / f"t{cell}.hdr", values[:, box.rows, box.columns])
-    rows = rows_of(predict_files(small_model(), tmp_path, out).table)
-    np.testing.assert_allclose(shares_of(rows), whole.probabilities, atol=1e-6)
+    (tmp_path / "t7 copy.tif").touch()
+    run = predict_files(small_model(), tmp_path, out)
+    np.testing.assert_allclose(shares_of(rows_of(run.table)), whole.probabilities, atol=1e-6)
+    assert [path.name for path, _ in run.failures] == ["t7 copy.tif"]
 
 
 def test_the_number_of_threads_changes_nothing(study, tmp_path, monkeypatch):

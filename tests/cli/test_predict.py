@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from batches import rows_of, small_model, write_cube
 from formats import writers
@@ -44,3 +46,10 @@ def test_failures_among_many_are_listed(predict, tmp_path):
 def test_bad_requests_are_refused(predict, tmp_path, arguments, cause):
     status, (message,) = predict(tmp_path, *arguments)
     assert status == 2 and (cause in message or "needs Dask" in message)
+
+
+def test_a_log_shows_progress_and_the_time_left(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("napari_mmlbp.cli.predict._FIRST_LOG_SECONDS", 0)
+    small_model().save(model := tmp_path / "model.mmlbp")
+    main(["predict", str(model), str(write_cube(tmp_path / "a.hdr")), "--out", str(tmp_path / "o")])
+    assert re.search(r"Grading: \d+ %, about \d:\d\d:\d\d left", capsys.readouterr().out)

@@ -1,6 +1,6 @@
 """Grading many cubes as one stream of tasks, so that no core idles between files."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -17,9 +17,11 @@ from napari_mmlbp.learn.handle import CHANGED, Handle
 from napari_mmlbp.learn.model import Model
 from napari_mmlbp.tiles import Grid
 
-_SMALL_BYTES = 2**20
-"""Files up to this size are opened by whoever grades them, several to a task."""
-_GROUP_BYTES = 16 * 2**20
+_SMALL_BYTES = 8 * 2**20
+"""Among many, files up to this size are opened by whoever grades them, several to a task."""
+_GROUP_BYTES = 32 * 2**20
+_FEWEST_GROUPS = 16
+_JPEG_RATIO = 10
 _STEPS = 1000
 
 Outcome = tuple[Specimen, Grades | str]
@@ -106,17 +108,21 @@ def grade_all(
 
 
 def _tasks(
-    model: Model, specimens: Iterable[Specimen], overlap: int, failed: set[Specimen]
+    model: Model, specimens: Sequence[Specimen], overlap: int, failed: set[Specimen]
 ) -> Iterator[_Task]:
+    most = min(TASK_TILES, len(specimens) // _FEWEST_GROUPS)
     group: list[Specimen] = []
+    size = 0
     for specimen in specimens:
-        if specimen.size > _SMALL_BYTES:
+        is_jpeg = specimen.source.path.suffix.lower() in (".jpg", ".jpeg")
+        own = specimen.size * overlap**2 * (_JPEG_RATIO if is_jpeg else 1)
+        if not most or own > _SMALL_BYTES:
             yield from _parts(model, specimen, overlap, failed)
             continue
         group.append(specimen)
-        if len(group) == TASK_TILES or sum(each.size for each in group) >= _GROUP_BYTES:
+        if (size := size + own) >= _GROUP_BYTES or len(group) == most:
             yield group
-            group = []
+            group, size = [], 0
     if group:
         yield group
 

@@ -2,6 +2,8 @@
 
 import argparse
 import sys
+import time
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +12,23 @@ from napari_mmlbp.cli._progress import progress_bar
 from napari_mmlbp.cli._reading import add_reading_options, source_for
 
 _MOST_LISTED = 20
+_FIRST_LOG_SECONDS, _LOG_SECONDS = 3, 30
+
+
+class _Log:
+    """A line now and then, for a long run whose output goes to a file and so shows no bar."""
+
+    def __init__(self) -> None:
+        self._task, self._start, self._next = "", 0.0, 0.0
+
+    def __call__(self, task: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if task != self._task:
+            self._task, self._start, self._next = task, now, now + _FIRST_LOG_SECONDS
+        if now >= self._next and 0 < done < total:
+            left = timedelta(seconds=round((now - self._start) * (total - done) / done))
+            print(f"{task}: {100 * done // total} %, about {left} left", flush=True)
+            self._next = now + _LOG_SECONDS
 
 
 def add_to(commands: argparse._SubParsersAction) -> None:
@@ -41,7 +60,7 @@ def run(options: argparse.Namespace) -> int:
             options.out,
             overlap=options.overlap,
             source_for=partial(source_for, options=options),
-            progress=progress,
+            progress=progress if sys.stderr.isatty() else _Log(),
             mapper=mapper,
         )
     reused = f" ({done.reused:,} finished earlier)" if done.reused else ""

@@ -19,8 +19,8 @@ class PyramidMmlbp(Family):
 
     kind: Literal["pyramid-mmlbp"] = "pyramid-mmlbp"
     radii: Radii = (1, 2)
-    most_levels: int = Field(5, ge=1, le=8)
-    most_bands: int = Field(4, ge=1)
+    most_levels: int = Field(default=5, ge=1, le=8)
+    most_bands: int = Field(default=4, ge=1)
 
     def _levels(self, size: int) -> range:
         return range(min(self.most_levels, (size // _SMALLEST_LEVEL).bit_length()))
