@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import napari
@@ -77,6 +78,20 @@ class Stopwatch:
         assert self._painted > start and not self._user.review.notice.is_error
         return self._painted - start, float(np.diff(self._ticks).max())
 
+    def time_to_forecast(self, action: Callable[[], object]) -> tuple[float, float, float]:
+        """Seconds to the first paint of other grades than before, then as `time`."""
+        review, paints = self._user.review, []
+        before = review.grades
+
+        def note() -> None:
+            if review.grades is not before:
+                paints.append(time.perf_counter())
+
+        self._user.canvas.frameSwapped.connect(note)
+        last, freeze = self.time(action)
+        self._user.canvas.frameSwapped.disconnect(note)
+        return paints[0] - self._ticks[0], last, freeze
+
     def median(self, action: Callable[[int], object], runs: int = 9) -> tuple[float, float]:
         """The median time, and the longest freeze of any run."""
         times, freezes = zip(*(self.time(lambda n=n: action(n)) for n in range(runs)), strict=True)
@@ -107,7 +122,10 @@ def measure(user: User) -> Iterator[tuple[str, float, float]]:
     yield "correction → own label shown", *watch.median(correct, 5)
     loop.trainer.set_live(True)
     user.wait()
-    yield "correction → retrained overlay", *watch.median(correct, 5)
+    runs = [watch.time_to_forecast(partial(correct, n)) for n in range(7)]
+    first, last, freezes = zip(*runs, strict=True)
+    yield "correction → overlay repainted by forecast", statistics.median(first), max(freezes)
+    yield "correction → overlay of the retrained model", statistics.median(last), max(freezes)
     yield "next doubtful tile, first time", *watch.time(lambda: user.key("N"))
     yield "next cube, graded", *watch.median(lambda _: user.key("PageDown"), 3)
 

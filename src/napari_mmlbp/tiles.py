@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -37,12 +38,12 @@ class Grid:
     size: int
     overlap: int = 1
 
-    @property
+    @cached_property
     def step(self) -> int:
         """The side of a cell; those at the right and bottom edges may be cut short."""
         return max(1, self.size // self.overlap)
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int]:
         return math.ceil(self.height / self.step), math.ceil(self.width / self.step)
 

@@ -89,6 +89,11 @@ class Grades(Verdicts):
             grid,
         )
 
+    def of(self, cells: np.ndarray) -> Verdicts:
+        """A copy of the verdicts on some cells."""
+        arrays = self.probabilities, self.status, self.votes, self.teaching
+        return Verdicts(self.classes, *(array[cells] for array in arrays))
+
     def fill(self, cells: np.ndarray | Sequence[int], verdicts: Verdicts) -> None:
         self.probabilities[cells] = verdicts.probabilities
         self.votes[cells] = verdicts.votes

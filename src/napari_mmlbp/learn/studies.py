@@ -132,7 +132,7 @@ class _Coarser:
 
 
 def _coarser(tile: Tile, side: int, cache: FeatureCache) -> Tile:
-    size, cube = max(side, SMALLEST_TILE), header(tile.image, cache)
+    size, cube = max(side, SMALLEST_TILE), header(tile.image, cache, tile.image.key)
     data = _Coarser(tile, side, (cube.bands, size, size))
     coarse: Cube = replace(cube, data=data, nodata=None, pixel_size=None)
     image, y, x = tile.place

@@ -34,7 +34,8 @@ def survey(tiles: TileSet, cache: FeatureCache, band_count: int | None = None) -
 
     Without chosen bands it takes all that pass screening, or `band_count` of them by MDI.
     """
-    headers = {image: header(image, cache) for image in dict.fromkeys(t.image for t in tiles.tiles)}
+    keys = {image: image.key for image in dict.fromkeys(tile.image for tile in tiles.tiles)}
+    headers = {image: header(image, cache, key) for image, key in keys.items()}
     first = next(iter(headers.values()))
     size = _tile_size(tiles)
     every = _intake(first, range(first.bands), size, _pixel_size(list(headers.values())))
@@ -43,7 +44,7 @@ def survey(tiles: TileSet, cache: FeatureCache, band_count: int | None = None) -
         i for image, order in orders.items() for i in _positions(order, headers[image].bad_bands)
     }
     patches = [
-        _patch(tile, cache).reshape(first.bands, _PATCH, _PATCH)[orders[tile.image]]
+        _patch(tile, cache, keys[tile.image]).reshape(first.bands, _PATCH, _PATCH)[orders[tile.image]]
         for tile in _sampled(tiles)
     ]
 
@@ -60,20 +61,20 @@ def survey(tiles: TileSet, cache: FeatureCache, band_count: int | None = None) -
     return _intake(first, chosen, size, every.pixel_size, _span(first, patches))
 
 
-def header(image: Image, cache: FeatureCache) -> Cube:
+def header(image: Image, cache: FeatureCache, key: str) -> Cube:
     """All that is known of an image but its pixels, so that no file is held open."""
-    if (key := image.key) not in cache.headers:
+    if key not in cache.headers:
         cube = opened(image)
         blank = np.broadcast_to(np.zeros((), cube.data.dtype), cube.data.shape)
         cache.headers[key] = replace(cube, data=blank, levels=())
     return cache.headers[key]
 
 
-def _patch(tile: Tile, cache: FeatureCache) -> np.ndarray:
+def _patch(tile: Tile, cache: FeatureCache, image_key: str) -> np.ndarray:
     """The middle of a tile, flattened, with NaN for missing pixels."""
     margin = (tile.box.height - _PATCH) // 2
     box = Box(tile.box.y + margin, tile.box.x + margin, _PATCH, _PATCH)
-    key = f"patch {tile.image.key} {box.y} {box.x}"
+    key = f"patch {image_key} {box.y} {box.x}"
     if (values := cache.get([key])[0]) is None:
         cube = opened(tile.image)
         values = as_float(cube, cube.read(box)).ravel()

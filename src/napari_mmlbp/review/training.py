@@ -13,6 +13,7 @@ from napari_mmlbp.errors import InputError
 from napari_mmlbp.jobs import Progress
 from napari_mmlbp.learn.cache import FeatureCache
 from napari_mmlbp.learn.tileset import TileSet
+from napari_mmlbp.review.grading import Grader
 from napari_mmlbp.review.lessons import Lesson
 from napari_mmlbp.review.project import LabelledTile, Project
 from napari_mmlbp.review.state import Review
@@ -32,8 +33,8 @@ class Trainer:
 
     changed = Signal()
 
-    def __init__(self, review: Review) -> None:
-        self._review = review
+    def __init__(self, review: Review, grader: Grader) -> None:
+        self._review, self._grader = review, grader
         self.obstacle = ""
         """Why the last training gave no model."""
         self.left_out: list[str] = []
@@ -42,6 +43,7 @@ class Trainer:
         self._tried: Basis | None = None
         self._read_folder = lru_cache(maxsize=1)(_read_folder)
         review.project_changed.connect(self._resume)
+        review.jobs.changed.connect(self._on_jobs)
         for signal in (review.labels_changed, review.settings_changed, review.cubes_changed):
             signal.connect(self._keep_up)
         self._resume()
@@ -128,13 +130,18 @@ class Trainer:
         if project.basis() != self._tried and (project.tile_counts() or project.version):
             self._start(project.settings.tile_folder, asked=False)
 
+    def _on_jobs(self) -> None:
+        if not self._review.jobs.is_running(TRAINING):
+            self._grader.withdraw_forecast()
+
     def _start(self, folder: str | None, *, asked: bool) -> None:
         review, project = self._review, self._review.project
-        self._tried = project.basis()
+        self._tried, show_forecast = project.basis(), self._grader.forecast()
 
         def work(progress: Progress) -> Outcome:
             from napari_mmlbp.learn.training import train
 
+            show_forecast()
             outside = self._read_folder(folder, project.settings.tile_size) if folder else None
             if outside and folder != project.settings.tile_folder:
                 first = outside.tiles[0].box

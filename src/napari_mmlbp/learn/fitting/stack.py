@@ -17,7 +17,7 @@ from napari_mmlbp.learn.folds import assign_folds
 EXACT_TILES = 4000
 """Above this many tiles every member is a ridge fit on Nyström features."""
 _RIDGE_FOLDS = 10
-_VOTE_SHARPNESS = 2.5
+VOTE_SHARPNESS = 2.5
 _CHUNK = 1024
 _LARGE_FITS_AT_ONCE = 3  # each may take 650 MB
 
@@ -63,7 +63,7 @@ class Stack:
                     member.scores(distances),
                     nearness(distances),
                 )
-        return Opinion(self.blend(scores), softmax(_VOTE_SHARPNESS * scores), near)
+        return Opinion(self.blend(scores), softmax(VOTE_SHARPNESS * scores), near)
 
 
 @dataclass(frozen=True, eq=False)
