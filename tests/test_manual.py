@@ -28,6 +28,7 @@ def blocks(page):
 def run(page):
     names = {}
     for language, code in blocks(page):
+        assert "://" not in code and "scheduler" not in code, "no example may reach another host"
         if language == "python":
             exec(code, names)
             continue
