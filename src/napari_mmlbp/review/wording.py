@@ -1,5 +1,9 @@
 """The state of a review in words for a pathologist."""
 
+from typing import TYPE_CHECKING
+
+import numpy as np
+
 from napari_mmlbp.learn.grades import Status
 from napari_mmlbp.review.annotating import Tool
 from napari_mmlbp.review.grading import GRADING
@@ -7,6 +11,9 @@ from napari_mmlbp.review.inspection import percent
 from napari_mmlbp.review.loop import Loop
 from napari_mmlbp.review.shown import Area, Shown, square_millimetres
 from napari_mmlbp.review.training import TRAINING
+
+if TYPE_CHECKING:
+    from napari_mmlbp.learn.model import Model
 
 _TOOL_HINTS = {
     Tool.INSPECT: "Click a tile to see its grade. If it is wrong, press the right class's key.",
@@ -51,13 +58,34 @@ def model_state(loop: Loop) -> tuple[str, bool]:
     return _accuracy(loop) + change, False
 
 
+def tested_on(loop: Loop) -> str:
+    """What the model's accuracy was measured on, as in "on unseen cases"."""
+    project, caption = loop.review.project, loop.review.need_model().validation.caption
+    synthetic = not loop.trainer.is_loaded and any(
+        each.name.casefold().startswith("synthetic") and project.labels.annotations(each.id)
+        for each in project.cubes
+    )
+    return "on synthetic tissue, which proves nothing" if synthetic else caption
+
+
+def _weakness(model: "Model") -> list[str]:
+    """The model's commonest mistake, if it makes that on a quarter of a class's tiles."""
+    counts = np.zeros((len(model.classes),) * 2)
+    np.add.at(counts, (model.held_out.truth, model.held_out.probabilities.argmax(axis=1)), 1)
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
+    np.fill_diagonal(shares, 0)
+    true, given = (model.classes[i] for i in np.unravel_index(shares.argmax(), shares.shape))
+    text = f"It grades {shares.max() * 100:.0f}\N{NO-BREAK SPACE}% of {true} as {given}."
+    return [text] if shares.max() >= 0.25 else []
+
+
 def _accuracy(loop: Loop) -> str:
     validation = loop.review.need_model().validation
     if loop.trainer.is_loaded:
         return f"Loaded model, {validation.accuracy * 100:.0f} % right on its makers' data."
     before = loop.trainer.previous_accuracy
     was = "" if before is None else f" (was {before * 100:.0f}\N{NO-BREAK SPACE}%)"
-    return f"{validation.accuracy * 100:.0f} % right {validation.caption}{was}."
+    return f"{validation.accuracy * 100:.0f} % right {tested_on(loop)}{was}."
 
 
 def _warnings(loop: Loop, busy: bool) -> list[str]:
@@ -65,6 +93,8 @@ def _warnings(loop: Loop, busy: bool) -> list[str]:
     if loop.grader.obstacle:
         return [loop.grader.obstacle]
     warnings = loop.trainer.left_out[:1]
+    if loop.trainer.is_loaded:
+        warnings = _weakness(review.need_model())
     if busy:
         return warnings
     if stale := project.stale_parts():

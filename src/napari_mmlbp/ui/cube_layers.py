@@ -15,6 +15,8 @@ from napari_mmlbp.ui.image.overview import Overview
 
 CUBE, SOURCE, ROLE = "mmlbp_cube", "mmlbp_source", "mmlbp_display"
 """The metadata keys of both of a cube's layers."""
+CLASSES = "mmlbp_classes"
+"""The metadata key of the classes that a sample brings to a new project."""
 
 _AT_ONCE_VALUES = 2**26
 """A cube without a pyramid is shown through an overview if it has more values than this."""

@@ -10,9 +10,10 @@ from qtpy.QtCore import QTimer
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.review.loop import Loop
+from napari_mmlbp.review.unnamed import has_work
 from napari_mmlbp.tiles import Box
 from napari_mmlbp.ui import swapping
-from napari_mmlbp.ui.cube_layers import CUBE, cube_of
+from napari_mmlbp.ui.cube_layers import CLASSES, CUBE, cube_of
 from napari_mmlbp.ui.image.browsing import display_of
 
 if TYPE_CHECKING:
@@ -47,11 +48,16 @@ class CubeView:
         self._settling = QTimer()
         self._settling.setSingleShot(True)
         self._settling.timeout.connect(self.settle)
+        self._fitted = np.zeros(3)
+        self._refitting = QTimer()
+        self._refitting.setSingleShot(True)
+        self._refitting.timeout.connect(self._fit)
         self._review.cube_changed.connect(self._show_current)
         loop.inspector.travelled.connect(self.bring_into_sight)
         self._connections = [
             (viewer.layers.events.inserted, self._on_inserted),
             (viewer.layers.events.removed, self._settle_soon),
+            (viewer.canvas.events.size, self._on_resized),
             (viewer.scene.camera.events.center, self._note_sight),
             (viewer.scene.camera.events.zoom, self._note_sight),
         ]
@@ -65,6 +71,7 @@ class CubeView:
 
     def close(self) -> None:
         self._settling.stop()
+        self._refitting.stop()
         for event, slot in self._connections:
             event.disconnect(slot)
 
@@ -94,6 +101,8 @@ class CubeView:
             cube, source = cube_of(layer)
             if _cube_in(layer) is None:
                 self._foreign[cube] = layer
+            if CLASSES in layer.metadata and not has_work(self._review.project):
+                self._review.project.labels.start_with(layer.metadata[CLASSES])
             self._review.visit(cube, source, layer.name)
 
     def settle(self) -> None:
@@ -122,6 +131,7 @@ class CubeView:
         )
         if self._wanted:
             return
+        self._refitting.stop()
         camera = self._viewer.scene.camera
         near = min(self._viewer.canvas.size) / (_TILES_IN_SIGHT * box.height * self.pixel_width)
         camera.zoom = max(camera.zoom, near)
@@ -187,9 +197,22 @@ class CubeView:
         self._set_layers(new)
         if self.anchor is not None:
             layers.selection.active = self.anchor
-            self._viewer.fit_to_view()
+            self._fit()
             if self._wanted:
                 self.bring_into_sight(self._wanted)
+
+    def _view(self) -> np.ndarray:
+        camera = self._viewer.scene.camera
+        return np.array([camera.zoom, *camera.center[-2:]])
+
+    def _fit(self) -> None:
+        self._viewer.fit_to_view()
+        self._fitted = self._view()
+
+    def _on_resized(self, _event: object) -> None:
+        """An image that the user has not moved goes on filling the canvas."""
+        if self.layer is not None and np.allclose(self._view(), self._fitted, rtol=1e-3):
+            self._refitting.start(0)
 
     def _set_layers(self, layers: list[Image]) -> None:
         self._layers = layers

@@ -41,6 +41,7 @@ class Overlay:
         self._drawn: WeakKeyDictionary[Annotation, tuple[object, Mesh]] = WeakKeyDictionary()
         self._labels_drawn: object = None
         self._bare: Box | None = None
+        self._wishes: dict[int, bool] = {}
         self._review.shown_changed.connect(self.redraw)
         loop.inspector.changed.connect(self._follow_inspector)
         cubes.placed.connect(self._place)
@@ -50,14 +51,34 @@ class Overlay:
         before, self.look = self.look, replace(self.look, **changes)
         if before == self.look:
             return
-        for kind, layer in self.layers.items():
-            if kind != "pointer" and layer.visible != self.look.visible:
-                layer.visible = self.look.visible
+        self._show_layers()
         if "opacity" in changes and "grades" in self.layers:
             self.layers["grades"].opacity = self.look.opacity
         if changes.keys() != {"opacity"}:
             self.redraw()
         self.look_changed.emit()
+
+    def wish(self, section: int, grades: bool | None) -> None:
+        """Hide the grades while no section on show wants them. None: `section` is out of sight."""
+        self._wishes.pop(section, None)
+        if grades is not None:
+            self._wishes[section] = grades
+        self._show_layers()
+
+    def _is_visible(self, kind: str) -> bool:
+        wanted = kind != "grades" or any(self._wishes.values()) or not self._wishes
+        return kind == "pointer" or (self.look.visible and wanted)
+
+    def _show_layers(self) -> None:
+        for kind, layer in self.layers.items():
+            if layer.visible != self._is_visible(kind):
+                layer.visible = self._is_visible(kind)
+
+    def _on_eye(self, _event: object) -> None:
+        """The eye in napari's layer list overrules both the panel's tick and its tab."""
+        if (visible := self.layers["grades"].visible) != self._is_visible("grades"):
+            self._wishes = dict.fromkeys(self._wishes, True)
+            self.set_look(visible=visible)
 
     def redraw(self) -> None:
         shown, entry = self._review.shown, self._review.entry
@@ -153,13 +174,13 @@ class Overlay:
             shading="none",
             blending="translucent_no_depth",
             opacity=self.look.opacity if kind == "grades" else 1.0,
-            visible=self.look.visible or kind == "pointer",
+            visible=self._is_visible(kind),
             metadata={"mmlbp_overlay": kind},
             **self._cubes.placement(),
         )
         if kind == "grades":
             layer.events.opacity.connect(lambda _: self.set_look(opacity=layer.opacity))
-            layer.events.visible.connect(lambda _: self.set_look(visible=layer.visible))
+            layer.events.visible.connect(self._on_eye)
         selected = self._viewer.layers.selection.active
         self._viewer.layers.append(layer)
         self._viewer.layers.selection.active = selected or self._cubes.anchor

@@ -6,13 +6,13 @@ from typing import Any
 
 from napari_mmlbp.formats import envi
 from napari_mmlbp.formats.band_folder import is_band_folder
-from napari_mmlbp.formats.folders import specimens
+from napari_mmlbp.formats.folders import cube_in
 from napari_mmlbp.formats.kinds import READERS, ZARR_MARKERS, is_zarr
 
 
 def get_reader(path: str | Sequence[str]) -> Callable[[Any], list[Any]] | None:
     """`read_layers` if `path` is a cube, or a list of cubes."""
-    cubes = [_cube_at(Path(each)) for each in _listed(path)]
+    cubes = [_is_cube(Path(each)) for each in _listed(path)]
     return read_layers if cubes and all(cubes) else None
 
 
@@ -20,15 +20,11 @@ def _listed(path: str | Path | Sequence[str]) -> list[str | Path]:
     return [path] if isinstance(path, str | Path) else list(path)
 
 
-def _cube_at(path: Path) -> Path | None:
-    """The path itself or, for a camera's folder of one capture with its references, the capture."""
-    if not path.is_dir():
-        is_image = path.suffix.lower() in READERS or path.name in ZARR_MARKERS
-        return path if path.exists() and (is_image or envi.header_of(path)) else None
-    if is_zarr(path) or is_band_folder(path):
-        return path
-    captures = list(specimens(path / "capture" if (path / "capture").is_dir() else path))
-    return captures[0] if len(captures) == 1 and captures[0].suffix.lower() == ".hdr" else None
+def _is_cube(path: Path) -> bool:
+    if path.is_dir():
+        return is_zarr(path) or is_band_folder(path) or cube_in(path) != path
+    is_image = path.suffix.lower() in READERS or path.name in ZARR_MARKERS
+    return path.exists() and (is_image or envi.header_of(path) is not None)
 
 
 def read_layers(path: str | Sequence[str]) -> list[Any]:
@@ -41,7 +37,7 @@ def read_layers(path: str | Sequence[str]) -> list[Any]:
     viewer = napari.current_viewer()
     layers: list[Any] = []
     for each in map(Path, _listed(path)):
-        source = Source(_cube_at(each) or each)
+        source = Source(each)
         if viewer is None:
             layers += layer_data(source.open(), source)
             continue

@@ -7,10 +7,11 @@ from typing import Any
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QProgressDialog
 
+from napari_mmlbp.classes import CLASS_SETS, describe
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.jobs import Cancelled, Progress, no_progress
 from napari_mmlbp.source import Source
-from napari_mmlbp.ui.cube_layers import layer_data
+from napari_mmlbp.ui.cube_layers import CLASSES, layer_data
 
 Layers = list[Any]
 
@@ -34,10 +35,8 @@ def bladder() -> Layers:
         return layer_data(source.open(), source)
 
     layers = _wait_for(fetch, f"Downloading the bladder sample (57 MB).\n{CREDIT}")
-    for _, attributes, _ in layers:
-        attributes["metadata"]["credit"] = CREDIT
     show_info(CREDIT)
-    return layers
+    return _noted(layers, {"credit": CREDIT, CLASSES: describe(["Urothelium", "Stroma"])})
 
 
 def _synthetic(organ: str) -> Layers:
@@ -46,7 +45,14 @@ def _synthetic(organ: str) -> Layers:
 
         return layer_data(phantom(organ).cube, name=f"Synthetic {organ} biopsy")
 
-    return _wait_for(make, f"Making a synthetic {organ} biopsy…")
+    layers = _wait_for(make, f"Making a synthetic {organ} biopsy…")
+    return _noted(layers, {CLASSES: CLASS_SETS[organ.title()]})
+
+
+def _noted(layers: Layers, metadata: dict[str, object]) -> Layers:
+    for _, attributes, _ in layers:
+        attributes["metadata"].update(metadata)
+    return layers
 
 
 def _wait_for(work: Callable[[Progress], Layers], text: str) -> Layers:

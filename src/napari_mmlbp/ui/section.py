@@ -19,6 +19,8 @@ class Section(Part):
 
     inspects = False
     """Whether the review's clicks and keys work on the image while this section is on show."""
+    shows_grades = True
+    """False for a section about the pixels, whose colours the grades would tint."""
 
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
@@ -46,10 +48,17 @@ class Section(Part):
     def showEvent(self, event: QShowEvent | None) -> None:
         super().showEvent(event)
         self.session.end_with_window_of(self)
+        self.session.overlay.wish(id(self), self.shows_grades)
         if self.inspects:
             self.session.controls.hold(id(self))
 
     def hideEvent(self, event: QHideEvent | None) -> None:
         super().hideEvent(event)
-        if self.inspects and not (event and event.spontaneous()):  # as when minimised
+        if not (event and event.spontaneous()):  # as when minimised
+            self.leave()
+
+    def leave(self) -> None:
+        """The user has turned to another section, or closed this one."""
+        self.session.overlay.wish(id(self), None)
+        if self.inspects:
             self.session.controls.release(id(self))

@@ -8,7 +8,7 @@ import numpy as np
 from napari_mmlbp.export.plots import plot_confusion, plot_reliability, plot_roc
 from napari_mmlbp.learn.metrics import Scores, score
 from napari_mmlbp.review.lessons import Place
-from napari_mmlbp.review.wording import counted
+from napari_mmlbp.review.wording import counted, tested_on
 from napari_mmlbp.ui.plot import Plot
 from napari_mmlbp.ui.section import Section
 from napari_mmlbp.ui.widgets import Choice, Line, Text, row
@@ -66,7 +66,7 @@ class ValidateSection(Section):
             return
         cases = f", {counted(model.case_count, 'case')}" if model.case_count else ""
         text = (
-            f"{scores.accuracy * 100:.0f} % right {model.validation.caption} "
+            f"{scores.accuracy * 100:.0f} % right {tested_on(self.session.loop)} "
             f"({counted(int(scores.confusion.sum()), 'tile')}{cases}). "
             f"Mean over classes {scores.balanced_accuracy * 100:.0f} %, kappa {scores.kappa:.2f}."
         )

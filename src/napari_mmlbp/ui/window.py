@@ -21,7 +21,10 @@ def open_window(path: Path | str | None = None) -> napari.Viewer:
         session.review.use_project(project)
     elif path is not None:
         session.loop.browser.add([Path(path)])
-    viewer.window.add_plugin_dock_widget(PLUGIN, "Review")
+    dock, _ = viewer.window.add_plugin_dock_widget(PLUGIN, "Review")
+    window = dock.window()
+    window.setGeometry(window.screen().availableGeometry())  # for want of a window manager
+    window.showMaximized()
     return viewer
 
 

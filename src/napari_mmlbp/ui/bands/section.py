@@ -32,6 +32,8 @@ _PRESETS = {
 
 
 class BandsSection(Section):
+    shows_grades = False
+
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         self.survey: Survey | None = None

@@ -36,6 +36,8 @@ QHeaderView::section {{ padding: 0 2px; border: none; }}
 """
 _COLUMNS = "Class", "Key", "Labelled"
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+_OWN, _MORE = "+ Use my own classes…", "+ Add a class…"
+_QUESTION = "Names, with commas between them, as in: Tumour, Stroma"
 _DOUBTS = {"uncertain": "cannot decide", "unfamiliar": "unlike training"}
 
 
@@ -70,7 +72,8 @@ class ClassList(Part):
         header.setStretchLastSection(False)
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        table.itemClicked.connect(self.guarded(self._pick))
+        table.setFixedHeight((_ROWS_SHOWN + 1) * _ROW_HEIGHT + 6)  # so that nothing below it moves
+        table.itemClicked.connect(lambda item: self.guarded(partial(self._pick, item))())
         table.itemDoubleClicked.connect(self.guarded(self._rename))
         self.add(table)
         self.follow(self._refresh, self.review.shown_changed, self.review.cubes_changed)
@@ -116,6 +119,9 @@ class ClassList(Part):
             ]
         if shown and (conflicts := int((shown.tile_labels == CONFLICT).sum())):
             rows.append(_Row(PINK, "in conflict", "two classes, left out", "", str(conflicts)))
+        if len(rows) < _ROWS_SHOWN:
+            fresh = not project.labels.used_names() and self.review.model is None
+            rows.append(_Row("transparent", _OWN if fresh else _MORE, ""))
         return rows
 
     def _refresh(self) -> None:
@@ -139,7 +145,6 @@ class ClassList(Part):
         fits = all(table.fontMetrics().horizontalAdvance(each.in_full) < room for each in rows)
         for item, each in zip(items, rows, strict=True):
             item.setText(0, each.in_full if fits else each.name)
-        table.setFixedHeight((min(max(len(rows), classes + 2), _ROWS_SHOWN) + 1) * _ROW_HEIGHT + 6)
         self._select()
 
     def resizeEvent(self, event: QResizeEvent | None) -> None:
@@ -151,20 +156,22 @@ class ClassList(Part):
         if label is not None:
             self.table.setCurrentItem(self.table.topLevelItem(names.index(label)))
 
-    def _pick(self) -> None:
+    def _pick(self, item: QTreeWidgetItem) -> None:
         names = self.review.project.labels.names
-        position = self.table.indexOfTopLevelItem(self.table.currentItem())
+        position = self.table.indexOfTopLevelItem(item)
         if 0 <= position < len(names):
             self._loop.pick_class(names[position])
-        else:
-            self._select()
+            return
+        self._select()
+        if item.text(0) in (_OWN, _MORE):
+            self._add(instead=item.text(0) == _OWN)
 
     def _ask(self, question: str, text: str = "") -> str | None:
         answer, given = QInputDialog.getText(self, "Classes", question, text=text)
         return answer if given else None
 
     def _add(self, instead: bool = False) -> None:
-        answer, labels = self._ask("Names, with commas between them:"), self.review.project.labels
+        answer, labels = self._ask(_QUESTION), self.review.project.labels
         if answer is None:
             return
         if not (names := [name.strip() for name in answer.split(",") if name.strip()]):

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from napari.components import ViewerModel
 
 _MODEL_FILES = "Models (*.mmlbp)"
+_STARTER_LIMITS = (
+    "Starter model: a tile must show several crypts, like one 400x field; reduce finer scans "
+    "first. Read its BH as benign or normal."
+)
 _VERSIONS_PER_MENU = 15
 _WARNING_STYLE = "border-left: 3px solid #E69F00; padding-left: 2px;"
 
@@ -52,11 +56,7 @@ class ModelBar(Part):
     def _fill_menu(self, menu: QMenu) -> None:
         review, trainer = self.review, self._trainer
         self.menu_item(menu, "Load a model…", self._load)
-        self.menu_item(
-            menu,
-            "Use the starter model: colorectal, colour H&E",
-            partial(trainer.load, "colorectal-he"),
-        )
+        self.menu_item(menu, "Use the starter model: colorectal, colour H&E", self._use_starter)
         self.menu_item(menu, "Save this model…", self._save).setEnabled(review.model is not None)
         menu.addSeparator()
         self.menu_item(menu, "Train on a folder of labelled tiles…", self._train_on_folder)
@@ -79,6 +79,10 @@ class ModelBar(Part):
             item.setChecked(version == self.review.project.version)
         if older := versions[_VERSIONS_PER_MENU:]:
             self._list_versions(menu, "Older", older)
+
+    def _use_starter(self) -> None:
+        self._trainer.load("colorectal-he")
+        self.review.say(_STARTER_LIMITS)
 
     def _load(self) -> None:
         if path := dialogs.open_file(self, "Load a model", _MODEL_FILES):

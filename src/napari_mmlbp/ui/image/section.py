@@ -7,7 +7,7 @@ from qtpy.QtWidgets import QFormLayout, QWidget
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.spectra.facts import check_pixels, in_words, is_quick_to_check
 from napari_mmlbp.ui.cube_layers import CUBE
-from napari_mmlbp.ui.image.browsing import display_of, follow_cubes
+from napari_mmlbp.ui.image.browsing import display_of
 from napari_mmlbp.ui.image.calibration import CalibrationForm
 from napari_mmlbp.ui.image.corrections import CorrectionsForm
 from napari_mmlbp.ui.image.spectrum import SpectrumPlot
@@ -21,9 +21,10 @@ _CHECKING = "Checking the pixels"
 
 
 class ImageSection(Section):
+    shows_grades = False
+
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
-        follow_cubes(self.viewer)
         self.hint = Text("Drop an image on the window, or use File > Open.")
         self.facts, self.notes = QWidget(), Text()
         self._table = QFormLayout(self.facts)

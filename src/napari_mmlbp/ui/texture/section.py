@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qtpy.QtCore import Qt
+from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QLabel
 
 from napari_mmlbp.cube import Cube
@@ -32,11 +33,13 @@ _PREPARING = "Preparing the map"
 class TextureSection(Section):
     """The map on show follows every change of the settings, until the user keeps it."""
 
-    inspects = True
+    inspects, shows_grades = True, False
 
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         self.preview: Preview | None = None
+        self._maps: list[Preview] = []
+        self._put_aside: list[Preview] = []
         self._seen: tuple[Cube | None, list[int]] = (None, [])
         self.hint, self.meaning, self.legend = Text(), Text(lines=2), QLabel()
         self.legend.setTextFormat(Qt.TextFormat.RichText)
@@ -50,19 +53,38 @@ class TextureSection(Section):
         self.keep = self.button(
             "Keep", self._keep, "Leave this map as it is, and go on to another."
         )
+        self.clear = self.button("Clear", self._clear, "Take all maps off the image.")
         self.save = self.button("Save…", self._ask_to_save, "Write the map of every chosen band.")
         self.more = self.button("Advanced", self._fold, "The window, distance and other settings.")
         self.more.setCheckable(True)
         self.add(self.hint, row("Map", self.feature, "of", self.band, stretch=1), self.meaning)
         self.band.setMinimumContentsLength(8)
-        self.add(self.legend, row(self.show_button, self.keep, self.save, self.more), self.form)
+        buttons = row(self.show_button, self.keep, self.clear, self.save, self.more)
+        self.add(self.legend, buttons, self.form)
         self.add(rule(), self.histogram)
         self.form.hide()
         self.keep.setEnabled(False)
-        for signal in (self.feature.activated, self.band.activated, self.form.changed):
+        self.feature.activated.connect(self.guarded(lambda: self._on_setting(show=True)))
+        for signal in (self.band.activated, self.form.changed):
             signal.connect(self.guarded(self._on_setting))
         self._explain()
-        self.follow(self._refresh, self.review.cube_changed, self.review.settings_changed)
+        self.follow(
+            self._refresh, self.review.cube_changed, self.review.settings_changed, lazily=True
+        )
+
+    def showEvent(self, event: QShowEvent | None) -> None:
+        super().showEvent(event)
+        while self._put_aside:
+            self._put_aside.pop().layer.visible = True
+
+    def leave(self) -> None:
+        """The maps would hide the tissue from the other sections."""
+        super().leave()
+        self.review.jobs.cancel(_PREPARING)
+        for each in self._maps:
+            if each.is_shown and each.layer.visible:
+                each.layer.visible = False
+                self._put_aside.append(each)
 
     def show_map(self) -> None:
         cube, make, band = self.review.need_cube()[1], self._maker(), self.band.currentData()
@@ -85,7 +107,7 @@ class TextureSection(Section):
         def work(progress: Progress) -> None:
             from napari_mmlbp.texture.maps.lazy import save_map
 
-            save_map(path, make(), progress)
+            save_map(path, make(), progress, overwrite=True)  # the dialog has asked
 
         say = self.review.say
         self.review.jobs.start(f"Saving {path.name}", work, lambda _: say(f"Saved {path}."))
@@ -109,7 +131,10 @@ class TextureSection(Section):
         look["name"] = (texture.band_names or ())[plane]
         look["opacity"] = old.layer.opacity if old else 0.8
         self.preview = Preview(self.session, texture, plane, stride, pixels.block, old, **look)
+        self._maps = [each for each in self._maps if each.is_shown and each is not old]
+        self._maps.append(self.preview)
         self.preview.show()
+        self.preview.layer.visible = True
         self.preview.layer.colorbar.visible = True
         self.keep.setEnabled(True)
 
@@ -117,7 +142,7 @@ class TextureSection(Section):
         cube = self.review.cube
         bands = chosen_bands(self.review.project, cube) or list(range(cube.bands)) if cube else []
         self.hint.tell("" if cube else "Open an image to see its texture.")
-        for widget in (self.band, self.show_button, self.save):
+        for widget in (self.band, self.show_button, self.clear, self.save):
             widget.setEnabled(cube is not None)
         if (cube, bands) == self._seen:
             return
@@ -132,11 +157,14 @@ class TextureSection(Section):
         with self.review.attempt() if self.preview else nullcontext():
             self._on_setting()
 
-    def _on_setting(self) -> None:
+    def _on_setting(self, show: bool = False) -> None:
         self._explain()
         radius = self.form.fields["radius"].value
         self.histogram.look_at(self.band.currentData() or 0, self._seen[1], radius)
-        if self.review.jobs.is_running(_PREPARING) or (self.preview and self.preview.is_shown):
+        on_show = self.review.jobs.is_running(_PREPARING) or (
+            self.preview and self.preview.is_shown
+        )
+        if on_show or (show and self.review.cube):
             self.show_map()
 
     def _explain(self) -> None:
@@ -151,6 +179,11 @@ class TextureSection(Section):
         self.review.jobs.cancel(_PREPARING)
         self.preview = None
         self.keep.setEnabled(False)
+
+    def _clear(self) -> None:
+        self._keep()
+        while self._maps:
+            self._maps.pop().remove()
 
     def _fold(self) -> None:
         self.form.setVisible(self.more.isChecked())
