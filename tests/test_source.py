@@ -90,3 +90,11 @@ def test_an_infrared_cube_is_joined_on_the_same_pixels(tmp_path):
     envi(tmp_path / "ir", coarse[:, :5])
     with pytest.raises(InputError, match="not show the same field"):
         source.open()
+
+
+def test_the_key_of_a_folder_of_envi_bands_follows_their_pixels(tmp_path):
+    for band in range(3):
+        envi(tmp_path / f"b{band}", RAW[band, None], extra="")
+    before = Source(tmp_path).key, Source(tmp_path).fingerprint()
+    RAW[3].tofile(tmp_path / "b1.raw")
+    assert Source(tmp_path).key != before[0] and Source(tmp_path).fingerprint() != before[1]

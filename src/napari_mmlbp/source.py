@@ -13,10 +13,11 @@ import numpy as np
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.formats import corrected, read_cube
-from napari_mmlbp.formats.kinds import ZARR_MARKERS, files_of
+from napari_mmlbp.formats.folders import cube_in
+from napari_mmlbp.formats.kinds import files_of
 from napari_mmlbp.formats.limits import refusing
 from napari_mmlbp.formats.questions import Ambiguous
-from napari_mmlbp.formats.references import find_reference
+from napari_mmlbp.formats.references import find_reference, passed_over
 from napari_mmlbp.formats.typed import parse_pixel_size, parse_wavelengths
 from napari_mmlbp.spectra.calibration import as_float, calibrate
 from napari_mmlbp.spectra.colour import band_limits
@@ -104,18 +105,24 @@ class Source:
         if bright is None:
             if dark:
                 raise InputError(f"{cube.name}: a dark reference needs a white one, or bare glass.")
-            return cube
+            return self._noting_specimens(cube, "white") if self.calibrate else cube
         if isinstance(bright, Cube) and not self.white and _is_ratio(cube, bright):
             note = f"{bright.name} is not used: the values already look like transmittance."
-        else:
-            stored, cube = cube, calibrate(cube, bright, self._read(dark) if dark else None)
-            if glass:
-                _check_glass(stored, glass)
-            note = (
-                f"Calibrated with {white.name if white else 'a patch of bare glass'} as white and "
-                + (f"{dark.name} as dark." if dark else "no dark reference.")
-            )
-        return replace(cube, assumptions=(*cube.assumptions, note))
+            return _noting(cube, note)
+        calibrated = calibrate(cube, bright, self._read(dark) if dark else None)
+        if glass:
+            _check_glass(cube, glass)
+        used = f"Calibrated with {white.name if white else 'a patch of bare glass'} as white and"
+        if dark:
+            return _noting(calibrated, f"{used} {dark.name} as dark.")
+        return self._noting_specimens(_noting(calibrated, f"{used} no dark reference."), "dark")
+
+    def _noting_specimens(self, cube: Cube, role: str) -> Cube:
+        notes = (
+            f"{path.name} seems to show tissue, so it is not used as the {role} reference."
+            for path in passed_over(self.path, role)
+        )
+        return _noting(cube, *notes)
 
     @property
     def key(self) -> str:
@@ -164,6 +171,10 @@ class Source:
         return cls(**{**saved, **paths})
 
 
+def _noting(cube: Cube, *notes: str) -> Cube:
+    return replace(cube, assumptions=cube.assumptions + notes) if notes else cube
+
+
 def _relative(path: Path, folder: Path | None) -> Path:
     try:
         return Path(os.path.relpath(path, folder)) if folder else path
@@ -173,7 +184,9 @@ def _relative(path: Path, folder: Path | None) -> Path:
 
 def _absolute(path: Path | str) -> Path:
     path = Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its name and its neighbours)
-    return path.parent if path.name in ZARR_MARKERS else path
+    with suppress(OSError):  # Opening will say what is wrong with it.
+        return cube_in(path)
+    return path
 
 
 def _stamp(file: Path) -> tuple[str, int, int, int] | None:

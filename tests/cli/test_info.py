@@ -22,7 +22,7 @@ def test_words_name_the_references_and_count_unusable_pixels(tmp_path, capsys):
     envi(tmp_path / "white", white)
     assert main(["info", str(envi(tmp_path / "a", noise()))]) == 0
     printed = capsys.readouterr().out
-    assert "white.hdr as white" in printed and "70 pixels (1.1 %)" in printed
+    assert "white.hdr as white" in printed and "70 pixels (1.11 %)" in printed
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.io
 import zarr
-from formats.writers import envi, noise, npy, ome_zarr
+from formats.writers import envi, hdf5, noise, npy, ome_zarr
 
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.formats import read_cube
@@ -121,3 +121,40 @@ def test_limits_under_a_memory_cap(tmp_path):
     assert lines[0] == "(16, 9, 9)"
     assert "11.9 GiB" in lines[1] and "not enough free memory" in lines[2]
     assert "the limit is 4 GiB" in lines[3]
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_struct_is_sized_before_it_is_loaded(tmp_path, monkeypatch, zipped):
+    variables = {"note": "first", "scan": {"cube": np.zeros((100, 100, 20))}}
+    scipy.io.savemat(tmp_path / "a.mat", variables, do_compression=zipped)
+    assert read_cube(tmp_path / "a.mat", axes="YXC").bands == 20
+    monkeypatch.setattr("napari_mmlbp.formats.limits.MAX_BYTES", 1_500_000)
+    monkeypatch.delattr("scipy.io.matlab.loadmat")
+    with pytest.raises(InputError, match="of memory at once"):
+        read_cube(tmp_path / "a.mat", axes="YXC")
+
+
+def test_a_preview_does_not_hide_the_cube_in_a_struct(tmp_path):
+    variables = {"preview": noise((20, 30, 3), "u1"), "scan": {"cube": noise((20, 30, 8))}}
+    scipy.io.savemat(tmp_path / "a.mat", variables)
+    with pytest.raises(InputError, match=r"--variable preview .* --variable scan\.cube"):
+        read_cube(tmp_path / "a.mat")
+
+
+def test_an_hdf5_file_may_be_open_in_the_same_notebook(tmp_path):
+    path = hdf5(tmp_path / "a", noise(), compression="gzip")
+    with h5py.File(path) as file:
+        np.testing.assert_array_equal(read_cube(path).data, file["scan/cube"])
+
+
+@pytest.mark.parametrize(("name", "start"), [("t", 0), ("timestamps", 1e9), ("position", 400)])
+def test_a_number_for_each_line_does_not_make_lines_bands(tmp_path, name, start):
+    np.savez(tmp_path / "a.npz", cube=noise((50, 60, 8)), **{name: start + np.arange(50.0)})
+    with pytest.raises(Ambiguous, match="--axes YXC"):
+        read_cube(tmp_path / "a.npz")
+
+
+def test_pixel_size_and_no_data_from_hdf5_attributes(tmp_path):
+    with h5py.File(path := hdf5(tmp_path / "a", noise()), "r+") as file:
+        file["scan/cube"].attrs.update(element_size_um=[1, 0.25, 0.25], _FillValue=7)
+    assert (read_cube(path).pixel_size, read_cube(path).nodata) == (0.25, 7)

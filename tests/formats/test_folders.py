@@ -22,6 +22,7 @@ COLOURS = Image.fromarray(noise((20, 30, 3), "u1"))
         ("2024_slide3_4um_{nm:g}nm.tif", True),
         ("{index}_{nm:.1f} nm.bmp", True),
         ("img_{nm:g}.png", True),
+        ("{index:03}_{nm:g}.png", True),
         ("frame5{index:02}.png", False),
     ],
 )
@@ -117,3 +118,27 @@ def test_a_folder_of_tiles_is_not_listed_for_each_tile(tmp_path, monkeypatch):
     monkeypatch.setattr(listing.os, "scandir", lambda path: scans.append(path) or scandir(path))
     assert [find_reference(path, "white") for path in find_cubes(folder)] == [None] * 100
     assert len(scans) < 10
+
+
+def test_a_mask_among_wavelengths_is_no_band(tmp_path):
+    folder = band_folder(tmp_path / "a", VALUES)
+    Image.fromarray(VALUES[0]).save(folder / "mask.png")
+    cube = read_cube(folder)
+    assert len(cube.wavelengths) == 12
+    assert cube.assumptions == ("Not taken as bands: mask.png.",)
+
+
+@pytest.mark.parametrize(
+    "others", [["scan7_510nm - Copy.png"], [f"scan8_{nm}nm.png" for nm in range(500, 620, 10)]]
+)
+def test_two_files_of_one_wavelength_are_not_stacked(tmp_path, others):
+    folder = band_folder(tmp_path / "a", VALUES)
+    for name in others:
+        Image.fromarray(VALUES[0]).save(folder / name)
+    with pytest.raises(InputError, match="have the same wavelength"):
+        read_cube(folder)
+
+
+def test_a_decimal_comma_in_a_name(tmp_path):
+    folder = band_folder(tmp_path / "a", VALUES[:2], "{nm:g},5nm.png")
+    assert read_cube(folder).wavelengths.tolist() == [500.5, 510.5]

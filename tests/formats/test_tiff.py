@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tifffile
 from formats.writers import noise, ome_tiff, tiff
+from PIL import Image
 
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.formats import read_cube, tiff_pixels
@@ -185,3 +186,22 @@ def test_a_lost_bit_depth_is_not_read_as_one_bit(tmp_path):
         file.write(b"\x39")
     with pytest.raises(InputError, match="no bit depth"):
         read_cube(path)
+
+
+def test_the_opacity_of_a_grey_picture_is_no_band(tmp_path):
+    grey = noise((20, 30), "u1")
+    Image.fromarray(grey).convert("LA").save(tmp_path / "a.tif")
+    np.testing.assert_array_equal(read_cube(tmp_path / "a.tif").data, grey[None])
+
+
+def test_pages_that_are_encoded_unalike_are_one_cube(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as writer:
+        for band, values in enumerate(VALUES):
+            writer.write(values, metadata=None, compression="zlib" if band % 2 else None)
+    np.testing.assert_array_equal(read_cube(tmp_path / "a.tif").data, VALUES)
+
+
+def test_one_emission_wavelength_for_all_bands_gives_way_to_their_names(tmp_path):
+    channels = {"EmissionWavelength": [600.0] * 5, "Name": [f"4{k}0 nm" for k in range(5)]}
+    path = tiff(tmp_path / "a", VALUES, ome=True, metadata={"axes": "CYX", "Channel": channels})
+    assert read_cube(path).wavelengths.tolist() == [400, 410, 420, 430, 440]

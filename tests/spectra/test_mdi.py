@@ -199,3 +199,9 @@ def test_spoilt_bands_are_named_and_avoided(bladder):
 def test_the_bare_criterion_prefers_noise(bladder):
     chosen = select_bands(Cube(bladder, NM), 5, screen=False, guard=False).indices
     assert {380, 780} <= set(NM[chosen])
+
+
+def test_cubes_with_their_stains_in_another_order_share_no_choice():
+    values, names = np.random.default_rng(0).random((3, 30, 30)), ("DAPI", "CD3", "Ki67")
+    with pytest.raises(InputError, match="one choice cannot serve both"):
+        select_bands([Cube(values, band_names=names), Cube(values, band_names=names[::-1])], 2)

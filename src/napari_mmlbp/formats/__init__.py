@@ -8,7 +8,7 @@ from typing import Any
 
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats.kinds import ZARR_MARKERS, reader_of
+from napari_mmlbp.formats.kinds import reader_of
 from napari_mmlbp.formats.limits import check_shape, refusing
 from napari_mmlbp.formats.questions import Answers
 from napari_mmlbp.formats.typed import parse_pixel_size, parse_wavelengths
@@ -30,10 +30,10 @@ def read_cube(
     `wavelengths` (nm: numbers, `500:10:650`, or a text file), `pixel_size` (µm) and `rgb` take the
     place of what it says. Raises `InputError`, which names the file and the cause.
     """
-    path = Path(path)
-    if path.name in ZARR_MARKERS:
-        path = path.parent
+    from napari_mmlbp.formats.folders import cube_in
+
     with refusing(path):
+        path = cube_in(Path(path))
         if not path.exists():
             raise InputError(f"{path}: there is no such file or folder.")
         if not path.is_dir() and not path.stat().st_size:

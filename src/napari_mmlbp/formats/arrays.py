@@ -17,7 +17,10 @@ from napari_mmlbp.formats.questions import Answers
 
 _WAVELENGTH = re.compile(r"wav(?!e?_?num)|lambda|^wv?ls?$|^nm$", re.I)
 _SPECTRAL = re.compile(r"wav|lambda|^wv?ls?$|^nm$|band|energ|channel|freq|spectr", re.I)
-_SPATIAL = re.compile(r"(?<![a-z])([xyz]|rows?|col(umn)?s?|lat|lon|time|fwhm)(?![a-z])|^[xy]", re.I)
+_SPATIAL = re.compile(
+    r"(?<![a-z])([xyz]|rows?|col(umn)?s?|lines?|lat|lon|time|fwhm)(?![a-z])|^[xy]|stamp|position",
+    re.I,
+)
 
 
 class Vector(NamedTuple):
@@ -66,7 +69,8 @@ def interpret(
     """Find the bands by the `stated` axes, a vector of their length, or the look of a picture."""
     sides = [side for side in shape if side > 1]
     vectors = [v for v in vectors if len(v.values) in sides and not _SPATIAL.search(v.name)]
-    vectors = [v for v in vectors if _SPECTRAL.search(v.name)] or list(filter(_is_ordered, vectors))
+    named = [v for v in vectors if _SPECTRAL.search(v.name)]
+    vectors = named or [v for v in vectors if _could_be_spectral(v, min(sides))]
     lengths = {len(vector.values) for vector in vectors}
     notes: tuple[str, ...] = ()
     is_picture = len(sides) == 3 and sides[2] == 3 and min(sides[:2]) > 4 and dtype == np.uint8
@@ -77,16 +81,21 @@ def interpret(
             stated = bands_at(sides.index(*lengths), shape)
             notes = (f"The bands are taken to be the axis that is as long as {vectors[0].name}.",)
         elif is_picture:
-            stated, notes = (
-                spread("YXC", shape),
-                ("The last axis is taken as red, green and blue.",),
-            )
+            stated = spread("YXC", shape)
+            notes = ("The last axis is taken as red, green and blue.",)
     layout = settle(path, shape, stated or "?" * len(shape), answers)
     arranged = layout.arrange(shape)
     check_shape(path, arranged)
     wavelengths, assumed = _wavelengths([v for v in vectors if len(v.values) == arranged[0]])
     rgb = is_picture and arranged[0] == 3 and wavelengths is None
     return Found(layout, wavelengths, rgb, notes + layout.notes + assumed)
+
+
+def _could_be_spectral(vector: Vector, shortest_side: int) -> bool:
+    """A line scanner also keeps a rising number for each of its many lines."""
+    values = vector.values
+    is_light = units.to_nanometres(values, vector.unit, len(values))[0] is not None
+    return _is_ordered(vector) and (is_light or len(values) == shortest_side)
 
 
 def _is_ordered(vector: Vector) -> bool:

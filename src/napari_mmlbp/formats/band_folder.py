@@ -14,9 +14,11 @@ from napari_mmlbp.formats.kinds import READERS
 from napari_mmlbp.formats.lazy import Computed, Stacked, window
 from napari_mmlbp.formats.listing import entries
 from napari_mmlbp.formats.questions import Ambiguous, Answers, sizes
+from napari_mmlbp.formats.references import is_reference
 
 MAX_FILES = 2000
 _NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
+_NANOMETRES = re.compile(r"([0-9]{3,4}(?:[.,][0-9]+)?)[ _]?nm(?![a-z])", re.I)
 _GREY_TEST_SIDE = 256
 
 
@@ -32,23 +34,30 @@ def image_files(folder: Path) -> list[Path]:
 
 def band_files(folder: Path) -> list[Path]:
     """The files that would be bands: the images, less references and a stray preview or two."""
-    from napari_mmlbp.formats.references import is_reference
-
-    files = [path for path in image_files(folder) if not is_reference(path)]
+    images = image_files(folder)
+    files = [path for path in images if not is_reference(path)]
+    if not files and len({_pattern(path.name) for path in images}) == 1:
+        return images  # the bands of a reference
     series: dict[str, list[Path]] = {}
     for path in files:
-        series.setdefault(_NUMBER.sub("#", path.name.lower()), []).append(path)
+        series.setdefault(_pattern(path.name), []).append(path)
     longest = max(series.values(), key=len, default=[])
     strays = set(files).difference(longest)
     if len(longest) > 2 and len(strays) <= 2:
-        return [path for path in files if path not in strays or _could_be_band(path, longest[0])]
+        return [path for path in files if path not in strays or _could_be_band(path, longest)]
     return files
 
 
-def _could_be_band(path: Path, model: Path) -> bool:
+def _pattern(name: str) -> str:
+    return _NUMBER.sub("#", name.lower())
+
+
+def _could_be_band(path: Path, series: list[Path]) -> bool:
     """A file of the same kind that cannot be read stays in, so that the cube is refused."""
-    if path.suffix.lower() != model.suffix.lower():
+    if path.suffix.lower() != series[0].suffix.lower():
         return False
+    if _NANOMETRES.search(series[0].name) and not _NANOMETRES.search(path.name):
+        return False  # a mask or an overview
     try:
         return _as_band(read_cube(path)) is not None
     except InputError:
@@ -121,8 +130,13 @@ def read(folder: Path, answers: Answers) -> Cube:
         raise InputError(f"{folder}: holds {len(files):,} images; a cube may have {MAX_FILES:,}.")
     bands = list(_bands(files, answers.variable))
     names = [path.name.removesuffix(path.suffix).removesuffix(".ome") for path in files]
-    numbers = _varying_numbers(names)
-    wavelengths, notes = _wavelengths(bands, names, numbers)
+    dotted = [_NANOMETRES.sub(lambda nm: nm[0].replace(",", "."), name) for name in names]
+    numbers = _varying_numbers(dotted)
+    wavelengths, notes = _wavelengths(bands, dotted, numbers)
+    if wavelengths is None:
+        _check_one_field(folder, names)
+    if strays := [p.name for p in sorted({*image_files(folder)} - {*files}) if not is_reference(p)]:
+        notes += (f"Not taken as bands: {', '.join(strays)}.",)
     keys = numbers if wavelengths is None else wavelengths
     order = list(range(len(files))) if keys is None else np.argsort(keys, kind="stable").tolist()
     if keys is None and len(files) > 1:
@@ -140,12 +154,28 @@ def read(folder: Path, answers: Answers) -> Cube:
     )
 
 
+def _check_one_field(folder: Path, names: list[str]) -> None:
+    """Refuse the bands of two specimens, or a band and its copy, which would be stacked as one."""
+    by_wavelength: dict[tuple[str, ...], list[str]] = {}
+    for name in names:
+        if found := _NANOMETRES.findall(name):
+            by_wavelength.setdefault(tuple(found), []).append(name)
+    if len(by_wavelength) > 1 and len(alike := max(by_wavelength.values(), key=len)) > 1:
+        raise InputError(
+            f"{folder}: {alike[0]} and {alike[1]} have the same wavelength. "
+            "Give each image a folder of its own, with one file for each band."
+        )
+
+
 def _varying_numbers(names: list[str]) -> np.ndarray | None:
-    """The one number in which the names differ."""
-    if len({_NUMBER.sub("#", name.lower()) for name in names}) > 1:
+    """The one number in which the names differ, or the wavelength behind a counter."""
+    if len(set(map(_pattern, names))) > 1:
         return None
     table = np.array([_NUMBER.findall(name) for name in names], dtype=float)
     varying = [column for column in table.T if len(set(column)) > 1]
+    if len(varying) == 2 and set(np.diff(varying[0])) == {1} and _are_wavelengths(varying[1]):
+        steps = np.diff(varying[1])  # Uneven ones might be exposure times.
+        return None if np.ptp(steps) else varying[1]
     return varying[0] if len(varying) == 1 and len(set(varying[0])) == len(names) else None
 
 
@@ -157,11 +187,15 @@ def _wavelengths(
         return np.array(list(stated)), ()
     if (found := units.from_names([f"_{name}" for name in names]))[0] is not None:
         return found
-    # Frame counters go up by one; a filter's wavelengths go up by more.
-    spaced = numbers is not None and np.diff(np.sort(numbers)).min() > 1
-    if numbers is not None and spaced and 300 <= numbers.min() <= 1100 and numbers.max() <= 2600:
+    if numbers is not None and _are_wavelengths(numbers):
         return numbers, ("The numbers in the file names are taken as wavelengths in nm.",)
     return None, ()
+
+
+def _are_wavelengths(numbers: np.ndarray) -> bool:
+    """Frame counters go up by one; a filter's wavelengths go up by more."""
+    spaced = np.diff(np.sort(numbers)).min() > 1
+    return bool(spaced and 300 <= numbers.min() <= 1100 and numbers.max() <= 2600)
 
 
 def _gaps(numbers: np.ndarray | None) -> tuple[str, ...]:

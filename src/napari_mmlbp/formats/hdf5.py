@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,11 @@ from napari_mmlbp.formats.arrays import Sliced, Vector, interpret, is_vector, le
 from napari_mmlbp.formats.axes import Layout
 from napari_mmlbp.formats.questions import Answers, choose_variable
 from napari_mmlbp.formats.raw import Raw
+from napari_mmlbp.formats.units import square_pixel
 
 
 def read(path: Path, answers: Answers) -> Cube:
-    file = h5py.File(path, "r", locking=False)  # It closes when its last dataset is let go.
+    file = h5py.File(path, "r")  # It closes when its last dataset is let go.
     datasets = _datasets(file)
     shapes = {name: one.shape[:: _order(one)] for name, one in datasets.items()}
     name = choose_variable(path, shapes, answers.variable)
@@ -26,7 +28,17 @@ def read(path: Path, answers: Answers) -> Cube:
     found = interpret(path, shapes[name], dataset.dtype, answers, vectors, _stated(dataset))
     _check_stored(path, name, dataset)
     layout = found.layout if _order(dataset) > 0 else found.layout.reversed()
-    return found.cube(_pixels(path, dataset, layout))
+    return replace(found.cube(_pixels(path, dataset, layout)), **_described(dataset))
+
+
+def _described(dataset: h5py.Dataset) -> dict[str, Any]:
+    """The pixel size as Fiji's plugin stores it, by z, y and x, and netCDF's no-data value."""
+    sides, fill = (np.ravel(dataset.attrs.get(n, ())) for n in ("element_size_um", "_FillValue"))
+    is_sized = sides.dtype.kind in "uif" and len(sides) > 1 and (sides != 1).any()
+    return {
+        "pixel_size": square_pixel(*map(float, sides[-2:]))[0] if is_sized else None,
+        "nodata": float(fill[0]) if fill.dtype.kind in "uif" and fill.size else None,
+    }
 
 
 def _text(value: Any) -> str:

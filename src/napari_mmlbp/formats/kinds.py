@@ -52,7 +52,7 @@ def files_of(path: Path) -> list[Path]:
             return sorted(Path(at, name) for at, _, names in os.walk(path) for name in names)
         from napari_mmlbp.formats.band_folder import image_files
 
-        return image_files(path)
+        return [file for image in image_files(path) for file in files_of(image)]
     kind = READERS.get(path.suffix.lower(), "envi")
     if kind == "envi" and (header := envi.header_of(path)):
         return [header, *(envi.data_candidates(header) if header == path else [path])]

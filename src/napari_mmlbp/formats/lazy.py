@@ -48,13 +48,15 @@ class LazyArray:
         return np.asarray(self[:], dtype)
 
     def __getitem__(self, key: Any) -> Any:
-        (bands, rows, columns), picks = zip(
-            *map(_span, full_key(key, 3), self.shape, (True, False, False)), strict=True
-        )
-        shape = len(bands), len(rows), len(columns)
-        if 0 in shape:
-            return np.empty(shape, self.dtype)[picks]
-        return self.read(bands, rows, columns)[picks]
+        band, row, column = full_key(key, 3)
+        bands, band_pick = _span(band, self.shape[0], scattered=True)
+        rows, row_pick = _span(row, self.shape[1])
+        columns, column_pick = _span(column, self.shape[2])
+        if bands and rows and columns:
+            values = self.read(bands, rows, columns)
+        else:
+            values = np.empty((len(bands), len(rows), len(columns)), self.dtype)
+        return values[band_pick, row_pick, column_pick]
 
     def read(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
         """`_read`, within the limit on memory and with any failure as a refusal."""
@@ -73,7 +75,7 @@ def full_key(key: Any, ndim: int) -> tuple[Any, ...]:
     return given[:at] + (slice(None),) * (ndim - len(given)) + given[at:]
 
 
-def _span(index: Any, length: int, scattered: bool) -> tuple[Any, Any]:
+def _span(index: Any, length: int, scattered: bool = False) -> tuple[Any, Any]:
     """The rising positions to read along an axis, and the index that then gives NumPy's answer."""
     if isinstance(index, slice):
         span = range(length)[index]
@@ -84,9 +86,8 @@ def _span(index: Any, length: int, scattered: bool) -> tuple[Any, Any]:
     positions = np.arange(length)[index]
     if scattered or not positions.size:
         distinct, order = np.unique(positions, return_inverse=True)
-        return tuple(distinct.tolist()), slice(None) if np.array_equal(
-            distinct, positions
-        ) else order
+        is_rising = np.array_equal(distinct, positions)
+        return tuple(distinct.tolist()), slice(None) if is_rising else order
     return range(positions.min(), positions.max() + 1), positions - positions.min()
 
 

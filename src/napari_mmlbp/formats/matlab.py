@@ -1,6 +1,8 @@
 """MATLAB files. Those before v7.3 cannot be read in parts, so their image is loaded whole."""
 
 import math
+import struct
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ from napari_mmlbp.formats.arrays import Vector, interpret, is_vector
 from napari_mmlbp.formats.limits import check_memory
 from napari_mmlbp.formats.questions import Answers, choose_variable
 
+_HEADER_BYTES, _ZIPPED = 128, 15
 _TYPES = {"double": "f8", "single": "f4", "logical": "?"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
@@ -35,10 +38,11 @@ def read(path: Path, answers: Answers) -> Cube:
     types = {name: np.dtype(_TYPES[kind]) for name, _, kind in listed if kind in _TYPES}
     shapes = {name: shape for name, shape, _ in listed if name in types}
     arrays = load([name for name in shapes if is_vector(shapes[name])])
-    if "." in (answers.variable or "") or all(len(shape) < 3 for shape in shapes.values()):
-        arrays |= load(
-            [name for name, shape, kind in listed if (kind, shape) == ("struct", (1, 1))]
-        )
+    structs = [name for name, shape, kind in listed if (kind, shape) == ("struct", (1, 1))]
+    if structs:
+        stored = zip(listed, _stored_sizes(path), strict=True)
+        check_memory(path, sum(size for (name, _, _), size in stored if name in structs))
+        arrays |= load(structs)
     shapes |= {name: array.shape for name, array in arrays.items()}
     chosen = choose_variable(path, shapes, answers.variable)
     vectors = [
@@ -52,6 +56,19 @@ def read(path: Path, answers: Answers) -> Cube:
         check_memory(path, math.prod(shapes[chosen]) * dtype.itemsize)
         arrays |= load([chosen])
     return found.cube(found.layout.view(arrays[chosen]))
+
+
+def _stored_sizes(path: Path) -> Iterator[int]:
+    """The bytes of each variable once unzipped. For a struct, SciPy tells only by loading it."""
+    with path.open("rb") as file:
+        tag = struct.Struct("<II" if file.read(_HEADER_BYTES).endswith(b"IM") else ">II")
+        while start := file.read(tag.size):
+            kind, size = tag.unpack(start)
+            end = file.tell() + size
+            if kind == _ZIPPED:
+                size = tag.unpack(zlib.decompressobj().decompress(file.read(1024), tag.size))[1]
+            yield size
+            file.seek(end)
 
 
 def _numeric(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:

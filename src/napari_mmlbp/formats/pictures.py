@@ -79,8 +79,10 @@ def _on_white(colours: np.ndarray, alpha: np.ndarray) -> np.ndarray:
 
 
 def without_alpha(pixels: Pixels) -> Pixels:
-    def compute(bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
-        block = window(pixels, range(4), rows, columns)
-        return _on_white(block[as_index(bands)], block[3])
+    """All bands but the last, which is their opacity."""
 
-    return Computed(pixels, 3, pixels.dtype, compute)
+    def compute(bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
+        block = window(pixels, range(pixels.shape[0]), rows, columns)
+        return _on_white(block[as_index(bands)], block[-1])
+
+    return Computed(pixels, pixels.shape[0] - 1, pixels.dtype, compute)

@@ -1,6 +1,8 @@
 """What a file can leave open, and the answers that settle it."""
 
+import os
 import shlex
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,11 +37,15 @@ class Ambiguous(InputError):
 
 def ask(path: Path | str, question: str, choices: Sequence[Choice]) -> Ambiguous:
     """The error that the viewer turns into a dialog, and that names the command line's option."""
-    options = [f"--{c.option} {shlex.quote(str(c.value))} ({c.label})" for c in choices[:4]]
+    options = [f"--{c.option} {_quoted(str(c.value))} ({c.label})" for c in choices[:4]]
     more = f", or one of {len(choices) - 4} more" if len(choices) > 4 else ""
     error = Ambiguous(f"{path}: {question}\nGive {' or '.join(options)}{more}.")
     error.question, error.choices = question, tuple(choices)
     return error
+
+
+def _quoted(word: str) -> str:
+    return subprocess.list2cmdline([word]) if os.name == "nt" else shlex.quote(word)
 
 
 def choose_variable(path: Path, shapes: dict[str, tuple[int, ...]], wanted: str | None) -> str:

@@ -98,9 +98,8 @@ def _image_series(path: Path, tiff: tifffile.TiffFile, answers: Answers) -> list
             f"{path}: the file is damaged: its OME description does not fit its pages."
         )
     others = [s for s in others if s.name.lower().partition(" ")[0] not in _SIDE_PICTURES]
-    alike = [s for s in others if (s.shape, s.dtype) == (first.shape, first.dtype)]
-    if first.kind != "ome" and first.axes == "YX" and alike and not answers.variable:
-        return [first, *alike]
+    if first.kind != "ome" and not answers.variable and (bands := _separate_bands(first, others)):
+        return bands
     # Smaller images behind the first are previews of it, except in OME, which lists real ones.
     rivals = [s for s in others if s.size >= first.size or (first.kind == "ome" and s.ndim > 2)]
     if not rivals or first.kind in ("svs", "qpi", "lsm", "ndpi"):
@@ -108,6 +107,18 @@ def _image_series(path: Path, tiff: tifffile.TiffFile, answers: Answers) -> list
     images = {str(number): one for number, one in enumerate([first, *rivals], 1)}
     shapes = {name: one.shape for name, one in images.items()}
     return [images[choose_variable(path, shapes, answers.variable)]]
+
+
+def _separate_bands(first: Any, others: list[Any]) -> list[Any]:
+    """A series for each band, if tifffile parted them: written one by one, or encoded unalike."""
+    if first.kind != "generic" or first.keyframe.axes != "YX":
+        alike = [s for s in others if (s.shape, s.dtype) == (first.shape, first.dtype)]
+        return [first, *alike] if alike and first.axes == "YX" else []
+    alike = [
+        s for s in others if (s.keyframe.shape, s.dtype) == (first.keyframe.shape, first.dtype)
+    ]
+    pages = sorted((page for s in (first, *alike) for page in s), key=lambda page: page.index)
+    return [tifffile.TiffPageSeries([page], kind="generic") for page in pages] if alike else []
 
 
 def _stated_axes(tiff: tifffile.TiffFile, series: Any) -> tuple[str, tuple[str, ...]]:
@@ -147,12 +158,13 @@ def _pyramid(path: Path, series: Any, layout: Layout) -> tuple[list[Pixels], boo
             raise InputError(f"{path}: its colours are stored as YCbCr. Save it as RGB.")
     elif key.photometric == PHOTOMETRIC.SEPARATED and bands == 4:
         raise InputError(f"{path}: its colours are stored as CMYK, for printing. Save it as RGB.")
-    if key.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and in_samples and bands in (3, 4):
-        if bands == 3:
-            return levels, True
-        # tifffile tags any four bands as RGBA by default; real alpha is opaque or clear.
-        if key.extrasamples[:1] != (0,) and _is_alpha(levels[-1]):
-            return [without_alpha(level) for level in levels], True
+    coloured = in_samples and key.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+    if coloured and bands == 3:
+        return levels, True
+    # tifffile tags any four bands as RGBA by default; real alpha is opaque or clear.
+    one_more = in_samples and bands == (4 if coloured else 2)
+    if one_more and key.extrasamples[:1] != (0,) and _is_alpha(levels[-1]):
+        return [without_alpha(level) for level in levels], coloured
     if (
         key.photometric == PHOTOMETRIC.PALETTE
         and bands == 1
@@ -167,7 +179,7 @@ def _pyramid(path: Path, series: Any, layout: Layout) -> tuple[list[Pixels], boo
 
 def _is_alpha(pixels: Pixels) -> bool:
     _, height, width = pixels.shape
-    alpha = pixels[3, height // 2 : height // 2 + 64, width // 2 : width // 2 + 512]
+    alpha = pixels[-1, height // 2 : height // 2 + 64, width // 2 : width // 2 + 512]
     opaque = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "ui" else 1
     return np.isin(alpha, (0, opaque)).sum() >= math.ceil(0.9 * alpha.size)
 

@@ -152,4 +152,4 @@ def parse_pixel_size(given: str | float) -> float:
     size = units.micrometres(_number(text), _unit(text) or "um")
     if size is None or not units.PIXEL_SIZES[0] <= size <= units.PIXEL_SIZES[1]:
         raise InputError(f"The pixel size {text[:30]!r} is not a length in micrometres, like 0.25.")
-    return float(f"{size:.12g}")
+    return float(f"{size:.10g}")  # as it would come back from a file

@@ -45,10 +45,12 @@ def to_nanometres(values: Any, unit: str | None, bands: int) -> Wavelengths:
         return None, (f"The file lists {len(numbers)} wavelengths for {bands} bands; left out.",)
     if not np.all((numbers > 1e-12) & (numbers < 1e12)):
         return None, ("The file's wavelengths are not all positive, and are left out.",)
+    if bands > 1 and not np.ptp(numbers):
+        return None, ("The file gives every band the same wavelength, which is left out.",)
     if factor := nanometres_in(unit):
         return np.round(numbers * factor, 6), ()
     if _plain(unit or "") in _WAVENUMBERS:
-        return 1e7 / numbers, ()
+        return np.round(1e7 / numbers, 6), ()
     if _plain(unit or "") not in ("", "unknown", "none"):
         return None, (f"The bands are given in {unit}, which is no unit of wavelength.",)
     if np.array_equal(numbers, np.arange(1, bands + 1)):

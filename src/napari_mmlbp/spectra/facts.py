@@ -75,7 +75,7 @@ def in_words(cube: Cube, unusable: int | None = None) -> list[tuple[str, str]]:
         lines.append(("No data", f"where the value is {cube.nodata:g}"))
     if unusable or (unusable == 0 and cube.calibrated):
         share = 100 * unusable / (cube.height * cube.width)
-        lines.append(("Unusable", f"{unusable:,} pixels ({share:.2g} %)"))
+        lines.append(("Unusable", f"{unusable:,} pixels ({share:.3g} %)"))
     return lines
 
 

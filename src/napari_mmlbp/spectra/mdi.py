@@ -115,7 +115,9 @@ def same_bands(cube: Cube, other: Cube) -> bool:
     if cube.bands != other.bands or cube.calibrated != other.calibrated:
         return False
     if cube.wavelengths is None or other.wavelengths is None:
-        return cube.wavelengths is other.wavelengths
+        ours, theirs = cube.band_names or (), other.band_names or ()
+        is_shuffled = ours != theirs and sorted(ours) == sorted(theirs)
+        return cube.wavelengths is other.wavelengths and not is_shuffled
     return np.allclose(cube.wavelengths, other.wavelengths, rtol=0, atol=1)
 
 

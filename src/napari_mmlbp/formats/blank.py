@@ -1,0 +1,73 @@
+"""Whether an image is an empty field, as a white or dark reference is, or shows a specimen."""
+
+from functools import lru_cache
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from napari_mmlbp.cube import Cube
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.formats import read_cube
+from napari_mmlbp.formats.questions import Ambiguous
+
+_PATCH, _PATCHES_A_SIDE = 16, 12
+_LAG = 2
+"""In pixels. A colour camera's noise is shared by direct neighbours, but hardly further."""
+_LEAST_CONTRAST, _LEAST_CORRELATION, _LEAST_COUNTS = 0.015, 0.15, 2
+_DUSTY_SHARE = 0.08
+
+
+def shows_specimen(path: Path) -> bool:
+    """Whether the image at `path` has texture in more places than dust would explain.
+
+    False if it cannot be read: whoever uses it as a reference then says what is wrong with it.
+    """
+    try:
+        status = path.stat()
+        return _shows_specimen(path, status.st_size, status.st_mtime_ns)
+    except (InputError, OSError):
+        return False
+
+
+@lru_cache(maxsize=4096)
+def _shows_specimen(path: Path, *version: int) -> bool:
+    cube = _likeliest(path)
+    if min(cube.height, cube.width) < _PATCH:
+        return False
+    bands = sorted({cube.bands * quarter // 4 for quarter in (1, 2, 3)})
+    rows, columns = (
+        np.linspace(0, side - _PATCH, min(side // _PATCH, _PATCHES_A_SIDE), dtype=int)
+        for side in (cube.height, cube.width)
+    )
+    textured = [
+        _is_textured(cube.data[bands, y : y + _PATCH, x : x + _PATCH])
+        for y, x in product(rows, columns)
+    ]
+    return bool(np.mean(textured) > _DUSTY_SHARE)
+
+
+def _likeliest(path: Path) -> Cube:
+    try:
+        return read_cube(path)
+    except Ambiguous as question:
+        readings = (read_cube(path, **{c.option: c.value}) for c in question.choices[:3])
+        return min(readings, key=lambda cube: cube.bands)
+
+
+def _is_textured(patch: np.ndarray) -> bool:
+    """Whether a band varies by more than noise, shading and a sensor's stripes."""
+    values = np.nan_to_num(patch.astype(float), posinf=0, neginf=0)
+    level = values.mean(axis=(1, 2), keepdims=True)
+    rows, columns = values.mean(axis=2, keepdims=True), values.mean(axis=1, keepdims=True)
+    least = np.maximum(_LEAST_CONTRAST * level, _LEAST_COUNTS * (patch.dtype.kind != "f")).ravel()
+    # Shading and stripes may add up, as offsets do, or multiply, as gains do.
+    smooth = rows + columns - level, rows * columns / np.maximum(level, 1e-12)
+    return bool(np.all([_has_structure(values - each, least) for each in smooth], axis=0).any())
+
+
+def _has_structure(rest: np.ndarray, least: np.ndarray) -> np.ndarray:
+    """For each band, whether nearby pixels deviate together, and by more than `least`."""
+    down, across = rest[:, _LAG:] * rest[:, :-_LAG], rest[..., _LAG:] * rest[..., :-_LAG]
+    shared = np.minimum(down.mean(axis=(1, 2)), across.mean(axis=(1, 2)))
+    return shared > np.maximum(least**2, _LEAST_CORRELATION * rest.var(axis=(1, 2)))
