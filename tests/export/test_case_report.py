@@ -87,3 +87,10 @@ def test_a_change_of_classes_under_way_cannot_shift_the_columns(trained, tmp_pat
     with pytest.raises(InputError, match="classes were changed"):
         export_results(trained, tmp_path / "out", progress=rename)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_report_never_replaces_an_image(trained):
+    image = trained.cubes[1].source.path
+    with pytest.raises(InputError, match="is no report"):
+        write_report(trained, image, case="Smith", overwrite=True)
+    assert image.read_bytes().startswith(b"II")

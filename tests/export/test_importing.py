@@ -145,3 +145,15 @@ def test_a_new_project_takes_the_class_set_of_the_file(tmp_path):
         import_annotations(project, geojson(tmp_path / "a.json", *regions))
         assert project.labels.classes == CLASS_SETS["Prostate"]
         assert areas(project, entry) == {"Str": 81, "PCa": 81}
+
+
+@pytest.mark.parametrize(
+    ("corner", "options"),
+    [("9" * 400, {}), (9, {"offset": (np.nan, 0)}), (9, {"downsample": np.inf})],
+    ids=["huge", "offset", "downsample"],
+)
+def test_numbers_that_are_no_coordinates_are_refused(project, tmp_path, corner, options):
+    file = tmp_path / "a.geojson"
+    file.write_text(f'{{"type": "Polygon", "coordinates": [[[0, 0], [{corner}, 0], [5, 5]]]}}')
+    with pytest.raises(InputError, match=r"is damaged|must be two numbers"):
+        import_annotations(project, file, "jones.ome.tif", **options)

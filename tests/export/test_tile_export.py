@@ -1,23 +1,27 @@
 from collections import Counter
 from dataclasses import replace
+from uuid import UUID
 
 import numpy as np
 import ome_types
 import pytest
 import tifffile
-from export_projects import SHAPE, WAVELENGTHS, add_image, pixels, read_rows
+from export_projects import SHAPE, WAVELENGTHS, add_image, pixels, read_rows, strips
 from PIL import Image
 
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.export.tile_choice import TileOptions
 from napari_mmlbp.export.tiles import export_tiles
+from napari_mmlbp.formats.ome_writer import write_ome_tiff
 from napari_mmlbp.jobs import Cancelled
 from napari_mmlbp.review.annotations import Annotation, rectangle
 from napari_mmlbp.review.project import Project
 from napari_mmlbp.source import Source
 from napari_mmlbp.spectra.colour import colour_view
 from napari_mmlbp.tiles import Box
+
+STAINS = ("DAPI", "CD3", "Ki67", "PanCK")
 
 
 def export(project, name="out", **options):
@@ -206,3 +210,67 @@ def test_tiles_and_classes_are_never_taken_for_references(project):
     tiles = read_tiles(out).tiles
     assert len(tiles) == 90
     assert not any(tile.image.open().calibrated for tile in tiles)
+
+
+def stained_project(folder, cases, names):
+    """Two images without wavelengths, the second of which stores its bands in reverse."""
+    project = Project.create(folder / "project")
+    project.configure(tile_size=32, recipe="lbp", live=False)
+    for seed, (case, step) in enumerate(zip(cases, (1, -1), strict=True)):
+        path = folder / f"slide{seed}.ome.tif"
+        stains = tuple(name.format(path.name[:6]) for name in names)
+        write_ome_tiff(path, Cube(pixels(seed)[::step], band_names=stains[::step]))
+        project.labels.annotate(project.cubes.add(Source(path), case).id, strips())
+    return project
+
+
+@pytest.mark.parametrize(
+    ("names", "options"),
+    [
+        (STAINS, {"anonymise": True}),
+        ([f"{{}}_{name}" for name in STAINS], {}),
+        ([f"{{}}_{name}" for name in STAINS], {"anonymise": True}),
+    ],
+)
+def test_named_bands_give_the_model_of_the_project(tmp_path, names, options):
+    from napari_mmlbp.learn.tile_files import read_tiles
+    from napari_mmlbp.learn.training import train
+
+    with stained_project(tmp_path, ("Smith", "Jones"), names) as project:
+        out, _ = export(project, **options)
+        assert train(read_tiles(out)).id == train(project.tiles()).id
+
+
+def test_bands_that_lose_their_names_or_are_chosen_follow_the_first_image(tmp_path):
+    with stained_project(tmp_path, (None, None), STAINS) as project:
+        done = export_tiles(project, out := tmp_path / "coded", TileOptions(anonymise=True))
+        last = read_rows(done.manifest)[-1]
+        assert "DAPI, CD3, Ki67, PanCK" in str(done)
+        assert b"DAPI" not in (out / last["path"]).read_bytes()
+        assert np.array_equal(tifffile.imread(out / last["path"]), cut(pixels(1), last))
+        project.configure(bands=(0, 1))
+        out, rows = export(project, chosen_bands=True)
+        assert np.array_equal(tifffile.imread(out / rows[-1]["path"]), cut(pixels(1)[:2], last))
+
+
+def test_no_identifier_holds_the_address_of_this_computer(project):
+    out, rows = export(project, anonymise=True)
+    assert {UUID(ome_types.from_tiff(out / row["path"]).uuid).version for row in rows[:2]} == {4}
+
+
+@pytest.mark.parametrize("as_image", [False, True])
+def test_an_earlier_export_that_the_project_reads_is_not_replaced(project, as_image):
+    out, rows = export(project)
+    if as_image:
+        project.cubes.add(Source(out / rows[0]["path"]))
+    else:
+        project.configure(tile_folder=str(out))
+    with pytest.raises(InputError, match="would be lost"):
+        export_tiles(project, out, TileOptions(png=True), overwrite=True)
+    assert (out / rows[0]["path"]).is_file()
+
+
+def test_a_typed_pixel_size_comes_back_to_the_last_digit(project):
+    project.cubes.set_source(1, replace(project.cubes[1].source, pixel_size=1 / 3))
+    out, rows = export(project)
+    assert Source(out / rows[0]["path"]).open().pixel_size == project.cubes.open(1).pixel_size

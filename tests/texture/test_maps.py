@@ -152,7 +152,9 @@ def test_a_cancelled_save_leaves_nothing_and_the_image_is_never_replaced(tmp_pat
     with pytest.raises(Cancelled):
         save_map(tmp_path / "map.ome.tif", texture, cancel)
     with pytest.raises(InputError, match="the image itself"):
-        save_map(path, texture)
+        save_map(path, texture, overwrite=True)
+    with pytest.raises(InputError, match="already exists"):
+        save_map(path, texture_map(Cube(tissue()), "edge"))
     assert list(tmp_path.iterdir()) == [path]
 
 

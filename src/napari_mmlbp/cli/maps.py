@@ -52,5 +52,5 @@ def run(options: argparse.Namespace) -> None:
     bands = None if options.bands is None else parse_bands(cube, options.bands)
     texture = texture_map(cube, options.feature, bands=bands, **given)
     with progress_bar() as progress:
-        save_map(options.out, texture, progress)
+        save_map(options.out, texture, progress, overwrite=options.overwrite)
     print(f"Wrote {options.out}: {texture.bands} × {texture.height} × {texture.width} values.")

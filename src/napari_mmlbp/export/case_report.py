@@ -45,6 +45,8 @@ def write_report(
     progress: Progress = no_progress,
 ) -> Path:
     """Write the report of `case`, or of `images`. Two patients never share a report."""
+    if Path(out).is_file() and not _is_page(Path(out)):
+        raise InputError(f"{out} exists and is no report. Choose a name that ends in .html.")
     entries, grader = choose_images(project, images, case), Grader.of(project, model)
     title = _title(entries, named=bool(images))
     held_out = held_out_grades(project, grader.model)
@@ -74,6 +76,11 @@ def write_report(
         progress("Writing the report", len(entries), len(entries))
         scratch.write_bytes(page)
     return Path(out)
+
+
+def _is_page(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return file.suffix.lower() in (".html", ".htm") or stream.read(9) == b"<!DOCTYPE"
 
 
 def _title(entries: Sequence[Entry], named: bool) -> str:

@@ -78,15 +78,16 @@ def new_file(path: Path, overwrite: bool = False) -> Iterator[Path]:
 
 
 @contextmanager
-def new_folder(path: Path, overwrite: bool = False) -> Iterator[Path]:
+def new_folder(path: Path, overwrite: bool = False, needed: Iterable[Path] = ()) -> Iterator[Path]:
     """Yield a hidden folder whose files appear in `path` once the block has succeeded.
 
     With `overwrite`, they replace the files of an earlier export and files of the same name.
-    Anything else in `path` stays.
+    Anything else in `path` stays. An earlier export that holds `needed` files is never replaced.
     """
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file; give the name of a folder.")
     check_free(path, overwrite)
+    _check_unneeded(path, needed)
     stage = (path if path.is_dir() else path.parent) / f".{uuid.uuid4().hex[:8]}{_UNFINISHED}"
     stage.mkdir(parents=True)
     try:
@@ -116,6 +117,22 @@ def _entry(file: Path, folder: Path) -> str:
     return json.dumps("/".join(file.parts[len(folder.parts) :])) + "\n"
 
 
+def _exported(folder: Path) -> list[Path]:
+    """What is left in `folder` of an earlier export."""
+    if not (folder / CONTENTS).is_file():
+        return []
+    with (folder / CONTENTS).open(encoding="utf-8") as listing:
+        earlier = set(listing)
+    return [file for file in _files(folder) if _entry(file, folder) in earlier]
+
+
+def _check_unneeded(folder: Path, needed: Iterable[Path]) -> None:
+    if files := _exported(folder := folder.resolve()):
+        held = {*files, *(file.parent for file in files), folder}
+        if used := next((path for path in needed if path.resolve() in held), None):
+            raise InputError(f"The project reads {used}, which would be lost. Export elsewhere.")
+
+
 def _merge(stage: Path, folder: Path) -> None:
     """Tables at the top go first and come last, so they never describe a half-moved export."""
     arriving = sorted(_files(stage), key=lambda file: -len(file.parts))
@@ -123,15 +140,11 @@ def _merge(stage: Path, folder: Path) -> None:
     for _, target in moves:
         if target.is_dir() or target.parent.is_file():
             raise InputError(f"Cannot write {target}: another file or folder is in its way.")
-    if (folder / CONTENTS).is_file():
-        with (folder / CONTENTS).open(encoding="utf-8") as listing:
-            earlier = set(listing)
-        stale = [file for file in _files(folder) if _entry(file, folder) in earlier]
-        for file in sorted(stale, key=lambda file: len(file.parts)):
-            file.unlink()
-            for parent in file.relative_to(folder).parents[:-1]:
-                with suppress(OSError):  # not empty yet
-                    (folder / parent).rmdir()
+    for file in sorted(_exported(folder), key=lambda file: len(file.parts)):
+        file.unlink()
+        for parent in file.relative_to(folder).parents[:-1]:
+            with suppress(OSError):  # not empty yet
+                (folder / parent).rmdir()
     for file, target in moves:
         target.parent.mkdir(parents=True, exist_ok=True)
         file.replace(target)

@@ -11,12 +11,7 @@ from napari_mmlbp.export.grade_regions import write_grade_regions
 from napari_mmlbp.export.maps import write_grade_map, write_probability_map
 from napari_mmlbp.export.pictures import overlay_picture
 from napari_mmlbp.export.qupath import write_annotations
-from napari_mmlbp.export.results import (
-    Grader,
-    Result,
-    choose_images,
-    file_names,
-)
+from napari_mmlbp.export.results import Grader, Result, choose_images, file_names, inputs
 from napari_mmlbp.export.summary import Summary, by_case, write_summaries
 from napari_mmlbp.files import write_csv
 from napari_mmlbp.jobs import Progress, no_progress
@@ -44,7 +39,7 @@ def export_results(
     """
     entries, grader = choose_images(project, images, case), Grader.of(project, model)
     summaries: list[Summary] = []
-    with new_folder(Path(out), overwrite) as stage:
+    with new_folder(Path(out), overwrite, inputs(project)) as stage:
 
         def written() -> Iterator[tuple[Path, Shown]]:
             results = grader.results(project, entries, progress)
@@ -75,7 +70,7 @@ def export_annotations(
     if not entries:
         raise InputError("There are no annotations to export.")
     names = [f"{name}.geojson" for name in file_names(entries)]
-    with new_folder(Path(out), overwrite) as stage:
+    with new_folder(Path(out), overwrite, inputs(project)) as stage:
         for name, entry in zip(names, entries, strict=True):
             annotations = project.labels.annotations(entry.id)
             write_annotations(stage / name, annotations, project.labels.classes)

@@ -1,5 +1,6 @@
 """Turning another program's regions into a project's annotations, and saying what happened."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -104,8 +105,8 @@ def import_annotations(
     """
     entry = find_image(project, image)
     found = file if isinstance(file, Regions) else read_regions(file, (entry.height, entry.width))
-    if not downsample > 0:
-        raise InputError("The downsample must be above 0.")
+    if not (downsample > 0 and all(map(math.isfinite, (downsample, *offset)))):
+        raise InputError("The offset must be two numbers, and the downsample a number above 0.")
     ours = classes_for(project, found)
     chosen = _choose_classes(found, ours, classes or {})
     frame = shapely.box(0, 0, entry.width, entry.height)

@@ -10,6 +10,7 @@ from PIL import Image
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.export.outlines import outlines
 from napari_mmlbp.export.regions import Region, Regions
+from napari_mmlbp.formats.limits import refusing
 
 MOST_LABELS = 64
 MOST_PIXELS = 150_000_000
@@ -49,13 +50,9 @@ def read_mask(path: str | Path, shape: tuple[int, int]) -> Regions:
 
 def _read_values(path: Path) -> tuple[np.ndarray, bool]:
     """A whole number for each pixel, and whether those are packed colours."""
-    try:
+    with refusing(path):
         pixels = _read_pixels(path)
-    except (InputError, FileNotFoundError):
-        raise
-    except (OSError, ValueError, RuntimeError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path.name} cannot be read as a mask ({error}).") from error
-    if pixels.ndim == 2 and (pixels.dtype.kind != "f" or (pixels == pixels.round()).all()):
+    if pixels.ndim == 2 and (pixels.dtype.kind != "f" or _is_whole(pixels)):
         return pixels, False
     if pixels.ndim != 3 or pixels.shape[2] not in (3, 4) or pixels.dtype != np.uint8:
         raise InputError(f"{path.name} is no label mask: one plane of whole numbers or colours.")
@@ -67,6 +64,10 @@ def _read_values(path: Path) -> tuple[np.ndarray, bool]:
     return packed, True
 
 
+def _is_whole(values: np.ndarray) -> bool:
+    return bool(np.isfinite(values).all() and (values == values.round()).all())
+
+
 def _read_pixels(path: Path) -> np.ndarray:
     def check(pixels: int) -> None:
         if pixels > MOST_PIXELS:
@@ -75,7 +76,7 @@ def _read_pixels(path: Path) -> np.ndarray:
     if path.suffix.lower() in (".tif", ".tiff"):
         with tifffile.TiffFile(path) as file:
             check(file.series[0].size)
-            return file.series[0].asarray()
+            return file.series[0].asarray().squeeze()
     with Image.open(path) as picture:
         check(picture.width * picture.height)
         return np.asarray(picture.convert("RGBA") if picture.mode == "LA" else picture)

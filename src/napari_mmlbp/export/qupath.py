@@ -21,6 +21,7 @@ from napari_mmlbp.review.annotations import Annotation, Kind, area_of
 
 LARGEST_FILE = 256 * 2**20
 CONFIDENCE = "Confidence"
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, ShapelyError)
 _COMPUTED_TYPES = ("detection", "cell", "tile")
 
 
@@ -49,7 +50,7 @@ def read_geojson(path: str | Path) -> Regions:
                 skipped["on another z plane or time point"] += 1
             else:
                 regions.append(_region(area, feature))
-        except (ValueError, TypeError, LookupError, AttributeError, ShapelyError) as error:
+        except _DAMAGE as error:
             raise InputError(f"{path.name}: object {number} is damaged ({error}).") from error
     return Regions(path, regions, skipped)
 

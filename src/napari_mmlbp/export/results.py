@@ -97,6 +97,13 @@ def image_names(project: Project) -> dict[int, str]:
     }
 
 
+def inputs(project: Project) -> Iterator[Path]:
+    """The images and the folder of tiles that a project reads."""
+    yield from (entry.source.path for entry in project.cubes)
+    if project.settings.tile_folder:
+        yield project.folder / project.settings.tile_folder
+
+
 def file_names(entries: Iterable[Entry]) -> list[str]:
     """A different name for each image that is safe in a path, without the file's ending."""
     stems = (entry.name.removesuffix(entry.source.path.suffix) for entry in entries)

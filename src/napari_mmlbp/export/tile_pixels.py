@@ -8,13 +8,9 @@ import numpy as np
 from PIL import Image
 
 from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
 from napari_mmlbp.export.stencil import Stencil
-from napari_mmlbp.export.tile_choice import TileOptions
 from napari_mmlbp.formats.ome_writer import write_ome_tiff
-from napari_mmlbp.review.cubes import Entry
-from napari_mmlbp.review.project import Project
-from napari_mmlbp.source import Source
+from napari_mmlbp.learn.intake import stain_names
 from napari_mmlbp.spectra.colour import colour_view
 from napari_mmlbp.spectra.ranges import spectral_ranges
 from napari_mmlbp.tiles import Box
@@ -23,17 +19,13 @@ from napari_mmlbp.tiles import Box
 class TileWriter:
     """Cuts tiles from one image. Several threads may `write` at once."""
 
-    def __init__(self, project: Project, entry: Entry, options: TileOptions) -> None:
-        image = project.cubes.image(entry.id)
-        if isinstance(image, Source):
-            image = (image.stored() if options.raw else image).open()
-        self._cube = image
+    def __init__(self, cube: Cube, bands: list[int] | None, *, named: bool, png: bool) -> None:
+        # Names that are no stains' are a vendor's, or come from file names; training ignores them.
+        self._cube = replace(cube, band_names=stain_names(cube) if named else None)
+        self._bands = bands
+        self._changes = _describe_bands(self._cube, bands) if bands else {}
+        self._colours = colour_view(cube) if png else None
         self._stencil: Stencil | None = None
-        self._colours = colour_view(image) if options.png else None
-        self._bands = sorted(project.settings.bands or ()) if options.chosen_bands else None
-        self._changes = _describe_bands(image, self._bands) if self._bands else {}
-        if options.anonymise:  # a band may be named after its file or its patient
-            self._changes["band_names"] = None
 
     def write(self, box: Box, path: Path) -> None:
         if self._colours is not None:
@@ -49,8 +41,6 @@ class TileWriter:
 
 def _describe_bands(cube: Cube, bands: list[int]) -> dict[str, Any]:
     """The fields of `cube` that change when only `bands` are kept."""
-    if bands[-1] >= cube.bands:
-        raise InputError(f"{cube.name} has {cube.bands} bands, and band {bands[-1] + 1} is chosen.")
     ranges = spectral_ranges(cube.wavelengths, cube.seams, cube.bands)
     range_of = {band: number for number, members in enumerate(ranges) for band in members}
     named = cube.band_names or cube.wavelengths is None

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, cast
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.export import codes
 from napari_mmlbp.export.destination import check_free, class_folders, new_folder
-from napari_mmlbp.export.results import Grader, file_names, image_names
+from napari_mmlbp.export.results import Grader, file_names, image_names, inputs
 from napari_mmlbp.export.splits import split_cases
+from napari_mmlbp.export.tile_bands import Cutter
 from napari_mmlbp.export.tile_choice import PREDICTED, Pick, Picks, TileOptions
 from napari_mmlbp.export.tile_pixels import TileWriter
 from napari_mmlbp.files import write_csv
 from napari_mmlbp.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.learn.tile_files import MANIFEST
 from napari_mmlbp.learn.tileset import Settings
 from napari_mmlbp.review.cubes import Entry
 from napari_mmlbp.review.project import Project
@@ -24,7 +26,6 @@ from napari_mmlbp.review.project import Project
 if TYPE_CHECKING:
     from napari_mmlbp.learn.model import Model
 
-MANIFEST = "manifest.csv"
 _COLUMNS = (
     *("path", "label", "case", "source", "y", "x", "height", "width"),
     *("origin", "model", "confidence", "split"),
@@ -77,15 +78,17 @@ def export_tiles(
     if not picks:
         raise InputError("There are no labelled tiles to export. Label or accept some first.")
     layout = _Layout(project, picks, options)
-    with new_folder(out, overwrite) as stage:
-        _write_tiles(project, stage, layout, options, progress)
+    cutter = Cutter(project, list(picks), options)
+    with new_folder(out, overwrite, inputs(project)) as stage:
+        _write_tiles(stage, layout, cutter, progress)
         keeps_bands = not (options.png or options.chosen_bands)
         bands = project.settings.bands if keeps_bands else None
         layout.write_tables(stage, Settings(project.settings.recipe, bands, tuple(layout.folders)))
         if key:
             codes.write_key(key, list(picks), layout.sources, layout.cases)
     origins = Counter(pick.origin for own in picks.values() for pick in own)
-    return ExportedTiles(out / MANIFEST, origins, key, tuple(_notes(project, picks, options)))
+    notes = (*_notes(project, picks, options), *cutter.notes())
+    return ExportedTiles(out / MANIFEST, origins, key, notes)
 
 
 def _check(project: Project, options: TileOptions) -> None:
@@ -162,9 +165,7 @@ def _split(picks: dict[Entry, Picks], shares: Sequence[float]) -> dict[int, str]
     return {entry.id: parts[entry.case or entry.id] for entry in picks}
 
 
-def _write_tiles(
-    project: Project, folder: Path, layout: _Layout, options: TileOptions, progress: Progress
-) -> None:
+def _write_tiles(folder: Path, layout: _Layout, cutter: Cutter, progress: Progress) -> None:
     def write(batch: _Batch) -> int:
         writer, entry, picks = batch
         for pick in picks:
@@ -175,7 +176,7 @@ def _write_tiles(
         for entry, own in layout.picks.items():
             for pick in {pick.label: pick for pick in own}.values():
                 (folder / layout.path(entry, pick)).parent.mkdir(parents=True, exist_ok=True)
-            writer, rest = TileWriter(project, entry, options), iter(own)
+            writer, rest = cutter.writer(entry), iter(own)
             while picks := list(islice(rest, _BATCH)):
                 yield writer, entry, picks
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import uuid
 from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
@@ -83,6 +84,7 @@ def _metadata(cube: Cube, colour: bool) -> dict[str, Any]:
         "named": bool(cube.band_names),
     }
     metadata: dict[str, Any] = {
+        "UUID": str(uuid.uuid4()),  # tifffile's own would hold this computer's network address
         "axes": "YXS" if colour else "CYX",
         "CommentAnnotation": {"Namespace": OWN_NAMESPACE, "Value": json.dumps(own)},
     }

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
+from napari_mmlbp.formats.kinds import files_of
 from napari_mmlbp.formats.lazy import Computed, LazyArray
 from napari_mmlbp.jobs import Progress, no_progress, parallel_map
 from napari_mmlbp.spectra.colour import band_limits
@@ -55,15 +56,20 @@ def texture_map(
     )
 
 
-def save_map(path: Path | str, texture: Cube, progress: Progress = no_progress) -> None:
+def save_map(
+    path: Path | str, texture: Cube, progress: Progress = no_progress, *, overwrite: bool = False
+) -> None:
     """Compute a map from `texture_map` and write it as OME-TIFF, a part at a time."""
     from napari_mmlbp.formats.ome_writer import write_ome_tiff
 
     pixels, done = texture.data, 0
     if not isinstance(pixels, MapPixels):
         raise InputError("Only a map made by texture_map can be saved this way.")
-    if pixels.cube.path and Path(path).exists() and Path(path).samefile(pixels.cube.path):
-        raise InputError(f"{path} is the image itself. Choose another name for the map.")
+    if (path := Path(path)).exists():
+        if pixels.cube.path and any(map(path.samefile, files_of(pixels.cube.path))):
+            raise InputError(f"{path} is the image itself. Choose another name for the map.")
+        if not overwrite:
+            raise InputError(f"{path} already exists. Choose another name, or allow overwriting.")
 
     def advance(cells: int) -> None:
         nonlocal done
