@@ -6,6 +6,7 @@ resident memory that no file backs.
 """
 
 import argparse
+import itertools
 import multiprocessing
 import os
 import tempfile
@@ -24,6 +25,7 @@ from timing import DATA, best, duration, table
 import napari_mmlbp as mm
 from napari_mmlbp.batch.cluster import cluster
 from napari_mmlbp.batch.predicting import predict_files
+from napari_mmlbp.formats.lazy import chunks_of
 from napari_mmlbp.jobs import parallel_map
 from napari_mmlbp.learn import training
 from napari_mmlbp.learn.cache import FeatureCache
@@ -69,10 +71,10 @@ def predicting(folder: Path, path: Path, scheduler: str | None = None) -> float:
 def parts_alone(folder: Path, path: Path) -> float:
     """The seconds of reading every pixel, plus those of the features of as many tiles in memory."""
     model, cube = warm_model(folder), mm.read_cube(path)
-    starts, step = range(0, cube.height, 512), 512
-    reading = once(
-        lambda: [cube.read(mm.Box(y, x, step, step)).size for y in starts for x in starts]
-    )
+    _, *chunk = chunks_of(cube.data)
+    height, width = (TILE, 16 * TILE) if chunk[1] == cube.width else (2 * side for side in chunk)
+    corners = itertools.product(range(0, cube.height, height), range(0, cube.width, width))
+    reading = once(lambda: [cube.read(mm.Box(y, x, height, width)).size for y, x in corners])
     pixels = big_cubes.tissue()[model.extractor.intake.match(cube)]
     grid = mm.Cube(pixels, model.wavelengths)
     windows = list(map(model.grid(grid).window, range(len(model.grid(grid)))))
