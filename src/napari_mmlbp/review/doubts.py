@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 SEARCHING = "Looking for doubtful tiles"
 
+_NONE_LEFT = "No doubtful tile is left. Those that you skipped will come round again."
+_NONE_AT_ALL = "No image that still awaits review has tissue that this model can grade."
+
 CANDIDATES = 4000
 """A larger project is searched in a fixed sample of about so many tiles."""
 
@@ -74,7 +77,7 @@ class DoubtQueue:
         self._offered.clear()
         self._last = None
         self._inspector.clear()
-        self._review.say("No doubtful tile is left. Those that you skipped will come round again.")
+        self._review.say(_NONE_LEFT if self._ranking else _NONE_AT_ALL)
 
     def _forget(self) -> None:
         self._ranked_for, self._offered, self._last = None, set(), None

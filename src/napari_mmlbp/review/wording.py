@@ -48,6 +48,8 @@ def model_state(loop: Loop) -> tuple[str, bool]:
     if review.model is None:
         wait = "Then press Train." if not review.project.settings.live else "Training is automatic."
         return trainer.obstacle or f"No model yet. Label two classes or more. {wait}", False
+    if loop.grader.obstacle:
+        return loop.grader.obstacle, True
     warnings = _warnings(loop, busy)
     if warnings:
         return " ".join([_accuracy(loop), *warnings]), True
@@ -90,8 +92,6 @@ def _accuracy(loop: Loop) -> str:
 
 def _warnings(loop: Loop, busy: bool) -> list[str]:
     review, project = loop.review, loop.review.project
-    if loop.grader.obstacle:
-        return [loop.grader.obstacle]
     warnings = loop.trainer.left_out[:1]
     if loop.trainer.is_loaded:
         warnings = _weakness(review.need_model())
@@ -126,7 +126,7 @@ def tile_state(shown: Shown, cell: int) -> str:
     if shown.conflict[cell]:
         return "Two classes are marked here, so training leaves it out. Press a class's key."
     if grades is None:
-        return "No grade without a model. Press a class's key to label this tile."
+        return "This tile has no grade. Press a class's key to label this tile."
     status = Status(shown.status[cell])
     if not grades.graded[cell]:
         return status.meaning

@@ -11,6 +11,7 @@ from napari_mmlbp.review import unnamed
 from napari_mmlbp.review.cubes import Entry
 from napari_mmlbp.review.wording import counted
 from napari_mmlbp.ui import dialogs
+from napari_mmlbp.ui.export.importing import import_from_file
 from napari_mmlbp.ui.part import Part
 from napari_mmlbp.ui.widgets import Choice, Line, check_box, row, tooltip
 
@@ -89,6 +90,7 @@ class Header(Part):
             "Add the selected layer",
             lambda: self.session.cubes.adopt(layers.selection.active),
         )
+        self.menu_item(menu, "Import annotations from QuPath…", partial(import_from_file, self))
         remove = self.menu_item(menu, "Take this image off the list", self._loop.browser.remove)
         remove.setEnabled(review.entry is not None)
         menu.addSeparator()

@@ -24,6 +24,11 @@ from napari_mmlbp.ui.widgets import Text, row, rule
 if TYPE_CHECKING:
     from napari.components import ViewerModel
 
+_TICKS_STYLE = """
+QListWidget::item { padding: 0; margin: 0; }
+QListWidget::indicator { width: 10px; height: 10px; border: 1px solid #8C8C8C; }
+QListWidget::indicator:checked { background: #E69F00; }
+"""
 _PRESETS = {
     "all": "Every band, the unusable ones too.",
     "visible": "The usable bands from 380 to 780 nm.",
@@ -50,7 +55,7 @@ class BandsSection(Section):
         self.automatic = self.button("Automatic", partial(self.choose, ()), "Let training choose.")
         self.ticks = QListWidget()
         self.ticks.setFixedHeight(76)
-        self.ticks.setStyleSheet("QListWidget::item { padding: 0; margin: 0; }")
+        self.ticks.setStyleSheet(_TICKS_STYLE)
         self.ticks.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.ticks.setSelectionMode(QListWidget.SelectionMode.NoSelection)
         self.ticks.itemChanged.connect(self.guarded(self._on_tick))

@@ -1,6 +1,7 @@
 """The Export section. Its jobs import what they need, so that the interface never waits."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,10 +13,9 @@ from napari_mmlbp.errors import InputError
 from napari_mmlbp.export.results import Grader, file_names
 from napari_mmlbp.jobs import Progress
 from napari_mmlbp.review.cubes import Entry
-from napari_mmlbp.review.project import Project
 from napari_mmlbp.review.unnamed import is_unnamed
-from napari_mmlbp.ui.dialogs import open_file
 from napari_mmlbp.ui.export import dialogs
+from napari_mmlbp.ui.export.importing import import_from_file
 from napari_mmlbp.ui.export.tile_form import TileForm
 from napari_mmlbp.ui.section import Section
 from napari_mmlbp.ui.widgets import Choice, Text, row
@@ -23,11 +23,8 @@ from napari_mmlbp.ui.widgets import Choice, Text, row
 if TYPE_CHECKING:
     from napari.components import ViewerModel
 
-    from napari_mmlbp.export.regions import Regions
-
-_EXPORTING, _IMPORTING = "Exporting", "Importing annotations"
+_EXPORTING = "Exporting"
 _IMAGE, _CASE, _ALL = "This image", "This case", "All images"
-_KINDS = "QuPath annotations or label masks (*.geojson *.json *.png *.tif *.tiff)"
 
 Writer = Callable[[Path, bool, Progress], object]
 """Writes to a path, replacing what is there if told to, and may return what to tell the user."""
@@ -56,7 +53,7 @@ class ExportSection(Section):
         )
         self.importer = self.button(
             "Import annotations…",
-            self._import,
+            partial(import_from_file, self),
             "In QuPath: File > Export objects as GeoJSON. A mask has a number or colour per class.",
         )
         self.opener = self.button("Open what was just exported", self._open)
@@ -188,44 +185,6 @@ class ExportSection(Section):
     def _open(self) -> None:
         if not QDesktopServices.openUrl(QUrl.fromLocalFile(str(self._written))):
             raise InputError(f"This computer has no program to open {self._written}.")
-
-    def _import(self) -> None:
-        review, (entry, _) = self.review, self.review.need_cube()
-        path = open_file(self, "Import annotations", _KINDS)
-        if path is None:
-            return
-
-        def read(_: Progress) -> "Regions":
-            from napari_mmlbp.export.importing import read_regions
-
-            return read_regions(path, (entry.height, entry.width))
-
-        project = review.project
-        review.jobs.start(_IMPORTING, read, lambda found: self._ask_classes(project, entry, found))
-
-    def _ask_classes(self, project: Project, entry: Entry, found: "Regions") -> None:
-        from napari_mmlbp.export.importing import classes_for, import_annotations, suggest_classes
-
-        review, ours = self.review, classes_for(project, found)
-
-        def add(classes: dict[str, str | None], computed: bool) -> None:
-            review.jobs.start(
-                _IMPORTING,
-                lambda _: import_annotations(
-                    project, found, entry, classes=classes, computed=computed
-                ),
-                lambda imported: review.say(str(imported)),
-            )
-
-        suggested, names = suggest_classes(found, ours), [each.name for each in ours]
-        if all(name in names for name in suggested.values()) and not any(
-            region.computed for region in found.regions
-        ):
-            add(suggested, False)
-            return
-        dialog = dialogs.ClassDialog(self, found, suggested, names, entry.name)
-        dialog.accepted.connect(lambda: add(dialog.classes, dialog.computed.isChecked()))
-        dialog.open()
 
 
 def _heading(text: str) -> QLabel:

@@ -38,7 +38,7 @@ _COLUMNS = "Class", "Key", "Labelled"
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _OWN, _MORE = "+ Use my own classes…", "+ Add a class…"
 _QUESTION = "Names, with commas between them, as in: Tumour, Stroma"
-_DOUBTS = {"uncertain": "cannot decide", "unfamiliar": "unlike training"}
+_DOUBTS = {"uncertain": "not sure enough", "unfamiliar": "unlike training"}
 
 
 class _Row(NamedTuple):

@@ -26,7 +26,7 @@ class TileCard(Part):
         self.next = self.button(
             "Next doubtful tile", loop.next_doubt, "Where a label teaches the model most (N)"
         )
-        self.state, self.bars = Text(), Bars()
+        self.state, self.bars = Text(lines=2), Bars()
         self.add(row(self.accept, self.correct, self.next, stretch=2), self.state, self.bars)
         self.follow(self._refresh, loop.inspector.changed, self.review.shown_changed)
 

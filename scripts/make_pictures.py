@@ -1,0 +1,102 @@
+"""Make the pictures in docs/pictures by working a real window on the synthetic samples.
+
+Needs a display; on a server, run it under `xvfb-run -s "-screen 0 1366x768x24"`.
+"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import napari
+import numpy as np
+import shapely
+from PIL import Image
+from qtpy.QtWidgets import QToolTip
+
+from napari_mmlbp.export.demo import PROJECT, make_demo
+from napari_mmlbp.learn.grades import Status
+from napari_mmlbp.samples.phantoms import phantom
+from napari_mmlbp.ui.session import close_sessions
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT / "tests"))
+from driving import User, pause  # noqa: E402
+
+PICTURES = ROOT / "docs" / "pictures"
+
+
+def capture(user: User, name: str, *, whole: bool = False) -> None:
+    """Save the window in 256 colours: `whole`, or without napari's own lists and bars."""
+    user.wait()
+    QToolTip.hideText()
+    pause(0.6)
+    picture = Image.fromarray(user.viewer.screenshot(canvas_only=False, flash=False))
+    if not whole:
+        window, dock = user.dock.window(), user.dock.geometry()
+        left = user.canvas.mapTo(window, user.canvas.rect().topLeft()).x()
+        box = np.array([left, dock.top(), window.width(), dock.bottom()])
+        picture = picture.crop(tuple(box * picture.width // window.width()))
+    picture = picture.convert("RGB").quantize(256, kmeans=1, dither=Image.Dither.NONE)
+    picture.save(PICTURES / f"{name}.png", optimize=True)
+
+
+def stroke_within(region: shapely.Geometry) -> list[tuple[float, float]]:
+    """(y, x) down the middle of an upright strip of tissue."""
+    rows = np.linspace(130, 640, 7)
+    middles = (region.intersection(shapely.box(0, y, 9999, y + 1)).centroid for y in rows)
+    return [(each.y, each.x) for each in middles]
+
+
+def inspect_surest(user: User, name: str) -> None:
+    shown = user.review.shown
+    wanted = shown.grade == [each.name for each in shown.classes].index(name)
+    wanted &= (shown.status == Status.OK) & ~shown.by_person
+    box = shown.grid.cell(int(np.argmax(shown.confidence * wanted)))
+    user.key("Q")
+    user.click(box.y + box.height / 2, box.x + box.width / 2)
+
+
+def first_model(user: User) -> None:
+    user.choose(user.panel.offers.starts[-1], "Synthetic colorectal")
+    capture(user, "opened")
+    for key, region in enumerate(phantom("colorectal").regions.values(), 1):
+        user.key(str(key))
+        user.drag(*stroke_within(region))
+    user.wait()
+    inspect_surest(user, "IN")
+    capture(user, "painted")
+    user.key("N")
+    capture(user, "doubtful")
+    user.key("Escape")
+
+
+def demo_study(user: User, folder: Path) -> None:
+    make_demo(folder)
+    user.review.open_project(folder / PROJECT)
+    user.wait()
+    user.session.overlay.set_look(opacity=0.4)
+    inspect_surest(user, "Ca")
+    capture(user, "overview", whole=True)
+    user.panel.open("Validate")
+    capture(user, "validate")
+    bands = user.panel.open("Bands")
+    user.wait()
+    user.press(bands.picker.pick_button)
+    capture(user, "bands")
+    user.press(user.panel.open("Texture").show_button)
+    capture(user, "texture")
+
+
+def main() -> None:
+    PICTURES.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["MMLBP_HOME"] = scratch
+        user = User(napari.Viewer(title="MMLBP biopsy grading"))
+        first_model(user)
+        demo_study(user, Path(scratch, "demo"))
+        close_sessions()
+
+
+if __name__ == "__main__":
+    main()
