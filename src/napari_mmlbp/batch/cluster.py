@@ -4,6 +4,7 @@ import pickle
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
@@ -69,11 +70,12 @@ def _map(client: "Client", function: Callable[[Any], Any], items: Iterable[Any])
         _finished(client, pending)
         while True:
             if time.monotonic() > look_again:  # workers come and go
-                ahead = _TASKS_PER_THREAD * max(1, sum(client.nthreads().values()))
+                ahead = _TASKS_PER_THREAD * max(1, _threads(client))
                 look_again = time.monotonic() + _LOOK_SECONDS
             # Dask's cost is mostly per message, so tasks go out and come back several at a time.
             if 2 * len(pending) <= ahead and (some := list(islice(packed, ahead - len(pending)))):
-                pending.extend(client.map(_apply, [shared] * len(some), some, pure=False))
+                with _connected():
+                    pending.extend(client.map(_apply, [shared] * len(some), some, pure=False))
             if not pending:
                 return
             yield from _finished(client, pending)
@@ -97,20 +99,35 @@ def _apply(function: Callable[[Any], Any], item: bytes) -> Any:
 
 def _finished(client: "Client", pending: "deque[Future]") -> list[Any]:
     """Wait for the first of `pending`; take it, and those behind it that are done too."""
-    from distributed import KilledWorker
-    from distributed.client import FutureCancelledError, FuturesCancelledError
-
-    try:
+    with _connected():
         _wait(client, pending[0])
         done = [pending.popleft()]
         while pending and pending[0].status == "finished":
             done.append(pending.popleft())
         return client.gather(done)
+
+
+def _threads(client: "Client") -> int:
+    with _connected():
+        if client.status != "running":
+            raise ConnectionError
+        return sum(client.nthreads().values())
+
+
+@contextmanager
+def _connected() -> Iterator[None]:
+    """Put the cluster's own failures into words. Any call may be the first to notice one."""
+    from distributed import KilledWorker
+    from distributed.client import ClosedClientError
+    from distributed.comm import CommClosedError
+
+    try:
+        yield
     except KilledWorker as error:
         raise InputError(
             "Several workers died on the same task. Give them more memory, or fewer threads."
         ) from error
-    except (FutureCancelledError, FuturesCancelledError) as error:
+    except (CancelledError, ClosedClientError, CommClosedError, ConnectionError) as error:
         raise InputError("The connection to the scheduler was lost. Run again.") from error
 
 
@@ -120,7 +137,7 @@ def _wait(client: "Client", future: "Future") -> None:
         try:
             future.exception(timeout=_LOOK_SECONDS)  # waits without fetching the result
         except TimeoutError:
-            if client.status == "running" and client.nthreads():
+            if _threads(client):
                 deadline = time.monotonic() + IDLE_SECONDS
             elif time.monotonic() > deadline:
                 raise InputError(
