@@ -25,8 +25,8 @@ from napari_mmlbp.export.summary import Summary, by_case, write_summaries
 from napari_mmlbp.export.tables import write_grades
 from napari_mmlbp.learn.grades import Grades, Status
 from napari_mmlbp.review.annotations import Annotation, rectangle
+from napari_mmlbp.review.lessons import Place
 from napari_mmlbp.review.shown import GREY, show
-from napari_mmlbp.review.versions import Place
 
 # The cells as shown: 1 BH, 2 IN (the person's), 4 uncertain, 5 unfamiliar. The last row is 12 high.
 LEGEND = np.ones((5, 6), int)

@@ -158,3 +158,9 @@ def test_pixel_size_and_no_data_from_hdf5_attributes(tmp_path):
     with h5py.File(path := hdf5(tmp_path / "a", noise()), "r+") as file:
         file["scan/cube"].attrs.update(element_size_um=[1, 0.25, 0.25], _FillValue=7)
     assert (read_cube(path).pixel_size, read_cube(path).nodata) == (0.25, 7)
+
+
+def test_a_complex_cube_does_not_lose_its_imaginary_part(tmp_path):
+    scipy.io.savemat(tmp_path / "a.mat", {"cube": noise() * (1 + 1j)})
+    with pytest.raises(InputError, match="cube is complex"):
+        read_cube(tmp_path / "a.mat", axes="CYX")

@@ -74,6 +74,7 @@ def test_specimens_once_each_in_natural_order(tmp_path):
     COLOURS.save(tmp_path / "case2.png")
     ome_zarr(tmp_path / "case3", VALUES)
     band_folder(tmp_path / "white", VALUES)
+    band_folder(tmp_path / "System Volume Information", VALUES)
     (tmp_path / "case4.raw").write_bytes(b"no header")
     found = [path.name for path in find_cubes(tmp_path)]
     assert found == ["case2.hdr", "case3.zarr", "case4.raw", "case10.hdr", "white_matter.hdr"]

@@ -10,8 +10,8 @@ import numpy as np
 from napari_mmlbp.classes import TissueClass
 from napari_mmlbp.export.results import Result
 from napari_mmlbp.learn.metrics import confusion_counts, weighted_kappa
+from napari_mmlbp.review.lessons import Place
 from napari_mmlbp.review.project import Project
-from napari_mmlbp.review.versions import Place
 
 if TYPE_CHECKING:
     from napari_mmlbp.learn.model import Model

@@ -20,12 +20,7 @@ def split_cases(tiles: Mapping[Case, Counter[str]], shares: Sequence[float]) -> 
     Every part with a share gets a case. The same counts always give the same split.
     """
     weights = np.array(shares, float)
-    if (
-        weights.shape != (3,)
-        or not np.isfinite(weights).all()
-        or weights.min() < 0
-        or not weights[0]
-    ):
+    if weights.shape != (3,) or not (np.all((weights >= 0) & (weights < np.inf)) and weights[0]):
         raise InputError("A split needs three shares, for train, validation and test: 70 15 15.")
     parts = np.flatnonzero(weights)
     if len(tiles) < len(parts):

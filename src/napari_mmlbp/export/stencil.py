@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
+_IDENTIFIER = re.compile(rb'UUID="urn:uuid:([-\w]{36})"')
+
 
 class Stencil:
     """Writes files like an uncompressed example, with other pixels.
@@ -26,9 +28,7 @@ class Stencil:
         if start is not None:
             content = example.read_bytes()
             self._head, self._tail = content[:start], content[start + size :]
-            self._identifier = re.findall(rb'UUID="urn:uuid:([-\w]{36})"', self._head + self._tail)[
-                0
-            ]
+            self._identifier = _IDENTIFIER.findall(self._head + self._tail)[0]
 
     def write(self, path: Path, values: np.ndarray) -> None:
         """`values` is `(band, y, x)`, in the example's shape."""

@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import os
 import re
 from pathlib import Path
 
@@ -28,13 +29,14 @@ def header_of(path: Path) -> Path | None:
     if path.suffix.lower() == ".hdr":
         return path
     names = (stem + suffix for stem in (path.name, path.stem) for suffix in (".hdr", ".HDR"))
-    return next((path.with_name(name) for name in names if path.with_name(name).is_file()), None)
+    return next(filter(Path.is_file, map(path.with_name, names)), None)
 
 
 def data_candidates(header: Path) -> list[Path]:
     """The files beside a header that could hold its pixels."""
-    names = [header.stem + case(s) for case in (str.lower, str.upper) for s in DATA_SUFFIXES]
-    found = [header.with_name(name) for name in names if header.with_name(name).is_file()]
+    base = str(header.with_suffix(""))
+    names = (base + case(s) for case in (str.lower, str.upper) for s in DATA_SUFFIXES)
+    found = [Path(name) for name in names if os.path.isfile(name)]  # noqa: PTH113 (much quicker)
     return [p for i, p in enumerate(found) if not any(map(p.samefile, found[:i]))]
 
 
@@ -146,9 +148,7 @@ def _pixels(
     code, order = _integer(path, header, "data type"), _integer(path, header, "byte order", 0)
     if code not in _TYPES or order > 1:
         raise InputError(f"{path}: data type {code} in byte order {order} cannot be read.")
-    if re.search(
-        "[1-9]", header.get("major frame offsets", "") + header.get("minor frame offsets", "")
-    ):
+    if any(re.search("[1-9]", header.get(f"{n} frame offsets", "")) for n in ("major", "minor")):
         raise InputError(f"{path}: has extra bytes between its frames, which cannot be read.")
     dtype = np.dtype("<>"[order] + _TYPES[code])
     notes: tuple[str, ...] = ()

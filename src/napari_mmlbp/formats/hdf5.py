@@ -89,11 +89,8 @@ def _stated(dataset: h5py.Dataset) -> str | None:
         names = [axis["key"] for axis in json.loads(_text(attributes["axistags"]))["axes"]]
     else:
         listed = attributes.get("DIMENSION_LABELS", attributes.get("axes", ()))
-        names = (
-            list(_text(listed))
-            if isinstance(listed, str | bytes)
-            else list(map(_text, np.ravel(listed)))
-        )
+        is_letters = isinstance(listed, str | bytes)
+        names = list(_text(listed) if is_letters else map(_text, np.ravel(listed)))
     return letters(names) if len(names) == dataset.ndim else None
 
 

@@ -10,7 +10,10 @@ from typing import TypeVar
 
 Summary = TypeVar("Summary")
 
-_JUNK = ("__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir")
+_JUNK = (
+    *("thumbs.db", "desktop.ini", "$recycle.bin", "system volume information"),
+    *("__macosx", "@eadir", "lost+found"),
+)
 _CLOCK_TICK_NS = 50_000_000
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from napari_mmlbp.cube import Cube
+from napari_mmlbp.errors import InputError
 from napari_mmlbp.formats.arrays import Vector, interpret, is_vector
 from napari_mmlbp.formats.limits import check_memory
 from napari_mmlbp.formats.questions import Answers, choose_variable
@@ -30,9 +31,9 @@ def read(path: Path, answers: Answers) -> Cube:
             return hdf5.read(path, answers)
         listed = matlab.whosmat(file)
 
-    def load(names: list[str]) -> dict[str, np.ndarray]:
+    def load(names: list[str], typed: bool = False) -> dict[str, np.ndarray]:
         with path.open("rb") as file:
-            loaded = matlab.loadmat(file, variable_names=names, mat_dtype=True) if names else {}
+            loaded = matlab.loadmat(file, variable_names=names, mat_dtype=typed) if names else {}
         return dict(found for name in names for found in _numeric(name, loaded[name]))
 
     types = {name: np.dtype(_TYPES[kind]) for name, _, kind in listed if kind in _TYPES}
@@ -42,7 +43,7 @@ def read(path: Path, answers: Answers) -> Cube:
     if structs:
         stored = zip(listed, _stored_sizes(path), strict=True)
         check_memory(path, sum(size for (name, _, _), size in stored if name in structs))
-        arrays |= load(structs)
+        arrays |= load(structs, typed=True)
     shapes |= {name: array.shape for name, array in arrays.items()}
     chosen = choose_variable(path, shapes, answers.variable)
     vectors = [
@@ -54,7 +55,10 @@ def read(path: Path, answers: Answers) -> Cube:
     found = interpret(path, shapes[chosen], dtype, answers, vectors)
     if chosen not in arrays:
         check_memory(path, math.prod(shapes[chosen]) * dtype.itemsize)
-        arrays |= load([chosen])
+        # MATLAB stores whole doubles as integers. SciPy's own cast would drop imaginary parts.
+        if chosen not in (stored_values := load([chosen])):
+            raise InputError(f"{path}: {chosen} is complex or sparse, and so no image.")
+        arrays[chosen] = stored_values[chosen].astype(dtype, copy=False)
     return found.cube(found.layout.view(arrays[chosen]))
 
 

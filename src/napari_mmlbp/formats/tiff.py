@@ -165,11 +165,8 @@ def _pyramid(path: Path, series: Any, layout: Layout) -> tuple[list[Pixels], boo
     one_more = in_samples and bands == (4 if coloured else 2)
     if one_more and key.extrasamples[:1] != (0,) and _is_alpha(levels[-1]):
         return [without_alpha(level) for level in levels], coloured
-    if (
-        key.photometric == PHOTOMETRIC.PALETTE
-        and bands == 1
-        and series.kind not in ("ome", "imagej")
-    ):
+    is_tinted = series.kind in ("ome", "imagej")  # There a palette only says how to show a band.
+    if key.photometric == PHOTOMETRIC.PALETTE and bands == 1 and not is_tinted:
         colours = np.asarray(key.colormap)
         if np.ptp(colours, axis=0).any():
             colours = (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)

@@ -140,17 +140,13 @@ class _Segments(Blocks):
         file.seek(offset)
         data = file.read(count)
         # A JPEG decoder paints grey over whatever is missing.
-        cut = len(data) < count or (
-            self._jpeg and not self._jpeg_header and b"\xff\xd9" not in data
-        )
-        if cut or not (offset and count):
+        unended = self._jpeg and not self._jpeg_header and b"\xff\xd9" not in data
+        if unended or len(data) < count or not (offset and count):
             raise InputError(f"{band.path}: the pixels at {where} are missing from the file.")
         try:
-            return self._decoder(data, index, jpegtables=band.tables, jpegheader=self._jpeg_header)[
-                0
-            ]
+            found = self._decoder(data, index, jpegtables=band.tables, jpegheader=self._jpeg_header)
         except (RuntimeError, ValueError) as error:
-            message = (
+            raise InputError(
                 f"{band.path}: the pixels at {where} are damaged or cannot be decoded ({error})."
-            )
-            raise InputError(message) from error
+            ) from error
+        return found[0]

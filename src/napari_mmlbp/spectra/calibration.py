@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -72,6 +73,10 @@ class _Reference:
             return as_float(self._cube, window(self._cube.data, bands, rows, columns))
         return window(self._line, bands, range(1), columns)
 
+    def above(self, dark: Any, bands: Sequence[int], *where: range) -> np.ndarray:
+        """How much brighter than `dark` it is."""
+        return self.at(bands, *where) - dark
+
 
 class _Glass:
     """One level above dark for each band: the median of a patch of bare glass."""
@@ -86,18 +91,20 @@ class _Glass:
         self._cube, self._patch, self._dark = cube, patch, dark
 
     @cached_property
-    def levels(self) -> np.ndarray:
+    def _levels(self) -> np.ndarray:
         y, x, height, width = self._patch
-        rows, columns = (
-            range(y, y + height, -(-height // 128)),
-            range(x, x + width, -(-width // 128)),
-        )
+        rows = range(y, y + height, -(-height // 128))
+        columns = range(x, x + width, -(-width // 128))
         where = range(self._cube.bands), rows, columns
         values = as_float(self._cube, window(self._cube.data, *where))
         if self._dark:
             values -= self._dark.at(*where)
         medians = np.ma.median(np.ma.masked_invalid(values.reshape(len(values), -1)), axis=1)
         return medians.filled(np.nan).astype(np.float32)[:, None, None]
+
+    def above(self, dark: Any, bands: Sequence[int], *where: range) -> np.ndarray:
+        """The same everywhere: the dark level under the patch is already taken off."""
+        return self._levels[as_index(bands)]
 
 
 def calibrate(cube: Cube, white: Cube | Box, dark: Cube | None = None) -> Cube:
@@ -113,9 +120,7 @@ def calibrate(cube: Cube, white: Cube | Box, dark: Cube | None = None) -> Cube:
     def transmittance(values: np.ndarray, bands: Sequence[int], *where: range) -> np.ndarray:
         values = as_float(cube, values)
         low = floor.at(bands, *where) if floor else np.float32(0)
-        span = (
-            top.levels[as_index(bands)] if isinstance(top, _Glass) else top.at(bands, *where) - low
-        )
+        span = top.above(low, bands, *where)
         with np.errstate(invalid="ignore", over="ignore"):
             values -= low
             values /= np.where((span > 0) & (span < np.inf), span, np.float32(np.nan))

@@ -173,10 +173,8 @@ class MapPixels(LazyArray):
 
     def _windowed(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
         cube, settings = self.cube, self.settings
-        (ys, height), (xs, width) = (
-            self._starts(rows, cube.height),
-            self._starts(columns, cube.width),
-        )
+        ys, height = self._starts(rows, cube.height)
+        xs, width = self._starts(columns, cube.width)
         box = Box(*map(int, (ys[0], xs[0], ys[-1] - ys[0] + height, xs[-1] - xs[0] + width)))
         values, missing = read_filled(cube, box, bands)
         windows = Windows(ys - box.y, xs - box.x, height, width)
