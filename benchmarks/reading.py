@@ -2,12 +2,14 @@
 
 The cubes are the real bladder cube's 16 bands from 500 to 650 nm, repeated. By default they are
 512 and 2,048 pixels a side; `--large` makes the second 5,120, which is 100 times the first's area.
-The times for tiles include opening the file, as the library's does.
+"As graded" is how training and grading get all tiles: neighbours in one read. "Tile by tile" reads
+each alone. Both include opening the file, as the library's time does.
 """
 
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -18,8 +20,11 @@ import zarr
 from PIL import Image
 from timing import DATA, best, duration, table
 
+from napari_mmlbp.cube import Cube
 from napari_mmlbp.formats import read_cube
-from napari_mmlbp.tiles import Box, Grid
+from napari_mmlbp.learn.blocks import blocks, grid_tasks
+from napari_mmlbp.learn.extraction import _pixels
+from napari_mmlbp.tiles import Grid
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from formats import writers
@@ -33,7 +38,7 @@ def from_file(header: Path) -> np.ndarray:
 
 
 def from_hdf5(path: Path) -> np.ndarray:
-    with h5py.File(path, locking=False) as file:
+    with h5py.File(path) as file:
         return file["scan/cube" if "scan" in file else "cube"][()]
 
 
@@ -78,13 +83,25 @@ FORMATS = {
 }
 
 
-def read_tiles(path: Path, by_rows: bool = False) -> None:
+def opened(path: Path) -> Cube:
+    return read_cube(path, axes="CYX" if path.suffix == ".npy" else None)
+
+
+def as_graded(path: Path) -> None:
     """Opens the file anew, so that nothing decoded is left from the run before."""
-    cube = read_cube(path, axes="CYX" if path.suffix == ".npy" else None)
+    cube = opened(path)
+    grid, bands = Grid(cube.height, cube.width, TILE), list(range(cube.bands))
+    for cells in grid_tasks(cube, grid):
+        windows = list(map(grid.window, cells))
+        for block in blocks(cube, windows):
+            list(_pixels(cube, [windows[index] for index in block], bands))
+
+
+def tile_by_tile(path: Path) -> None:
+    cube = opened(path)
     grid = Grid(cube.height, cube.width, TILE)
-    boxes = [Box(y, 0, TILE, cube.width) for y in range(0, cube.height, TILE)]
-    for box in boxes if by_rows else map(grid.window, range(len(grid))):
-        cube.read(box)
+    for cell in range(len(grid)):
+        cube.read(grid.window(cell))
 
 
 def measure(name: str, values: np.ndarray) -> list[str]:
@@ -92,10 +109,11 @@ def measure(name: str, values: np.ndarray) -> list[str]:
     repeats = 7 if values.shape[1] <= 512 else 1
     with tempfile.TemporaryDirectory() as folder:
         path = write(Path(folder, "cube"), values)
-        opening = best(lambda: read_cube(path, axes="CYX" if path.suffix == ".npy" else None))
-        ours, theirs = best(lambda: read_tiles(path), repeats), best(lambda: library(path), repeats)
-        by_rows = best(lambda: read_tiles(path, by_rows=True), repeats)
-    ratios = (f"{duration(seconds)} ({seconds / theirs:.2f}×)" for seconds in (ours, by_rows))
+        opening = best(lambda: opened(path))
+        theirs, *ours = (
+            best(partial(read, path), repeats) for read in (library, as_graded, tile_by_tile)
+        )
+    ratios = (f"{duration(seconds)} ({seconds / theirs:.2f}×)" for seconds in ours)
     return [duration(opening), duration(theirs), *ratios]
 
 
@@ -108,5 +126,5 @@ def rows(sides: tuple[int, ...]) -> Iterator[list[object]]:
 
 
 if __name__ == "__main__":
-    header = "format", "side", "open", "library, whole", "tile by tile", "by rows of tiles"
+    header = "format", "side", "open", "library, whole", "as graded", "tile by tile"
     table(header, rows((512, 5120 if "--large" in sys.argv else 2048)))
