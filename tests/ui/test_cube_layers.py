@@ -104,6 +104,9 @@ def test_a_large_cube_opens_without_being_read_and_then_fills_in(qtbot):
     large = Computed(np.broadcast_to(0, (3, 9001, 7000)), 3, "u2", compute)
     _viewer, stack, colour = shown(Cube(large))
     assert stack.multiscale and sum(read_here) < 10**5
+    # napari reads whole chunks of whichever level is in sight.
+    assert max(np.prod(level.chunks) for level in stack.data) <= 256**2
+    assert max(level.chunks[2] for level in stack.data) <= 256
     expected = large[1, ::16, ::16]
     qtbot.waitUntil(lambda: np.array_equal(stack.data[-1][1], expected), timeout=30000)
     qtbot.waitUntil(lambda: colour.thumbnail[24, 20, 0] > 150, timeout=30000)

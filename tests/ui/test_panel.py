@@ -8,12 +8,14 @@ import pytest
 from driving import settle
 from napari.components import ViewerModel
 from npe2 import PluginManifest
+from qtpy.QtWidgets import QInputDialog
 from reviewing import label_top, labels_of, make_project, two_textures
 
 from napari_mmlbp.errors import InputError
+from napari_mmlbp.ui import samples
 from napari_mmlbp.ui.panel import SECTIONS, ReviewPanel
 from napari_mmlbp.ui.reader import read_layers
-from napari_mmlbp.ui.session import close_sessions, review_of, session_of
+from napari_mmlbp.ui.session import close_sessions, session_of
 from napari_mmlbp.ui.window import open_window
 
 
@@ -29,7 +31,7 @@ def test_every_section_is_a_tab_and_a_widget_of_the_manifest(viewer, qtbot):
     widgets = {each.display_name: commands[each.command] for each in found.widgets}
     assert widgets == SECTIONS | {"Review": "napari_mmlbp.ui.panel:ReviewPanel"}
     qtbot.addWidget(panel := ReviewPanel(viewer))
-    assert all(panel.open(title).review is review_of(viewer) for title in SECTIONS)
+    assert all(panel.open(title).review is session_of(viewer).review for title in SECTIONS)
 
 
 def test_napari_gets_its_keys_and_mouse_back(viewer, qtbot):
@@ -51,8 +53,8 @@ def test_napari_gets_its_keys_and_mouse_back(viewer, qtbot):
 
 def test_earlier_work_is_offered_at_the_next_start(viewer, qtbot):
     viewer.add_image(two_textures())
-    review_of(viewer).project.configure(live=False)
-    label_top(review_of(viewer).project)
+    session_of(viewer).review.project.configure(live=False)
+    label_top(session_of(viewer).review.project)
     close_sessions()
 
     qtbot.addWidget(panel := ReviewPanel(ViewerModel()))
@@ -65,7 +67,7 @@ def test_earlier_work_is_offered_at_the_next_start(viewer, qtbot):
 
 
 def test_opening_a_file_again_shows_it_once_and_as_the_project_reads_it(viewer, tmp_path):
-    review = review_of(viewer)
+    review = session_of(viewer).review
     review.use_project(make_project(tmp_path))
     settle(review)
     review.set_source(replace(review.source, pixel_size=0.5))
@@ -108,3 +110,62 @@ def test_a_window_on_a_bad_path_or_a_busy_project_is_refused_before_it_opens(tmp
         open_window(tmp_path / "nothing")
     with make_project(tmp_path) as project, pytest.raises(InputError, match="another window"):
         open_window(project.folder)
+
+
+@pytest.fixture
+def panel(viewer, qtbot):
+    qtbot.addWidget(panel := ReviewPanel(viewer))
+    panel.show()
+    return panel
+
+
+def test_maps_and_grades_take_turns(panel, viewer, tmp_path):
+    panel.review.use_project(make_project(tmp_path))
+    settle(panel.review)
+    texture, grades = panel.open("Texture"), viewer.layers["Grades"]
+    texture.show_button.click()
+    settle(panel.review)
+    layer = texture.preview.layer
+    texture.keep.click()
+    assert (layer.visible, grades.visible) == (True, False)
+    assert panel.open("Grade").look.visible.isChecked()
+    assert (layer.visible, grades.visible) == (False, True)
+    panel.open("Texture")
+    assert (layer.visible, grades.visible) == (True, False)
+    texture.clear.click()
+    assert layer not in viewer.layers
+
+
+def test_a_sample_brings_its_classes_and_its_accuracy_is_called_synthetic(panel, viewer):
+    review = panel.review
+    for pixels, look, _ in samples.prostate():
+        viewer.add_image(pixels, **look)
+    settle(review)
+    assert list(review.project.labels.names) == ["Str", "BPH", "PIN", "PCa"]
+    review.project.configure(recipe="mmlbp")
+    for name, x in (("Str", 300), ("PCa", 800)):
+        panel.session.loop.pick_class(name)
+        panel.session.loop.annotator.drag([(100, x), (660, x)])
+    settle(review)
+    assert "on synthetic tissue" in panel.open("Grade").model.state.text()
+
+
+def test_own_classes_are_one_click_away(panel, monkeypatch):
+    monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("Tumour, Fat", True))
+    table = panel.open("Grade").classes.table
+    table.itemClicked.emit(table.topLevelItem(3), 0)
+    assert list(panel.review.project.labels.names) == ["Tumour", "Fat"]
+
+
+def test_the_starter_model_says_its_limits_and_refuses_a_cube(panel, viewer):
+    bar = panel.open("Grade").model
+    viewer.add_image(two_textures())
+    settle(panel.review)
+    with pytest.raises(InputError, match="colour pictures"):
+        bar.use_starter()
+    viewer.layers.clear()
+    settle(panel.review)
+    bar.use_starter()
+    settle(panel.review)
+    assert "several crypts" in panel.footer.notice.text()
+    assert "of Normal as BH" in bar.state.text()

@@ -7,10 +7,21 @@ import threading
 import numpy as np
 import pytest
 from driving import User, pause
+from qtpy.compat import isalive
 from qtpy.QtCore import QPoint, Qt
+from qtpy.QtGui import QColor, QOffscreenSurface, QOpenGLContext
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QAbstractButton, QApplication, QFileDialog, QInputDialog
-from reviewing import BORDER, HEIGHT, WIDTH, label_top, labels_of, make_project, two_textures
+from qtpy.QtWidgets import QAbstractButton, QApplication, QColorDialog, QFileDialog, QInputDialog
+from reviewing import (
+    BORDER,
+    HEIGHT,
+    WIDTH,
+    label_tile,
+    label_top,
+    labels_of,
+    make_project,
+    two_textures,
+)
 
 from napari_mmlbp.review.annotating import Tool
 from napari_mmlbp.ui.session import close_sessions
@@ -72,6 +83,7 @@ def test_two_strokes_give_an_overlay_that_can_be_inspected_corrected_and_undone(
     user.hover(144, 200)
     assert user.session.controls.hovered == (42, "IN (your label)")
     user.key("Z", CONTROL)
+    assert user.session.controls.hovered == (None, "")
     assert 42 not in labels_of(review.project)
     user.key("Z", CONTROL | Qt.KeyboardModifier.ShiftModifier)
     user.key("H")
@@ -227,20 +239,61 @@ def test_own_classes_and_a_named_project_come_from_the_menus(user, tmp_path, mon
     np.testing.assert_array_equal(user.review.cube.data, two_textures())
 
 
-@pytest.mark.parametrize("state", ["user", "working", "trained"])
-def test_every_button_and_key_is_safe_at_any_time(request, user, state, monkeypatch):
-    request.getfixturevalue(state)
-    for name in ("open_file", "open_files", "open_folder", "save_file"):
-        monkeypatch.setattr(f"napari_mmlbp.ui.dialogs.{name}", lambda *_: None)
-    user.panel.open("Validate")
-    user.panel.open("Grade")
-    for part in (user.panel.header, user.panel.offers, user.grade):
-        for button in part.findChildren(QAbstractButton):
-            if button.isVisible():
-                user.press(button)
+@pytest.fixture
+def one_class(working):
+    label_tile(working.review.project, 1, 0, "BH")
+    working.wait()
+    return working
+
+
+@pytest.fixture
+def cancelled_dialogs(monkeypatch):
+    for name in ("getOpenFileName", "getOpenFileNames", "getSaveFileName"):
+        monkeypatch.setattr(QFileDialog, name, lambda *_, **__: ("", ""))
+    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: "")
+    monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("", False))
+    monkeypatch.setattr(QColorDialog, "getColor", lambda *_: QColor())
+
+
+def press_everything(user, part, after):
+    """Each button on show, and each item of its menu but those that leave the project."""
+    pressed = 0
+    for button in part.findChildren(QAbstractButton):
+        if isalive(button) and button.isVisible():
+            user.press(button)
             if menu := QApplication.activePopupWidget():
                 menu.close()
-            assert "went wrong" not in user.review.notice.text
+                for item in menu.actions() if button.text() != "Samples ▾" else ():
+                    if not item.text().startswith(("New project", "Take this", "Remove", "Merge")):
+                        item.trigger()
+                        after()
+            after()
+            pressed += 1
+    return pressed
+
+
+@pytest.mark.usefixtures("cancelled_dialogs")
+@pytest.mark.parametrize("state", ["user", "working", "one_class", "trained", "during a job"])
+def test_every_button_and_key_is_safe_at_any_time(request, user, state):
+    busy = state == "during a job"
+    request.getfixturevalue("trained" if busy else state)
+
+    def after():
+        pause()
+        assert "went wrong" not in user.review.notice.text
+        if busy:
+            user.loop.trainer.train()
+
+    assert press_everything(user, user.panel.header, after)
+    press_everything(user, user.panel.offers, after)
+    for title in ("Image", "Bands", "Texture", "Validate", "Export", "Grade"):
+        section = user.panel.open(title)
+        user.wait()
+        after()
+        assert press_everything(user, section, after) or title == "Validate"
+        assert not section.scroller.horizontalScrollBar().isVisible()
+    after()
+    press_everything(user, user.panel.footer, after)
     for key in [*"1290QGTBDEANHHULL", "PageDown", "BracketLeft", "Escape"]:
         user.key(key)
         assert "went wrong" not in user.review.notice.text
@@ -255,4 +308,29 @@ def test_every_button_and_key_is_safe_at_any_time(request, user, state, monkeypa
     assert user.loop.annotator.tool == Tool.INSPECT
     needs = user.panel.minimumSizeHint()
     assert (needs.width() <= 450, needs.height() <= 680) == (True, True)
-    assert not user.grade.scroller.horizontalScrollBar().isVisible()
+
+
+def test_layers_are_freed_in_the_context_of_the_canvas(working):
+    contexts, other = [], QOpenGLContext()
+    (surface := QOffscreenSurface()).create()
+    assert other.create()
+    assert other.makeCurrent(surface)
+    removed = working.viewer.layers.events.removed
+    removed.connect(lambda _: contexts.append(QOpenGLContext.currentContext()), position="last")
+    working.review.leave_cube()
+    assert contexts == [working.canvas.context()] * 5
+
+
+def test_an_image_fills_the_canvas_until_the_user_moves_it(working):
+    camera, window = working.viewer.scene.camera, working.dock.window()
+
+    def share_after_resize(width, height):
+        window.resize(width, height)
+        pause(0.4)
+        canvas = working.canvas
+        return max(WIDTH / canvas.width(), HEIGHT / canvas.height()) * camera.zoom
+
+    assert share_after_resize(1100, 700) == pytest.approx(0.95, abs=0.02)
+    assert share_after_resize(1366, 768) == pytest.approx(0.95, abs=0.02)
+    camera.zoom *= 3
+    assert share_after_resize(1300, 768) > 2

@@ -134,11 +134,13 @@ class Labels:
             self._remove_labelled(connection, name)
 
     def start_with(self, classes: Sequence[TissueClass]) -> None:
-        """Set a new project's classes, as something that cannot be undone."""
+        """Set the classes of a project with no history, as something that cannot be undone."""
         with self._database.transaction() as connection:
             self._write_classes(connection, classes)
+            connection.execute("DELETE FROM classes WHERE removed = 1")
             connection.execute("UPDATE classes SET added = 0")
         self._read_head(None)
+        self._changed("labels")
 
     def undo(self) -> Step | None:
         """Take back the last step and return it; None if there is none."""

@@ -51,10 +51,9 @@ def model_state(loop: Loop) -> tuple[str, bool]:
     if loop.grader.obstacle:
         return loop.grader.obstacle, True
     warnings = _warnings(loop, busy)
-    if warnings:
-        return " ".join([_accuracy(loop), *warnings]), True
-    if trainer.is_loaded:
-        return f"{_accuracy(loop)} It learns nothing until you press Train.", False
+    if warnings or trainer.is_loaded:
+        fixed = ["It does not learn from your labels; Train replaces it."] * trainer.is_loaded
+        return " ".join([_accuracy(loop), *warnings, *fixed]), bool(warnings)
     flipped = loop.grader.flipped
     change = "" if flipped is None else f" {counted(flipped, 'tile')} changed grade."
     return _accuracy(loop) + change, False

@@ -20,7 +20,7 @@ from napari_mmlbp.ui.widgets import tooltip
 if TYPE_CHECKING:
     from napari.components import ViewerModel
 
-_CLICK_REACH = 4  # screen pixels
+CLICK_REACH = 4  # screen pixels
 
 
 class Controls:
@@ -37,6 +37,9 @@ class Controls:
         self.hovered: tuple[int | None, str] = None, ""
         loop.annotator.changed.connect(self._on_tool)
         cubes.placed.connect(self._suit_canvas)
+        loop.inspector.travelled.connect(self._drop_readout)
+        loop.review.cube_changed.connect(self._drop_readout)
+        loop.review.shown_changed.connect(self._check_readout)
 
     def hold(self, holder: int) -> None:
         """Take the mouse and keys until every holder has called `release`."""
@@ -137,7 +140,7 @@ class Controls:
                 return
             if annotator.tool != Tool.INSPECT:
                 self._overlay.set_look(visible=True)
-            if reach < _CLICK_REACH:
+            if reach < CLICK_REACH:
                 annotator.click(*path[0])
             elif annotator.tool.drags:
                 annotator.drag(path)
@@ -149,6 +152,18 @@ class Controls:
             each for each in self._review.project.labels.classes if each.name == annotator.label
         ]
         return chosen[0].colour if chosen and annotator.tool.labels else "#FFFFFF"
+
+    def _check_readout(self) -> None:
+        (cell, text), shown = self.hovered, self._review.shown
+        if cell is not None and not (
+            shown and cell < len(shown.grid) and readout(shown, cell) == text
+        ):
+            self._drop_readout()
+
+    def _drop_readout(self) -> None:
+        """Another tile, or another grade, now lies under a pointer that has not moved."""
+        self.hovered = None, ""
+        QToolTip.hideText()
 
     def _on_hover(self, _viewer: object, event: Any) -> None:
         shown, cell, text = self._review.shown, None, ""

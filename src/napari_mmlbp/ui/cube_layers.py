@@ -11,7 +11,7 @@ from napari_mmlbp.formats.lazy import Computed, window
 from napari_mmlbp.source import Source
 from napari_mmlbp.spectra.colour import MOST_BANDS, ColourView, band_limits, colour_view
 from napari_mmlbp.ui.image.foreign import foreign_cube
-from napari_mmlbp.ui.image.overview import Overview
+from napari_mmlbp.ui.image.overview import SCREEN_CHUNKS, Overview
 
 CUBE, SOURCE, ROLE = "mmlbp_cube", "mmlbp_source", "mmlbp_display"
 """The metadata keys of both of a cube's layers."""
@@ -98,8 +98,16 @@ def _stack(cube: Cube) -> tuple[list[Any], Display]:
     widest = float(usable.min()), float(usable.max())
     levels: list[Any] = [cube.data, *cube.levels]
     overview = Overview(levels[-1], widest[0]) if _needs_overview(cube) else None
-    levels += overview.levels if overview else []
-    return levels, Display(cube.data, overview, limits, widest)
+    if overview:
+        levels = [*map(_in_screen_chunks, levels), *overview.levels]
+    return levels, Display(levels[0], overview, limits, widest)
+
+
+def _in_screen_chunks(pixels: Pixels) -> Pixels:
+    """A file may count a whole band, or rows of its full width, as one chunk."""
+    view = Computed(pixels, pixels.shape[0], pixels.dtype, partial(window, pixels))
+    view.chunks = SCREEN_CHUNKS
+    return view
 
 
 def _picture(cube: Cube) -> tuple[list[Any], Display]:

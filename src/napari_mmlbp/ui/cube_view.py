@@ -6,6 +6,7 @@ import numpy as np
 from napari.layers import Image, Layer
 from psygnal import Signal
 from qtpy.QtCore import QTimer
+from vispy.gloo.context import get_current_canvas
 
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
@@ -63,6 +64,8 @@ class CubeView:
         ]
         for event, slot in self._connections:
             event.connect(slot)
+        for event in (viewer.layers.events.removed, viewer.layers.events.end_batch):
+            event.connect(_enter_canvas_context, position="first")
 
     @property
     def layer(self) -> Image | None:
@@ -186,8 +189,7 @@ class CubeView:
                 layers.insert(
                     len([each for each in layers if "mmlbp_overlay" not in each.metadata]), layer
                 )
-        for layer in dict.fromkeys(leaving):
-            layers.remove(layer)
+        swapping.remove(layers, list(dict.fromkeys(leaving)))
         for layer, name in zip(new, names, strict=True):
             layer.name = name  # napari numbered it if the one that left had that name
         for other, layer in self._foreign.items():  # not ours to close
@@ -246,6 +248,15 @@ class CubeView:
         corners = np.array([self.to_cube(each) for each in camera.center[-2:] + signs * reach])
         low, high = np.floor(corners.min(axis=0)), np.ceil(corners.max(axis=0))
         self._loop.grader.in_sight = Box(*map(int, (*low, *(high - low))))
+
+
+def _enter_canvas_context(_event: object) -> None:
+    """napari frees a layer's OpenGL objects in whichever context is current.
+
+    After a menu has been drawn that is one of Qt's own, and a later frame crashes the process.
+    """
+    if (canvas := get_current_canvas()) is not None:
+        canvas.set_current()
 
 
 def _cube_in(layer: Layer) -> Cube | None:

@@ -15,7 +15,7 @@ from napari_mmlbp.review.colouring import Look, cell_colours, rgb
 from napari_mmlbp.review.loop import Loop
 from napari_mmlbp.review.shown import PINK, Shown
 from napari_mmlbp.tiles import Box
-from napari_mmlbp.ui import meshes
+from napari_mmlbp.ui import meshes, swapping
 from napari_mmlbp.ui.cube_view import CubeView
 from napari_mmlbp.ui.meshes import Mesh
 
@@ -191,10 +191,10 @@ class Overlay:
 
     def _place(self) -> None:
         placement = self._cubes.placement()
+        if self._cubes.anchor is None:
+            swapping.remove(self._viewer.layers, self._present())
         for layer in self._present():
-            if self._cubes.anchor is None:
-                self._viewer.layers.remove(layer)
-            elif (
+            if (
                 not np.array_equal(layer.affine.affine_matrix, placement["affine"])
                 or layer.units != placement["units"]
             ):

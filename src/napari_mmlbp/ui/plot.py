@@ -14,6 +14,8 @@ from qtpy.QtCore import QSize
 if TYPE_CHECKING:
     from napari.components import ViewerModel
 
+GREY = "#8C8C8C"
+"""It shows in both themes."""
 _INK = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color")
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from qtpy.QtCore import QObject, Qt, Signal
 from qtpy.QtWidgets import QMainWindow, QWidget
 
+from napari_mmlbp.jobs import Progress
 from napari_mmlbp.review.background import Jobs
 from napari_mmlbp.review.loop import Loop
 from napari_mmlbp.review.state import Review
@@ -33,14 +34,17 @@ def session_of(viewer: "ViewerModel") -> "Session":
     return _SESSIONS[id(viewer)]
 
 
-def review_of(viewer: "ViewerModel") -> Review:
-    return session_of(viewer).review
-
-
 @atexit.register  # before Qt takes its objects apart
 def close_sessions() -> None:
     for session in list(_SESSIONS.values()):
         session.close()
+
+
+def _import_ahead(progress: Progress) -> None:
+    """What the first layers and the first plot would otherwise halt the window to import."""
+    for done, name in enumerate(names := ("scipy.ndimage", "pandas", "napari_mmlbp.ui.plot")):
+        progress(name, done, len(names))
+        import_module(name)
 
 
 def _share_the_interpreter() -> None:
@@ -84,8 +88,7 @@ class Session:
         self.overlay = Overlay(viewer, self.loop, self.cubes)
         self.controls = Controls(viewer, self.loop, self.cubes, self.overlay)
         self.cubes.settle()
-        # napari imports this for the first overlay layer, and would halt the window to do so.
-        self.review.jobs.start("Getting ready", lambda _: import_module("pandas"), quiet=True)
+        self.review.jobs.start("Getting ready", _import_ahead, quiet=True)
 
     def end_with_window_of(self, widget: QWidget) -> None:
         """Let go of the project when the main window that holds `widget` closes."""

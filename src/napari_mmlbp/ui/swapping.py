@@ -1,8 +1,10 @@
 """Going from one cube's layers to the next one's with as short a pause as can be."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from napari.components import LayerList
 from napari.layers import Image, Layer
 
 from napari_mmlbp.cube import Cube
@@ -32,6 +34,14 @@ def layers_for(new: LayerData, old: list[Image], band: int) -> list[Any]:
             layer.contrast_limits_range = layer.contrast_limits = look["contrast_limits"]
             look["metadata"][ROLE].suit(layer, min(band, pixels.shape[0] - 1))
     return old
+
+
+def remove(layers: LayerList, leaving: Sequence[Layer]) -> None:
+    """In one batch, or napari collects all garbage and lays out the scene after each."""
+    if leaving:
+        with layers.batched_update():
+            for layer in leaving:
+                layers.remove(layer)
 
 
 def _can_show(layer: Image, new: tuple[Any, dict[str, Any], str]) -> bool:

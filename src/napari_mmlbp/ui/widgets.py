@@ -3,8 +3,9 @@
 import html
 from collections.abc import Sequence
 
+import numpy as np
 from qtpy.QtCore import QSize, Qt
-from qtpy.QtGui import QColor, QIcon, QPainter, QPaintEvent, QPixmap
+from qtpy.QtGui import QColor, QIcon, QImage, QPainter, QPaintEvent, QPixmap
 from qtpy.QtWidgets import (
     QCheckBox,
     QComboBox,
@@ -135,6 +136,13 @@ def swatch(colour: str) -> QIcon:
     icon = QIcon(pixmap)
     icon.addPixmap(pixmap, QIcon.Mode.Selected)
     return icon
+
+
+def thumbnail(picture: np.ndarray, side: int) -> QPixmap:
+    """`(y, x, 3)` uint8 pixels, scaled to fit a square."""
+    (height, width, _), pixels = picture.shape, picture.tobytes()
+    image = QImage(pixels, width, height, 3 * width, QImage.Format.Format_RGB888)
+    return QPixmap.fromImage(image.scaled(side, side, Qt.AspectRatioMode.KeepAspectRatio))
 
 
 def row(*items: QWidget | QLayout | str, stretch: int | None = None) -> QHBoxLayout:

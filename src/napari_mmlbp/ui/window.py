@@ -4,6 +4,7 @@ import gc
 from pathlib import Path
 
 import napari
+import numpy as np
 
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.review.project import Project, is_project
@@ -15,6 +16,8 @@ def open_window(path: Path | str | None = None) -> napari.Viewer:
     if path is not None and not Path(path).exists():
         raise InputError(f"{path}: there is no such file or folder.")
     project = Project(path) if path is not None and is_project(path) else None
+    # The first layer loads pint's units and SciPy: better now than in a window that looks ready.
+    napari.layers.Image(np.zeros((2, 2)), units=("um", "um"))
     viewer = napari.Viewer(title="MMLBP biopsy grading")
     session = session_of(viewer)
     if project:

@@ -13,8 +13,9 @@ from napari_mmlbp.spectra.band_text import positions
 from napari_mmlbp.spectra.ranges import spectral_ranges
 from napari_mmlbp.spectra.sampling import sample_patches
 from napari_mmlbp.spectra.screening import screen_bands
+from napari_mmlbp.ui.plot import GREY
 
-CHOSEN, LINE, GREY = "#E69F00", "#56B4E9", "#8C8C8C"
+CHOSEN, LINE = "#E69F00", "#56B4E9"
 _MARKERS = "xv^sD"
 
 

@@ -16,8 +16,8 @@ from napari_mmlbp.spectra.band_text import describe_bands, parse_bands, position
 from napari_mmlbp.spectra.colour import band_limits
 from napari_mmlbp.ui.bands.layers import MOST_LAYERS, BandLayers
 from napari_mmlbp.ui.bands.picker import Picker
-from napari_mmlbp.ui.bands.plots import GREY, Survey, paint_spectrum, survey
-from napari_mmlbp.ui.plot import Plot
+from napari_mmlbp.ui.bands.plots import Survey, paint_spectrum, survey
+from napari_mmlbp.ui.plot import GREY, Plot
 from napari_mmlbp.ui.section import Section
 from napari_mmlbp.ui.widgets import Text, row, rule
 

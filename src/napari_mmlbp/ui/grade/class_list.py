@@ -16,7 +16,7 @@ from qtpy.QtWidgets import (
     QTreeWidgetItem,
 )
 
-from napari_mmlbp.classes import CLASS_SETS, describe, usual_spelling
+from napari_mmlbp.classes import CLASS_SETS, TissueClass, describe, usual_spelling
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.review.annotations import CONFLICT
 from napari_mmlbp.review.shown import PINK, Area
@@ -28,7 +28,7 @@ from napari_mmlbp.ui.widgets import swatch, tooltip
 if TYPE_CHECKING:
     from napari.components import ViewerModel
 
-_ROW_HEIGHT, _ROWS_SHOWN = 18, 6
+_ROW_HEIGHT, _ROWS_SHOWN = 18, 7
 _STYLE = f"""
 QTreeWidget::item {{ height: {_ROW_HEIGHT}px; padding: 0; border: none; }}
 QTreeWidget::item:selected {{ background: #4560C8; color: white; }}
@@ -88,9 +88,10 @@ class ClassList(Part):
             self.menu_item(menu, f"Use {title}: {names}", partial(labels.set_classes, classes))
         if name is None:
             return
+        chosen = labels.classes[labels.names.index(name)]
         menu.addSeparator()
         self.menu_item(menu, f"Rename {name}…", self._rename)
-        self.menu_item(menu, f"Change the colour of {name}…", partial(self._recolour, name))
+        self.menu_item(menu, f"Change the colour of {name}…", partial(self._recolour, chosen))
         for other in labels.names:
             if other != name:
                 self.menu_item(
@@ -140,10 +141,9 @@ class ClassList(Part):
                 item.setTextAlignment(column, _RIGHT)
         partial_grades = self.review.grades is not None and not self.review.grades.status.all()
         table.setHeaderLabels([*_COLUMNS, "Area so far" if partial_grades else "Area"])
-        # Descriptions are shown where all of them fit.
         room = self.width() - 50 - sum(map(table.columnWidth, (1, 2, 3)))
-        fits = all(table.fontMetrics().horizontalAdvance(each.in_full) < room for each in rows)
         for item, each in zip(items, rows, strict=True):
+            fits = table.fontMetrics().horizontalAdvance(each.in_full) < room
             item.setText(0, each.in_full if fits else each.name)
         self._select()
 
@@ -195,18 +195,13 @@ class ClassList(Part):
         self.review.project.labels.rename(name, into)
         self._loop.annotator.set_label(into)
 
-    def _recolour(self, name: str) -> None:
+    def _recolour(self, chosen: TissueClass) -> None:
         labels = self.review.project.labels
-        colour = QColorDialog.getColor(
-            QColor(labels.classes[labels.names.index(name)].colour), self
-        )
+        colour = QColorDialog.getColor(QColor(chosen.colour), self)
         if colour.isValid():
             new = colour.name().upper()
             labels.set_classes(
-                [
-                    replace(each, colour=new) if each.name == name else each
-                    for each in labels.classes
-                ]
+                [replace(each, colour=new) if each == chosen else each for each in labels.classes]
             )
 
     def _remove(self, name: str) -> None:

@@ -57,7 +57,7 @@ class ModelBar(Part):
     def _fill_menu(self, menu: QMenu) -> None:
         review, trainer = self.review, self._trainer
         self.menu_item(menu, "Load a model…", self._load)
-        self.menu_item(menu, "Use the starter model (colorectal H&E)", self._use_starter)
+        self.menu_item(menu, "Use the starter model (colorectal H&E)", self.use_starter)
         self.menu_item(menu, "Save this model…", self._save).setEnabled(review.model is not None)
         menu.addSeparator()
         self.menu_item(menu, "Train on a folder of labelled tiles…", self._train_on_folder)
@@ -81,7 +81,7 @@ class ModelBar(Part):
         if older := versions[_VERSIONS_PER_MENU:]:
             self._list_versions(menu, "Older", older)
 
-    def _use_starter(self) -> None:
+    def use_starter(self) -> None:
         if self.review.cube and not self.review.cube.rgb:
             raise InputError("The starter model grades ordinary colour pictures, and not this one.")
         self._trainer.load("colorectal-he")

@@ -3,15 +3,14 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-import numpy as np
 from qtpy.QtCore import QSize, Qt
-from qtpy.QtGui import QIcon, QImage, QPixmap
+from qtpy.QtGui import QIcon
 from qtpy.QtWidgets import QToolButton
 
 from napari_mmlbp.review.inspection import Alike, percent
 from napari_mmlbp.ui.grade.bars import Bar, Bars
 from napari_mmlbp.ui.part import Part
-from napari_mmlbp.ui.widgets import Text, caption, row, tooltip
+from napari_mmlbp.ui.widgets import Text, caption, row, thumbnail, tooltip
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
@@ -83,7 +82,7 @@ class Reasons(Part):
         for position, link in enumerate(self.links):
             link.setVisible(position < len(alike))
         for link, (tile, picture) in zip(self.links, alike, strict=False):
-            link.setIcon(_icon(picture))
+            link.setIcon(QIcon(thumbnail(picture, 2 * _SIDE)))
             name = link.fontMetrics().elidedText(
                 tile.annotation.label, Qt.TextElideMode.ElideRight, _SIDE + 16
             )
@@ -92,12 +91,3 @@ class Reasons(Part):
 
     def _follow_link(self, position: int) -> None:
         self._inspector.go_to(self.alike[position].tile.place)
-
-
-def _icon(picture: np.ndarray) -> QIcon:
-    height, width, _ = picture.shape
-    pixels = picture.tobytes()
-    image = QImage(pixels, width, height, 3 * width, QImage.Format.Format_RGB888)
-    return QIcon(
-        QPixmap.fromImage(image.scaled(2 * _SIDE, 2 * _SIDE, Qt.AspectRatioMode.KeepAspectRatio))
-    )

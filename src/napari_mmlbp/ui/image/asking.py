@@ -3,9 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from qtpy.QtCore import Qt
-from qtpy.QtGui import QImage, QPixmap
+from qtpy.QtGui import QPixmap
 from qtpy.QtWidgets import (
     QApplication,
     QCheckBox,
@@ -22,7 +21,7 @@ from napari_mmlbp.errors import InputError
 from napari_mmlbp.formats.questions import Ambiguous, Choice
 from napari_mmlbp.source import Source
 from napari_mmlbp.spectra.colour import colour_view
-from napari_mmlbp.ui.widgets import Text, row
+from napari_mmlbp.ui.widgets import Text, row, thumbnail
 
 _PREVIEW = 280
 _LARGEST_CROP = 1024
@@ -119,7 +118,4 @@ def _likeliest(source: Source) -> Cube:
 def _picture(cube: Cube) -> QPixmap:
     top, left = (max(0, (side - _LARGEST_CROP) // 2) for side in (cube.height, cube.width))
     crop = colour_view(cube)[top : top + _LARGEST_CROP, left : left + _LARGEST_CROP]
-    height, width, _ = crop.shape
-    pixels = np.ascontiguousarray(crop).tobytes()
-    image = QImage(pixels, width, height, 3 * width, QImage.Format.Format_RGB888)
-    return QPixmap.fromImage(image.scaled(_PREVIEW, _PREVIEW, Qt.AspectRatioMode.KeepAspectRatio))
+    return thumbnail(crop, _PREVIEW)

@@ -20,6 +20,8 @@ from napari_mmlbp.formats.blocks import BlockCache, pieces
 from napari_mmlbp.formats.lazy import LazyArray, chunks_of, window
 
 SMALLEST_SIDE = 1024
+SCREEN_CHUNKS = 1, 256, 256
+"""For any level that napari is given, since it widens the part in sight to whole chunks."""
 _SHARED_SIDE = 4096
 """Levels smaller than this are cut from one of about this size, and decode nothing themselves."""
 _PART_PIXELS = 2**21
@@ -97,7 +99,7 @@ class _Level(LazyArray):
         pixels = overview.pixels
         bands, height, width = pixels.shape
         shape = bands, -(-height // step), -(-width // step)
-        super().__init__("overview", shape, pixels.dtype, shape)
+        super().__init__("overview", shape, pixels.dtype, SCREEN_CHUNKS)
         self._overview, self._step, self._stored_step = overview, step, stored_step
         _, tall, wide = chunks_of(pixels)
         wide *= max(1, math.isqrt(_PART_PIXELS) // wide)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from qtpy.QtCore import QEvent, QObject
 
+from napari_mmlbp.ui.controls import CLICK_REACH
 from napari_mmlbp.ui.part import Part
 
 AtPixel = Callable[[int, int], object]
-_CLICK_REACH = 4  # screen pixels
 
 
 class Pointer(QObject):
@@ -52,7 +52,7 @@ class Pointer(QObject):
         start, position, button = np.array(event.pos), event.position, event.button
         while event.type != "mouse_release":
             yield
-            if np.hypot(*(event.pos - start)) >= _CLICK_REACH:
+            if np.hypot(*(event.pos - start)) >= CLICK_REACH:
                 return
         if button == 1:
             self._tell(self._clicked, position)

@@ -12,13 +12,11 @@ from napari_mmlbp.jobs import Progress
 from napari_mmlbp.texture.maps.features import MapSettings
 from napari_mmlbp.texture.maps.planes import plane_showing, planes_of
 from napari_mmlbp.ui.part import Part
-from napari_mmlbp.ui.plot import Plot
+from napari_mmlbp.ui.plot import GREY, Plot
 from napari_mmlbp.ui.widgets import Text
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
-
-_GREY = "#8C8C8C"
 
 
 class TileHistogram(Part):
@@ -105,9 +103,7 @@ def _paint(
     tile: np.ndarray | None, means: dict[str, np.ndarray], colours: dict[str, str], axes: Axes
 ) -> None:
     edges = np.arange(41) - 0.5
-    named = (
-        [] if tile is None else [(axes.stairs(tile, edges, fill=True, color=_GREY), "this tile")]
-    )
+    named = [] if tile is None else [(axes.stairs(tile, edges, fill=True, color=GREY), "this tile")]
     for name, mean in means.items():
         named.append((axes.stairs(mean, edges, color=colours.get(name), linewidth=1.3), name))
     axes.legend(
