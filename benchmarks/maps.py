@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import tifffile
-from kernels import LEVELS, numpy_ssgldm
 from skimage.feature import graycomatrix, graycoprops, local_binary_pattern
+from texture_kernels import LEVELS, numpy_ssgldm
 from timing import DATA, best, table
 
 from napari_mmlbp.cube import Cube

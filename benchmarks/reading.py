@@ -23,7 +23,7 @@ from timing import DATA, best, duration, table
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.formats import read_cube
 from napari_mmlbp.learn.blocks import blocks, grid_tasks
-from napari_mmlbp.learn.extraction import _pixels
+from napari_mmlbp.learn.extraction import read_windows
 from napari_mmlbp.tiles import Grid
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
@@ -94,7 +94,7 @@ def as_graded(path: Path) -> None:
     for cells in grid_tasks(cube, grid):
         windows = list(map(grid.window, cells))
         for block in blocks(cube, windows):
-            list(_pixels(cube, [windows[index] for index in block], bands))
+            list(read_windows(cube, [windows[index] for index in block], bands))
 
 
 def tile_by_tile(path: Path) -> None:

@@ -53,12 +53,17 @@ def whole_run(tmp_path_factory):
     envi(folder / "scan.hdr", crops[0].data, extra=f"wavelength = {{{listed}}}")
     Image.fromarray(mm.colour_view(crops[0])[:, :]).save(folder / "pictures/one.png")
     square = {"type": "Polygon", "coordinates": [[[0, 0], [200, 0], [200, 200], [0, 200], [0, 0]]]}
-    region = {"type": "Feature", "geometry": square, "properties": {"classification": {"name": "Tumor"}}}
-    (folder / "slide.geojson").write_text(json.dumps(region))
+    regions = [
+        {"type": "Feature", "geometry": square, "properties": {"classification": {"name": name}}}
+        for name in ("Tumor", "Other")
+    ]
+    (folder / "slide.geojson").write_text(json.dumps(regions))
     return folder
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p) and p != FIRST], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p) and p != FIRST], ids=lambda p: p.name
+)
 def test_the_examples_of_a_page_run(page, whole_run, tmp_path):
     with chdir(shutil.copytree(whole_run, tmp_path / "copy")):
         run(page)

@@ -37,6 +37,8 @@ def _layout(cube: Cube, side: int) -> _Layout:
     _, *chunk = chunks_of(cube.data)
     if chunk[1] == cube.width:  # stored in rows, so go along them
         return _Layout(side, side * tiles**2, cube.width)
+    if chunk == [cube.height, 1]:  # stored in columns, as MATLAB does
+        return _Layout(side * tiles**2, side, 1)
     extent = side * tiles
     height, width = (extent // n * n if n <= extent else extent for n in chunk)
     unit = max(chunk[1], width)

@@ -118,7 +118,7 @@ def _work(extractor: Extractor, least_contrast: float, task: list[_Batch]) -> di
     for batch in task:
         cube = batch.image.open()
         bands, side = extractor.intake.match(cube), extractor.intake.window_size(cube)
-        pixels = _pixels(cube, list(batch.windows.values()), bands)
+        pixels = read_windows(cube, list(batch.windows.values()), bands)
         for position, values in zip(batch.windows, pixels, strict=True):
             try:
                 rows[position] = extractor.row(values, side, cube.nodata, least_contrast)
@@ -127,7 +127,7 @@ def _work(extractor: Extractor, least_contrast: float, task: list[_Batch]) -> di
     return rows
 
 
-def _pixels(cube: Cube, windows: list[Box], bands: list[int]) -> Iterator[np.ndarray]:
+def read_windows(cube: Cube, windows: list[Box], bands: list[int]) -> Iterator[np.ndarray]:
     """Each window's values, from one read where the windows fill most of their surroundings."""
     y, x = min(w.y for w in windows), min(w.x for w in windows)
     bottom, right = max(w.rows.stop for w in windows), max(w.columns.stop for w in windows)

@@ -44,7 +44,9 @@ def survey(tiles: TileSet, cache: FeatureCache, band_count: int | None = None) -
         i for image, order in orders.items() for i in _positions(order, headers[image].bad_bands)
     }
     patches = [
-        _patch(tile, cache, keys[tile.image]).reshape(first.bands, _PATCH, _PATCH)[orders[tile.image]]
+        _patch(tile, cache, keys[tile.image]).reshape(first.bands, _PATCH, _PATCH)[
+            orders[tile.image]
+        ]
         for tile in _sampled(tiles)
     ]
 
