@@ -1,6 +1,6 @@
 """Make the pictures in docs/pictures by working a real window on the synthetic samples.
 
-Needs a display; on a server, run it under `xvfb-run -s "-screen 0 1366x768x24"`.
+Needs a display; on a server, run it under `xvfb-run -s "-screen 0 1366x930x24"`.
 """
 
 import os
@@ -12,7 +12,7 @@ import napari
 import numpy as np
 import shapely
 from PIL import Image
-from qtpy.QtWidgets import QToolTip
+from qtpy.QtWidgets import QDockWidget, QToolTip
 
 from napari_mmlbp.export.demo import PROJECT, make_demo
 from napari_mmlbp.learn.grades import Status
@@ -66,9 +66,32 @@ def first_model(user: User) -> None:
     user.wait()
     inspect_surest(user, "IN")
     capture(user, "painted")
-    user.key("N")
+    for _ in range(40):  # the first ones are half glass, and make a poor picture
+        user.key("N")
+        user.wait()
+        if user.review.shown.status[user.loop.inspector.cell] == Status.UNCERTAIN:
+            break
     capture(user, "doubtful")
     user.key("Escape")
+
+
+def overview(user: User) -> None:
+    """A taller window, with napari's own docks closed to leave room for the tissue."""
+    window = user.dock.window()
+    docks = [each for each in window.findChildren(QDockWidget) if each.isVisible()]
+    others = [each for each in docks if each != user.dock]
+    for dock in others:
+        dock.hide()
+    window.resize(1366, 930)
+    user.press(user.grade.why)
+    pause(0.5)
+    user.viewer.fit_to_view()
+    capture(user, "overview", whole=True)
+    for dock in others:
+        dock.show()
+    window.resize(1366, 768)
+    pause(0.5)
+    user.viewer.fit_to_view()
 
 
 def demo_study(user: User, folder: Path) -> None:
@@ -76,8 +99,11 @@ def demo_study(user: User, folder: Path) -> None:
     user.review.open_project(folder / PROJECT)
     user.wait()
     user.session.overlay.set_look(opacity=0.4)
+    user.loop.grader.set_overlap(2)
+    user.wait()
     inspect_surest(user, "Ca")
-    capture(user, "overview", whole=True)
+    overview(user)
+    user.loop.grader.set_overlap(1)
     user.panel.open("Validate")
     capture(user, "validate")
     bands = user.panel.open("Bands")

@@ -37,8 +37,10 @@ class Footer(Part):
         self.bar.setVisible(job is not None)
         self.cancel.setVisible(job is not None)
         if job:
+            self.bar.setUpdatesEnabled(False)  # or it repaints at once, and the canvas with it
             self.bar.setRange(0, max(job.steps, 1))
             self.bar.setValue(job.step)
+            self.bar.setUpdatesEnabled(True)
 
     def _show_notice(self) -> None:
         text, is_error = self.review.notice

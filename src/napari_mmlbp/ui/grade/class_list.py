@@ -132,7 +132,9 @@ class ClassList(Part):
             table.takeTopLevelItem(len(rows))
         items = [table.topLevelItem(i) or QTreeWidgetItem(table) for i in range(len(rows))]
         for position, (item, each) in enumerate(zip(items, rows, strict=True)):
-            item.setIcon(0, swatch(each.colour))
+            if item.data(0, Qt.ItemDataRole.UserRole) != each.colour:
+                item.setData(0, Qt.ItemDataRole.UserRole, each.colour)
+                item.setIcon(0, swatch(each.colour))
             item.setToolTip(0, tooltip(each.in_full))
             flags = Qt.ItemFlag.ItemIsEnabled
             item.setFlags(flags | Qt.ItemFlag.ItemIsSelectable if position < classes else flags)
