@@ -119,7 +119,7 @@ def test_live_leaves_a_loaded_model_alone(trained, tmp_path):
     label_tile(review.project, 1, 40, "BH")
     review.jobs.finish()
     assert review.model.id == model.id
-    assert "until you press Train" in model_state(trained)[0]
+    assert "Train replaces it" in model_state(trained)[0]
 
 
 def test_a_tile_folder_trains_and_corrections_add_to_it(loop, tmp_path):
@@ -167,7 +167,7 @@ def test_the_queue_passes_over_reviewed_cubes(trained):
         trained.review.project.cubes.set_reviewed(cube, True)
     trained.next_doubt()
     trained.review.jobs.finish()
-    assert "No doubtful tile" in trained.review.notice.text
+    assert "No image that still awaits review" in trained.review.notice.text
 
 
 def test_the_cells_in_sight_are_graded_first(trained):

@@ -45,7 +45,7 @@ class SpectrumPlot(Part):
             hovered=lambda y, x: self.show_pixel("pointer", y, x),
         )
         self._start("import", lambda _: import_module("napari_mmlbp.ui.plot"), self._add_plot)
-        self.follow(self._forget, self.review.cube_changed)
+        self.follow(self._forget, self.review.cube_changed, lazily=True)
         self.follow(
             self._read_means, self.review.cube_changed, self.review.labels_changed, lazily=True
         )
