@@ -122,6 +122,15 @@ def test_live_leaves_a_loaded_model_alone(trained, tmp_path):
     assert "Train replaces it" in model_state(trained)[0]
 
 
+def test_loading_a_model_that_does_not_fit_changes_nothing(trained):
+    review = trained.review
+    before = review.model, review.project.labels.names, len(review.project.versions)
+    trained.trainer.load("colorectal-he")
+    review.jobs.finish()
+    assert "has 4 bands, but the model needs" in review.notice.text
+    assert (review.model, review.project.labels.names, len(review.project.versions)) == before
+
+
 def test_a_tile_folder_trains_and_corrections_add_to_it(loop, tmp_path):
     for name, x in (("soft", 0), ("hard", BORDER)):
         (tmp_path / "tiles" / name).mkdir(parents=True)

@@ -96,6 +96,8 @@ def _title(entries: Sequence[Entry], named: bool) -> str:
 
 
 def _warnings(project: Project, model: "Model") -> Iterator[str]:
+    if project.has_synthetic_labels():
+        yield "This project holds synthetic tissue. Accuracy and agreement on it prove nothing."
     if project.version and project.version.id == model.id and (stale := project.stale_parts()):
         yield f"The model is older than the last change of the project's {' and '.join(stale)}."
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from napari_mmlbp.learn.model import Model
 
 DOUBTS = {
-    Status.UNCERTAIN: TissueClass("Uncertain", "the model cannot decide", GREY),
+    Status.UNCERTAIN: TissueClass("Uncertain", "the model is not sure enough", GREY),
     Status.UNFAMILIAR: TissueClass("Unfamiliar", "unlike the training tissue", VIOLET),
 }
 """What doubtful cells are shown as, in place of their likeliest class."""

@@ -27,7 +27,7 @@ class Status(IntEnum):
         return (
             "Not graded yet.",
             "The model is confident.",
-            "Uncertain: the model cannot decide between the classes.",
+            "Uncertain: the model is not sure enough to rely on.",
             "Unfamiliar: unlike the tissue the model learned from, so do not rely on the grade.",
             "Background: too little tissue to grade.",
         )[self]

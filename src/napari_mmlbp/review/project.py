@@ -151,6 +151,13 @@ class Project:
             for cell, annotation in zip(labels.cells.tolist(), labels.annotations, strict=True):
                 yield LabelledTile(entry, cell, grid.window(cell), annotation)
 
+    def has_synthetic_labels(self) -> bool:
+        """Whether any labels lie on a synthetic image, as the samples say in their names."""
+        return any(
+            each.name.casefold().startswith("synthetic") and self.labels.annotations(each.id)
+            for each in self.cubes
+        )
+
     def tile_counts(self) -> Counter[str]:
         return sum((self.cell_labels(entry.id).counts for entry in self.cubes), Counter())
 

@@ -72,12 +72,15 @@ class Trainer:
         self._review.project.configure(live=live)
 
     def load(self, name_or_path: str | Path) -> None:
-        project = self._review.project
+        """Use a model from a file, unless it cannot grade the current cube."""
+        project, cube = self._review.project, self._review.cube
 
         def work(_: Progress) -> Outcome:
             from napari_mmlbp.samples.starter import find_model
 
             model = find_model(name_or_path)
+            if cube:
+                model.check(cube)
             return model, project.versions.add(model, None, Lesson())
 
         def done(outcome: Outcome) -> None:

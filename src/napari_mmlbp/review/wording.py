@@ -62,10 +62,7 @@ def model_state(loop: Loop) -> tuple[str, bool]:
 def tested_on(loop: Loop) -> str:
     """What the model's accuracy was measured on, as in "on unseen cases"."""
     project, caption = loop.review.project, loop.review.need_model().validation.caption
-    synthetic = not loop.trainer.is_loaded and any(
-        each.name.casefold().startswith("synthetic") and project.labels.annotations(each.id)
-        for each in project.cubes
-    )
+    synthetic = not loop.trainer.is_loaded and project.has_synthetic_labels()
     return "on synthetic tissue, which proves nothing" if synthetic else caption
 
 
