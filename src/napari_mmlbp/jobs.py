@@ -71,12 +71,23 @@ def _algebra_libraries() -> Any:
     return ThreadpoolController()
 
 
+def _limit_algebra() -> None:
+    _AlgebraLimit.limiter = _algebra_libraries().limit(limits=1, user_api="blas")
+
+
+def _on_own_thread(work: Callable[[], None]) -> None:
+    """threadpoolctl heeds only the thread that set a limit, for as long as that thread lives."""
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+
+
 @contextmanager
 def single_threaded_algebra() -> Iterator[None]:
     """Keep BLAS on the calling thread: its own threads fight ours, and change its rounding."""
     with _AlgebraLimit.lock:
         if not _AlgebraLimit.users:
-            _AlgebraLimit.limiter = _algebra_libraries().limit(limits=1, user_api="blas")
+            _on_own_thread(_limit_algebra)
         _AlgebraLimit.users += 1
     try:
         yield
@@ -84,4 +95,4 @@ def single_threaded_algebra() -> Iterator[None]:
         with _AlgebraLimit.lock:
             _AlgebraLimit.users -= 1
             if not _AlgebraLimit.users:
-                _AlgebraLimit.limiter.restore_original_limits()
+                _on_own_thread(_AlgebraLimit.limiter.restore_original_limits)

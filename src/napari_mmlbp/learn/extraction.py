@@ -10,7 +10,13 @@ import numpy as np
 
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
-from napari_mmlbp.jobs import Progress, no_progress, parallel_map, single_threaded_algebra
+from napari_mmlbp.jobs import (
+    Progress,
+    no_progress,
+    parallel_map,
+    single_threaded_algebra,
+    single_threaded_algebra,
+)
 from napari_mmlbp.learn.blocks import TASK_TILES, blocks
 from napari_mmlbp.learn.cache import FeatureCache
 from napari_mmlbp.learn.extractor import Extractor
@@ -113,6 +119,7 @@ def _batches(image: Image, windows: dict[int, Box]) -> Iterator[_Batch]:
 
 
 @single_threaded_algebra()  # once for the task, which makes it free for each row
+@single_threaded_algebra()
 def _work(extractor: Extractor, least_contrast: float, task: list[_Batch]) -> dict[int, np.ndarray]:
     rows = {}
     for batch in task:

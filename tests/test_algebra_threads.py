@@ -1,0 +1,21 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import scipy.linalg  # noqa: F401
+from threadpoolctl import threadpool_info
+
+from napari_mmlbp.jobs import single_threaded_algebra
+
+
+def blas_threads():
+    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+
+def test_the_limit_holds_and_is_lifted_whichever_thread_sets_or_lifts_it():
+    usual = blas_threads()
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        for first, last in (one, other), (other, one), (other, other):
+            limit = single_threaded_algebra()
+            first.submit(limit.__enter__).result()
+            assert blas_threads() <= {1}
+            last.submit(limit.__exit__, None, None, None).result()
+            assert blas_threads() == usual
