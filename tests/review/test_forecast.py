@@ -29,7 +29,6 @@ def test_a_forecast_shows_until_training_ends_either_way(project, monkeypatch, c
     monkeypatch.setattr(training, "train", held_up)
     label_tile(project, 1, 36, "Ca")
     assert reached.wait(60)
-    review.jobs.deliver()
     assert review.model is model and review.grades.labels[36] == "Ca"
     assert review.grades.probabilities[45, 1] > old[45, 1]
     if cancel:

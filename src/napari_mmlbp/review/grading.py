@@ -1,7 +1,6 @@
 """Keeps the current cube graded by the model in use, the cells in sight first."""
 
 import time
-from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING
@@ -23,7 +22,7 @@ GRADING = "Grading"
 
 _FIRST_BATCH, _LARGEST_BATCH, _CACHED_BATCH = 16, 256, 4096
 _BATCH_SECONDS = 0.25
-_FORECAST_CELLS, _FORECAST_CORRECTIONS = 1024, 64
+_FORECAST_CELLS, _FORECAST_CORRECTIONS = 512, 64
 
 
 class Grader:
@@ -92,44 +91,35 @@ class Grader:
                 quiet=True,
             )
 
-    def forecast(self) -> Callable[[], None]:
-        """Work for the start of a retraining job: repaint the cells in sight as it is likely to.
+    def forecast(self) -> None:
+        """Show the cells in sight as retraining on the person's corrections is likely to.
 
-        The new model's grades then replace the forecast; if none comes, `withdraw_forecast` must.
+        It works from cached features and takes less than a frame, so it shares the frame that
+        shows the label. The new model's grades replace it; if none comes, `withdraw_forecast` must.
         """
-        review, grades, shown = self._review, self._filling, self._review.shown
+        review, grades, shown = self._review, self._unforecast or self._filling, self._review.shown
         model, cube = review.model, review.cube
         if not (model and cube and grades and shown and self.is_complete):
-            return lambda: None
+            return
+        from napari_mmlbp.learn.forecast import can_forecast, forecast
+
         index = {name: number for number, name in enumerate(model.classes)}
         labels = np.array([*(index.get(each.name, -1) for each in shown.classes), -1])[shown.grade]
         wrong = shown.by_person & grades.graded & (labels >= 0) & (labels != grades.grade)
         corrected = np.flatnonzero(wrong)[:_FORECAST_CORRECTIONS]
         seen = grades.grid.touching(self.in_sight or Box(0, 0, cube.height, cube.width))
         cells = np.union1d(seen[grades.graded[seen]], corrected)
-        said = grades.of(cells)
-
-        def work() -> None:
-            from napari_mmlbp.learn.forecast import can_forecast, forecast
-
-            if len(corrected) and len(cells) <= _FORECAST_CELLS and can_forecast(model):
-                rows = model.measure(cube, list(map(grades.grid.window, cells)), review.cache)
-                verdicts = forecast(
-                    model, rows, said, cells.searchsorted(corrected), labels[corrected]
-                )
-                review.jobs.post(partial(self._show_forecast, grades, cells, verdicts))
-
-        return work
+        if len(corrected) and len(cells) <= _FORECAST_CELLS and can_forecast(model):
+            rows = model.measure(cube, list(map(grades.grid.window, cells)), review.cache)
+            places = cells.searchsorted(corrected)
+            verdicts = forecast(model, rows, grades.of(cells), places, labels[corrected])
+            self._unforecast, self._filling = grades, deepcopy(grades)
+            self._publish(self._filling, cells, verdicts)
 
     def withdraw_forecast(self) -> None:
         if self._unforecast is not None:
             self._filling, self._unforecast = self._unforecast, None
             self._review.set_grades(self._filling)
-
-    def _show_forecast(self, grades: Grades, cells: np.ndarray, verdicts: Verdicts) -> None:
-        if grades is self._filling:
-            self._unforecast, self._filling = self._unforecast or grades, deepcopy(grades)
-            self._publish(self._filling, cells, verdicts)
 
     def _start_afresh(self) -> None:
         self.start()

@@ -41,6 +41,7 @@ class Trainer:
         """Why cubes were left out of the last training."""
         self.previous_accuracy: float | None = None
         self._tried: Basis | None = None
+        self._training = False
         self._read_folder = lru_cache(maxsize=1)(_read_folder)
         review.project_changed.connect(self._resume)
         review.jobs.changed.connect(self._on_jobs)
@@ -128,23 +129,26 @@ class Trainer:
 
     def _keep_up(self) -> None:
         project = self._review.project
-        if not project.settings.live or self._review.jobs.is_running(TRAINING) or self.is_loaded:
+        if not project.settings.live or self.is_loaded or project.basis() == self._tried:
+            return
+        self._grader.forecast()
+        if self._review.jobs.is_running(TRAINING):
             return  # a run under way ends first, or steady clicking would never see a result
-        if project.basis() != self._tried and (project.tile_counts() or project.version):
+        if project.tile_counts() or project.version:
             self._start(project.settings.tile_folder, asked=False)
 
     def _on_jobs(self) -> None:
-        if not self._review.jobs.is_running(TRAINING):
+        was_training, self._training = self._training, self._review.jobs.is_running(TRAINING)
+        if was_training and not self._training:
             self._grader.withdraw_forecast()
 
     def _start(self, folder: str | None, *, asked: bool) -> None:
         review, project = self._review, self._review.project
-        self._tried, show_forecast = project.basis(), self._grader.forecast()
+        self._tried = project.basis()
 
         def work(progress: Progress) -> Outcome:
             from napari_mmlbp.learn.training import train
 
-            show_forecast()
             outside = self._read_folder(folder, project.settings.tile_size) if folder else None
             if outside and folder != project.settings.tile_folder:
                 first = outside.tiles[0].box

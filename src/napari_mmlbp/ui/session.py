@@ -1,6 +1,7 @@
 """One review per viewer, kept outside the widgets so that closing a dock loses nothing."""
 
 import atexit
+import gc
 import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -31,6 +32,7 @@ def session_of(viewer: "ViewerModel") -> "Session":
     viewer = getattr(viewer, "__wrapped__", viewer)  # napari may hand a widget a proxy
     if id(viewer) not in _SESSIONS:
         _SESSIONS[id(viewer)] = Session(viewer)
+        gc.freeze()  # or every full collection halts the window to walk through all of napari
     return _SESSIONS[id(viewer)]
 
 
@@ -106,4 +108,5 @@ class Session:
             self.controls.close()
             self.cubes.close()
             self.review.close()
+            gc.unfreeze()
             _share_the_interpreter()

@@ -1,6 +1,5 @@
 """A napari window with the panel in it."""
 
-import gc
 from pathlib import Path
 
 import napari
@@ -34,7 +33,6 @@ def open_window(path: Path | str | None = None) -> napari.Viewer:
 def show(path: Path | str | None = None) -> None:
     """`open_window`, and wait until the user closes it."""
     open_window(path)
-    gc.freeze()  # or every full collection halts the window to walk through all of napari
     try:
         napari.run()
     finally:

@@ -1,0 +1,21 @@
+"""Run every speed benchmark in turn, for docs/speed.md. `--large` is passed on, and takes an hour.
+
+Run it on a quiet machine with a display, or under `xvfb-run -s "-screen 0 1366x768x24"`.
+transformer.py is left out, since it needs PyTorch.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+SCRIPTS = ("texture_kernels", "maps", "bands", "fitting", "viewer")
+SIZED_SCRIPTS = ("interfaces", "reading", "export", "scale")
+
+if __name__ == "__main__":
+    failed = []
+    for name in SCRIPTS + SIZED_SCRIPTS:
+        print(f"\n## {name}", flush=True)
+        script = Path(__file__).with_name(f"{name}.py")
+        if subprocess.call([sys.executable, script, *sys.argv[1:] * (name in SIZED_SCRIPTS)]):
+            failed.append(name)
+    sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
