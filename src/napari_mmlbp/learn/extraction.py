@@ -15,7 +15,6 @@ from napari_mmlbp.jobs import (
     no_progress,
     parallel_map,
     single_threaded_algebra,
-    single_threaded_algebra,
 )
 from napari_mmlbp.learn.blocks import TASK_TILES, blocks
 from napari_mmlbp.learn.cache import FeatureCache
