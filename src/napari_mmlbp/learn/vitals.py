@@ -12,9 +12,7 @@ DETAIL = slice(2, 4)
 
 def fill_missing(values: np.ndarray, nodata: float | None) -> tuple[np.ndarray, float]:
     """`values` with each missing pixel replaced by the last good one, and the share replaced."""
-    if values.dtype.kind == "f" and nodata is None and np.isfinite(values.sum()):
-        return values, 0.0
-    if values.dtype.kind != "f" and nodata is None:
+    if nodata is None and (values.dtype.kind != "f" or np.isfinite(values.sum())):
         return values, 0.0
     missing = (values == nodata) | ~np.isfinite(values)
     if not missing.any():
