@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from napari_mmlbp.cli._progress import progress_bar
-from napari_mmlbp.cli.view import window_obstacle
 from napari_mmlbp.files import user_folder
+from napari_mmlbp.ui.display import window_obstacle
 
 
 def add_to(commands: Any) -> None:
