@@ -23,6 +23,9 @@ class TissueClass:
     severity: int | None = None
 
 
+IGNORE = TissueClass("Ignore", "ink, folds and dust", "#B4B4B4")
+"""Built into every project. What is marked with it is neither learned nor measured."""
+
 _NORMAL = TissueClass("Normal", "normal mucosa", SKY, 0)
 _CARCINOMA = TissueClass("Ca", "carcinoma", RED, 3)
 
@@ -46,7 +49,7 @@ CLASS_SETS: dict[str, tuple[TissueClass, ...]] = {
     ),
 }
 
-_KNOWN = {known.name.casefold(): known for known in chain([_NORMAL], *CLASS_SETS.values())}
+_KNOWN = {known.name.casefold(): known for known in chain([IGNORE, _NORMAL], *CLASS_SETS.values())}
 
 
 def usual_spelling(name: str) -> str:

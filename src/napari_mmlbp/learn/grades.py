@@ -75,6 +75,8 @@ class Grades(Verdicts):
     """The verdicts on one cube: row i belongs to cell i of `grid`."""
 
     grid: Grid
+    notes: tuple[str, ...] = ()
+    """What the user should know of these grades, such as what the file's reader assumed."""
 
     @classmethod
     def pending(cls, grid: Grid, classes: Sequence[str], members: int) -> "Grades":

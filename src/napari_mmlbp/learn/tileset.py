@@ -83,6 +83,8 @@ class TileSet:
 
     tiles: tuple[Tile, ...]
     settings: Settings = field(default_factory=Settings)
+    notes: tuple[str, ...] = ()
+    """What was left out or assumed in gathering the tiles, as sentences for the user."""
 
     def __len__(self) -> int:
         return len(self.tiles)
