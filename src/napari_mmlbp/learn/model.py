@@ -51,6 +51,8 @@ class Model:
     case_count: int
     validation: Validation
     held_out: HeldOut
+    notes: tuple[str, ...] = ()
+    """What training left out or assumed. They may name files, so they are never saved."""
 
     @property
     def classes(self) -> tuple[str, ...]:

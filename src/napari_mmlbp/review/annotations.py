@@ -3,6 +3,7 @@
 Geometry is in (x, y) pixels, as in QuPath: pixel (0, 0) is the square from 0 to 1.
 """
 
+import copy
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
@@ -38,6 +39,9 @@ class Annotation:
     """The id of the model whose grade was accepted."""
     confidence: float | None = None
     """That model's confidence."""
+    reader: str | None = None
+    """The person who made the mark, where that is known."""
+    comment: str = ""
     _covers: dict[Grid, "_Cover"] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -112,6 +116,7 @@ def covered_areas(geometry: BaseGeometry, grid: Grid) -> tuple[np.ndarray, np.nd
     boxes = shapely.box(
         x, y, np.minimum(x + grid.step, grid.width), np.minimum(y + grid.step, grid.height)
     )
+    geometry = copy.copy(geometry)  # GEOS crashes if two threads prepare one geometry
     shapely.prepare(geometry)
     inside = shapely.covers(geometry, boxes)
     areas = np.where(inside, shapely.area(boxes), 0.0)
@@ -119,7 +124,6 @@ def covered_areas(geometry: BaseGeometry, grid: Grid) -> tuple[np.ndarray, np.nd
     areas[crossed] = [
         shapely.clip_by_rect(geometry, *bounds).area for bounds in shapely.bounds(boxes[crossed])
     ]
-    shapely.destroy_prepared(geometry)
     return cells[areas > 0], areas[areas > 0]
 
 
