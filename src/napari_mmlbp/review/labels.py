@@ -10,10 +10,11 @@ from typing import NamedTuple
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from napari_mmlbp.classes import PALETTE, TissueClass, describe, usual_spelling
+from napari_mmlbp.classes import IGNORE, PALETTE, TissueClass, describe, usual_spelling
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.review.annotations import Annotation, area_of
 from napari_mmlbp.review.database import Database
+from napari_mmlbp.review.overlaps import paint
 
 _NOW = "added <= ?1 AND (removed IS NULL OR removed > ?1)"
 
@@ -57,29 +58,42 @@ class Labels:
 
     def spelling(self, name: str) -> str:
         """The class that `name` stands for, whatever its capitals and spaces."""
-        return {each.casefold(): each for each in self.names}[_clean(name).casefold()]
+        return {each.casefold(): each for each in (*self.names, IGNORE.name)}[
+            _clean(name).casefold()
+        ]
 
     def used_names(self) -> set[str]:
         """The classes that have an annotation."""
         query = f"SELECT DISTINCT label FROM annotations WHERE {_NOW}"
-        return {label for (label,) in self._database.rows(query, (self._head,))}
+        return {label for (label,) in self._database.rows(query, (self._head,))} - {IGNORE.name}
 
-    def annotate(self, cube: int, new: Sequence[Annotation], what: str = "annotation") -> None:
-        """Add annotations, and any class that they bring. Those of one call may overlap."""
+    def class_for(self, name: str) -> TissueClass | None:
+        """The project's class for a model's class name; None if it has none."""
+        return {each.name.casefold(): each for each in self.classes}.get(_clean(name).casefold())
+
+    def annotate(
+        self, cube: int, new: Sequence[Annotation], what: str = "annotation"
+    ) -> list[Annotation]:
+        """Add annotations, and any class that they bring. Returns the older ones spared."""
         new = [replace(each, geometry=area_of(each.geometry)) for each in new]
         new = [each for each in new if not each.geometry.is_empty]
         if not new:
-            return
+            return []
         classes = self._with_classes(each.label for each in new)
-        spelling = {each.name.casefold(): each.name for each in classes}
+        spelling = {each.name.casefold(): each.name for each in (*classes, IGNORE)}
+        new = [replace(each, label=spelling[_clean(each.label).casefold()]) for each in new]
         with self._step(what, cube) as connection:
+            older = self.annotations(cube)
+            rows = list(self._of_cube[cube])
+            painting = paint(new, older, {each.name: each.severity for each in classes})
             self._write_classes(connection, classes)
-            self._cut(connection, cube, shapely.union_all([each.geometry for each in new]))
+            for index, region in painting.cuts.items():
+                self._cut_one(connection, cube, rows[index], older[index], region)
             query = "SELECT coalesce(max(position), 0) FROM annotations WHERE cube = ?"
             last = self._database.value(query, (cube,))
-            for position, each in enumerate(new, last + 1):
-                label = spelling[_clean(each.label).casefold()]
-                self._insert(connection, cube, position, replace(each, label=label))
+            for position, each in enumerate(painting.added, last + 1):
+                self._insert(connection, cube, position, each)
+        return [older[index] for index in painting.kept]
 
     def erase(self, cube: int, region: BaseGeometry) -> None:
         """Rub out `region`. A tile's label goes whole when any of it is touched."""
@@ -223,15 +237,21 @@ class Labels:
 
     def _cut(self, connection: sqlite3.Connection, cube: int, region: BaseGeometry) -> None:
         for row, old in self._under(cube, region).items():
-            connection.execute(
-                "UPDATE annotations SET removed = ? WHERE id = ?", (self._head + 1, row)
-            )
-            rest = area_of(old.geometry.difference(region))
-            if not rest.is_empty:
-                position = self._database.value(
-                    "SELECT position FROM annotations WHERE id = ?", (row,)
-                )
-                self._insert(connection, cube, position, replace(old, geometry=rest))
+            self._cut_one(connection, cube, row, old, region)
+
+    def _cut_one(
+        self,
+        connection: sqlite3.Connection,
+        cube: int,
+        row: int,
+        old: Annotation,
+        region: BaseGeometry,
+    ) -> None:
+        connection.execute("UPDATE annotations SET removed = ? WHERE id = ?", (self._head + 1, row))
+        rest = area_of(old.geometry.difference(region))
+        if not rest.is_empty:
+            position = self._database.value("SELECT position FROM annotations WHERE id = ?", (row,))
+            self._insert(connection, cube, position, replace(old, geometry=rest))
 
     def _remove_labelled(self, connection: sqlite3.Connection, name: str) -> None:
         query = f"UPDATE annotations SET removed = ?1 + 1 WHERE label = ?2 AND {_NOW}"
@@ -249,7 +269,7 @@ class Labels:
     def _with_classes(self, names: Iterable[str]) -> list[TissueClass]:
         classes = list(self.classes)
         for name in dict.fromkeys(map(_clean, names)):
-            if name.casefold() not in {each.name.casefold() for each in classes}:
+            if name.casefold() not in {each.name.casefold() for each in (*classes, IGNORE)}:
                 (new,) = describe([usual_spelling(name)])
                 classes.append(_apart(new, classes))
         return classes
