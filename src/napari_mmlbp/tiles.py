@@ -65,6 +65,23 @@ class Grid:
         x = min(max(cell.x - margin, 0), self.width - width)
         return Box(y, x, height, width)
 
+    def cells(self, indices: np.ndarray | None = None) -> np.ndarray:
+        """`cell` for many indices or all, as rows of (y, x, height, width)."""
+        indices = np.arange(len(self)) if indices is None else indices
+        corners = np.stack(np.divmod(indices, self.shape[1]), axis=1) * self.step
+        return np.c_[corners, np.minimum(self.step, (self.height, self.width) - corners)]
+
+    def windows(self) -> np.ndarray:
+        """`window` for all cells, as rows of (y, x, height, width)."""
+        sides = np.minimum(self.size, (self.height, self.width))
+        corners = self.cells()[:, :2] - (self.size - self.step) // 2
+        corners = corners.clip(0, (self.height, self.width) - sides)
+        return np.c_[corners, np.broadcast_to(sides, corners.shape)]
+
+    def under(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The cells, shape (row, column), where these pixel rows and columns meet."""
+        return (rows // self.step * self.shape[1])[:, None] + columns // self.step
+
     def at(self, y: float, x: float) -> int | None:
         """The cell under a position where whole numbers are pixel centres; None outside."""
         row, column = math.floor(y + 0.5), math.floor(x + 0.5)
@@ -84,8 +101,4 @@ class Grid:
 
     def areas(self) -> np.ndarray:
         """The number of pixels in each cell."""
-        heights, widths = (
-            np.minimum(self.step, limit - np.arange(0, limit, self.step))
-            for limit in (self.height, self.width)
-        )
-        return np.outer(heights, widths).ravel()
+        return self.cells()[:, 2:].prod(axis=1)

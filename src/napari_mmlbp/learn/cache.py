@@ -3,16 +3,18 @@
 import sqlite3
 import threading
 import zlib
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
 from napari_mmlbp.cube import Cube
 
 MEMORY_BYTES = 512 * 2**20
+_MASK_CELLS = 2**24
 DISK_BYTES = 8 * 2**30
 
 
@@ -26,15 +28,14 @@ class FeatureCache:
         self.headers: dict[str, Cube] = {}
         """By image key, cubes without their pixels. They are kept in memory only."""
         self._folder = folder
-        self._room = memory_bytes
-        self._rows: OrderedDict[str, np.ndarray] = OrderedDict()
-        self._lock = threading.Lock()
+        self.masks: LRUCache[str, Any] = LRUCache(_MASK_CELLS, lambda mask: mask.cells.size)
+        """By image key, the latest tissue masks. Hold `lock` to use it."""
+        self.lock = threading.Lock()
+        self._rows: LRUCache[str, np.ndarray] = LRUCache(memory_bytes, lambda row: row.nbytes)
 
     def get(self, keys: Sequence[str]) -> list[np.ndarray | None]:
-        with self._lock:
+        with self.lock:
             rows = {key: self._rows[key] for key in keys if key in self._rows}
-            for key in rows:
-                self._rows.move_to_end(key)
         if self._folder and (missing := [key for key in keys if key not in rows]):
             stored = _load(self._folder, missing)
             self._remember(stored)
@@ -47,14 +48,8 @@ class FeatureCache:
             _store(self._folder, rows)
 
     def _remember(self, rows: Mapping[str, np.ndarray]) -> None:
-        with self._lock:
-            for key, row in rows.items():
-                if key in self._rows:
-                    self._room += self._rows.pop(key).nbytes
-                self._rows[key] = row
-                self._room -= row.nbytes
-            while self._room < 0:
-                self._room += self._rows.popitem(last=False)[1].nbytes
+        with self.lock:
+            self._rows.update((k, row) for k, row in rows.items() if row.nbytes <= self._rows.maxsize)
 
 
 def _store(folder: Path, rows: Mapping[str, np.ndarray]) -> None:

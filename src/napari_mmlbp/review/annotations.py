@@ -3,7 +3,6 @@
 Geometry is in (x, y) pixels, as in QuPath: pixel (0, 0) is the square from 0 to 1.
 """
 
-import copy
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
@@ -15,7 +14,11 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from napari_mmlbp.tiles import Box, Grid
+from napari_mmlbp.classes import IGNORE
+from napari_mmlbp.geometry import area_of as area_of
+from napari_mmlbp.geometry import covered_areas, rectangle
+from napari_mmlbp.geometry import stroke as stroke
+from napari_mmlbp.tiles import Grid
 
 Kind = Literal["tile", "accepted", "brush", "outline", "imported"]
 
@@ -25,6 +28,7 @@ UNLABELLED, CONFLICT = -1, -2
 _STROKE_SHARE = (0.02, 0.15)
 _REGION_SHARE = (0.10, 0.50)
 _RIVAL_SHARE = 0.2  # another class on this much of a tile makes a conflict
+_MOST_IGNORED = 0.002  # of a window that is learned from; outlines are never exact
 _LEFTOVER = 0.25  # an older class this much smaller than the newest is what painting over missed
 
 
@@ -88,48 +92,10 @@ class CellLabels:
         return labels
 
 
-def rectangle(box: Box) -> BaseGeometry:
-    return shapely.box(box.x, box.y, box.x + box.width, box.y + box.height)
-
-
-def stroke(points: Sequence[tuple[float, float]], width: float) -> BaseGeometry:
-    """The area that a round brush sweeps along (x, y) points."""
-    path = shapely.LineString(points) if len(points) > 1 else shapely.Point(points[0])
-    return path.simplify(width / 50).buffer(width / 2, quad_segs=6)
-
-
-def area_of(geometry: BaseGeometry) -> BaseGeometry:
-    """A valid polygon or multipolygon, perhaps empty, with lines and points dropped."""
-    parts = shapely.get_parts(shapely.get_parts(shapely.make_valid(geometry)))
-    polygons = [part for part in parts if isinstance(part, shapely.Polygon) and part.area > 0]
-    return polygons[0] if len(polygons) == 1 else shapely.union_all(polygons)
-
-
-def covered_areas(geometry: BaseGeometry, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
-    """The cells that `geometry` overlaps, and the pixels of each that it covers."""
-    if geometry.is_empty:
-        return np.zeros(0, int), np.zeros(0)
-    left, top = np.floor(geometry.bounds[:2]).astype(int)
-    right, bottom = np.ceil(geometry.bounds[2:]).astype(int)
-    cells = grid.touching(Box(top, left, bottom - top, right - left))
-    y, x = (index * grid.step for index in np.divmod(cells, grid.shape[1]))
-    boxes = shapely.box(
-        x, y, np.minimum(x + grid.step, grid.width), np.minimum(y + grid.step, grid.height)
-    )
-    geometry = copy.copy(geometry)  # GEOS crashes if two threads prepare one geometry
-    shapely.prepare(geometry)
-    inside = shapely.covers(geometry, boxes)
-    areas = np.where(inside, shapely.area(boxes), 0.0)
-    crossed = ~inside & shapely.intersects(geometry, boxes)
-    areas[crossed] = [
-        shapely.clip_by_rect(geometry, *bounds).area for bounds in shapely.bounds(boxes[crossed])
-    ]
-    return cells[areas > 0], areas[areas > 0]
-
-
 @dataclass(frozen=True, eq=False)
 class _Cover:
     cells: np.ndarray
+    pixels: np.ndarray
     shares: np.ndarray
     claims: np.ndarray
 
@@ -145,7 +111,7 @@ def _same_cell(geometry: BaseGeometry, grid: Grid) -> int | None:
 
 def _cover(annotation: Annotation, grid: Grid) -> _Cover:
     if annotation.is_tile and (cell := _same_cell(annotation.geometry, grid)) is not None:
-        return _Cover(np.array([cell]), np.ones(1), np.ones(1, bool))
+        return _Cover(np.array([cell]), np.array([annotation.geometry.area]), np.ones(1), np.ones(1, bool))
     cells, areas = covered_areas(annotation.geometry, grid)
     shares = areas / grid.step**2
     rows, columns = np.divmod(cells, grid.shape[1])
@@ -158,11 +124,13 @@ def _cover(annotation: Annotation, grid: Grid) -> _Cover:
             of_window = annotation.geometry.intersection(window).area / window.area
             shares[position] = min(shares[position], of_window)
     limits = _STROKE_SHARE if annotation.kind == "brush" else _REGION_SHARE
-    return _Cover(cells, shares, shares >= np.clip(shares.max(initial=0) / 2, *limits))
+    return _Cover(cells, areas, shares, shares >= np.clip(shares.max(initial=0) / 2, *limits))
 
 
 def label_cells(annotations: Sequence[Annotation], grid: Grid) -> CellLabels:
-    """The cells that `annotations`, oldest first, cover enough of."""
+    """The cells that `annotations`, oldest first, cover enough of, and Ignore leaves clean."""
+    ignored = [each.geometry for each in annotations if each.label == IGNORE.name]
+    annotations = [each for each in annotations if each.label != IGNORE.name]
     covers = [annotation.cover(grid) for annotation in annotations]
     if not any(len(cover.cells) for cover in covers):
         return CellLabels(np.zeros(0, int), (), np.zeros(0, int))
@@ -181,9 +149,20 @@ def label_cells(annotations: Sequence[Annotation], grid: Grid) -> CellLabels:
     leader = np.arange(len(cells)), np.where(present, newest, -1).argmax(axis=1)
     present &= share >= _LEFTOVER * share[leader][:, None]
     wanted = (claimed & present).any(axis=1)
+    if ignored:
+        wanted &= ~_spoiled(cells, grid, ignored)
     alone = present.sum(axis=1) == 1
     return CellLabels(
         cells[wanted & alone],
         tuple(annotations[index] for index in newest[leader][wanted & alone]),
         cells[wanted & ~alone],
     )
+
+
+def _spoiled(cells: np.ndarray, grid: Grid, ignored: Sequence[BaseGeometry]) -> np.ndarray:
+    """For each of `cells`, whether its window shows any of the `ignored` regions."""
+    y, x, height, width = grid.windows()[cells].T
+    windows = shapely.box(x, y, x + width, y + height)
+    region, window = shapely.STRtree(windows).query(ignored)
+    areas = shapely.area(shapely.intersection(np.array(ignored)[region], windows[window]))
+    return np.bincount(window, areas, len(cells)) > _MOST_IGNORED * height * width
