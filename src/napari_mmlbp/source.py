@@ -5,6 +5,7 @@ import json
 import os
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,11 @@ import numpy as np
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.formats import corrected, read_cube
+from napari_mmlbp.formats.fingerprints import fingerprint
 from napari_mmlbp.formats.folders import cube_in
 from napari_mmlbp.formats.kinds import files_of
-from napari_mmlbp.formats.limits import refusing
 from napari_mmlbp.formats.questions import Ambiguous
-from napari_mmlbp.formats.references import find_reference, passed_over
+from napari_mmlbp.formats.references import find_reference, is_reference, possible_references
 from napari_mmlbp.formats.typed import parse_pixel_size, parse_wavelengths
 from napari_mmlbp.spectra.calibration import as_float, calibrate
 from napari_mmlbp.spectra.colour import band_limits
@@ -25,8 +26,6 @@ from napari_mmlbp.spectra.joining import join
 from napari_mmlbp.tiles import Box
 
 _PATHS = ("path", "white", "dark", "infrared")
-_SAMPLE_BYTES = 2**15
-_SAMPLES = 8
 _DIMMEST_GLASS = 0.6
 
 
@@ -53,10 +52,14 @@ class Source:
     """A patch of bare glass that serves as white."""
     infrared: Path | None = None
     """A second cube of the same field, whose bands follow those of the first."""
+    confirmed: tuple[str, ...] | None = None
+    """Of the files nearby that are named like `White.tif`, those that are references. The rest are
+    specimens. With None, opening asks where it matters."""
 
     def __post_init__(self) -> None:
         tidy: dict[str, Any] = dict.fromkeys(_PATHS, _absolute)
         tidy.update(wavelengths=parse_wavelengths, pixel_size=parse_pixel_size)
+        tidy["confirmed"] = tuple
         tidy["glass"] = lambda box: Box(*map(int, box))
         for name, convert in tidy.items():
             if (value := getattr(self, name)) is not None:
@@ -66,10 +69,11 @@ class Source:
         """The white and the dark reference: as chosen, or else as found beside the cube."""
         if not self.calibrate:
             return None, None
-        white = None if self.glass else self.white or find_reference(self.path, "white")
+        beside = partial(find_reference, self.path, confirmed=self.confirmed)
+        white = None if self.glass else self.white or beside("white")
         if white is None and self.glass is None:
             return None, self.dark
-        return white, self.dark or find_reference(self.path, "dark")
+        return white, self.dark or beside("dark")
 
     def open(self) -> Cube:
         """The cube; as float32 transmittance, with NaN where unusable, if it has references."""
@@ -86,7 +90,14 @@ class Source:
     def _second(self) -> "Source | None":
         if self.infrared is None:
             return None
-        return Source(self.infrared, self.axes, None, self.plane, calibrate=self.calibrate)
+        return Source(
+            self.infrared,
+            self.axes,
+            None,
+            self.plane,
+            calibrate=self.calibrate,
+            confirmed=self.confirmed,
+        )
 
     def _read(self, path: Path) -> Cube:
         try:
@@ -119,8 +130,9 @@ class Source:
 
     def _noting_specimens(self, cube: Cube, role: str) -> Cube:
         notes = (
-            f"{path.name} seems to show tissue, so it is not used as the {role} reference."
-            for path in passed_over(self.path, role)
+            f"{path.name} is taken for a specimen, and not used as the {role} reference."
+            for path in possible_references(self.path, role)
+            if not is_reference(path, self.confirmed)
         )
         return _noting(cube, *notes)
 
@@ -136,19 +148,8 @@ class Source:
         return hashlib.blake2b(described.encode(), digest_size=16).hexdigest()
 
     def fingerprint(self) -> str:
-        """A hash of sizes and of samples of the content, which survives moving and renaming."""
-        digest = hashlib.blake2b(digest_size=16)
-        with refusing(self.path):
-            files = files_of(self.path)
-            for file in files[:: 1 + len(files) // 64]:
-                size = file.stat().st_size
-                digest.update(str(size).encode())
-                with file.open("rb") as stream:
-                    last = max(0, size - _SAMPLE_BYTES)
-                    for start in sorted({last * i // (_SAMPLES - 1) for i in range(_SAMPLES)}):
-                        stream.seek(start)
-                        digest.update(stream.read(_SAMPLE_BYTES))
-        return digest.hexdigest()
+        """A hash of the content, which survives moving and renaming. Large files are sampled."""
+        return fingerprint(self.path)
 
     def stored(self) -> "Source":
         """The same cube with the values as they are in its file."""

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 _OPTIONS = (
     "axes", "variable", "plane", "wavelengths", "pixel_size", "rgb",
-    "calibrate", "white", "dark", "glass", "infrared",
+    "calibrate", "white", "dark", "glass", "infrared", "confirmed",
 )  # fmt: skip
 
 
@@ -33,6 +33,13 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     add("--dark", type=Path, metavar="CUBE", help="dark reference (default: beside the cube)")
     add("--glass", type=_box, metavar="Y,X,HEIGHT,WIDTH", help="bare glass to use as white")
     add("--no-calibration", dest="calibrate", action="store_false", help="use the stored values")
+    add(
+        "--strict-references",
+        dest="confirmed",
+        action="store_const",
+        const=(),
+        help="take a file such as White.tif or Dark.tif for a specimen, without asking",
+    )
     add("--infrared", type=Path, metavar="CUBE", help="a second cube of the same field to join")
 
 

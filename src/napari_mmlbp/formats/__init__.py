@@ -12,6 +12,7 @@ from napari_mmlbp.formats.kinds import reader_of
 from napari_mmlbp.formats.limits import check_shape, refusing
 from napari_mmlbp.formats.questions import Answers
 from napari_mmlbp.formats.typed import parse_pixel_size, parse_wavelengths
+from napari_mmlbp.formats.unsupported import refusal, unsupported_format
 
 
 def read_cube(
@@ -38,6 +39,8 @@ def read_cube(
             raise InputError(f"{path}: there is no such file or folder.")
         if not path.is_dir() and not path.stat().st_size:
             raise InputError(f"{path}: the file is empty.")
+        if suffix := unsupported_format(path):
+            raise refusal(path, suffix)
         if (kind := reader_of(path)) is None:
             raise InputError(
                 f"{path}: is not an image of a known kind "

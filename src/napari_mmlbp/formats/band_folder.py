@@ -14,7 +14,7 @@ from napari_mmlbp.formats.kinds import READERS
 from napari_mmlbp.formats.lazy import Computed, Stacked, window
 from napari_mmlbp.formats.listing import entries
 from napari_mmlbp.formats.questions import Ambiguous, Answers, sizes
-from napari_mmlbp.formats.references import is_reference
+from napari_mmlbp.formats.references import is_named_like_reference, is_reference
 
 MAX_FILES = 2000
 _NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
@@ -38,6 +38,10 @@ def band_files(folder: Path) -> list[Path]:
     files = [path for path in images if not is_reference(path)]
     if not files and len({_pattern(path.name) for path in images}) == 1:
         return images  # the bands of a reference
+    # Beside numbered bands, `white.png` is neither a patient nor one more band.
+    others = [path for path in files if not is_named_like_reference(path)]
+    if len(others) > 2 and len({_pattern(path.name) for path in others}) <= len(others) // 2:
+        files = others
     series: dict[str, list[Path]] = {}
     for path in files:
         series.setdefault(_pattern(path.name), []).append(path)
@@ -135,7 +139,7 @@ def read(folder: Path, answers: Answers) -> Cube:
     wavelengths, notes = _wavelengths(bands, dotted, numbers)
     if wavelengths is None:
         _check_one_field(folder, names)
-    if strays := [p.name for p in sorted({*image_files(folder)} - {*files}) if not is_reference(p)]:
+    if strays := [p.name for p in sorted({*image_files(folder)} - {*files})]:
         notes += (f"Not taken as bands: {', '.join(strays)}.",)
     keys = numbers if wavelengths is None else wavelengths
     order = list(range(len(files))) if keys is None else np.argsort(keys, kind="stable").tolist()

@@ -1,10 +1,15 @@
 """Which reader a path belongs to, and which files make up its cube."""
 
 import os
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from napari_mmlbp.errors import InputError
 from napari_mmlbp.formats import envi
+from napari_mmlbp.formats.limits import refusing
+from napari_mmlbp.formats.listing import is_clutter
 
 READERS = {
     suffix: module
@@ -20,6 +25,7 @@ READERS = {
 }
 """The module of this package that reads each file name ending."""
 ZARR_MARKERS = ("zarr.json", ".zattrs", ".zgroup", ".zarray")
+_ZARR_CHUNK = re.compile(r"(c|[0-9]+)(\.[0-9]+)*")
 _SIGNATURES = {
     (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"): "tiff",
     (b"\x89PNG", b"\xff\xd8\xff"): "pictures",
@@ -49,7 +55,7 @@ def files_of(path: Path) -> list[Path]:
     """Every file that the cube at `path` is read from, in a fixed order."""
     if path.is_dir():
         if is_zarr(path):
-            return sorted(Path(at, name) for at, _, names in os.walk(path) for name in names)
+            return sorted(_zarr_files(path))
         from napari_mmlbp.formats.band_folder import image_files
 
         return [file for image in image_files(path) for file in files_of(image)]
@@ -59,6 +65,13 @@ def files_of(path: Path) -> list[Path]:
     if kind == "tiff" and ".ome." in path.name.lower():
         from napari_mmlbp.formats.tiff import companions
 
-        with suppress(Exception):  # Reading the file will say what is wrong with it.
+        with suppress(InputError), refusing(path):  # Reading it will say what is wrong.
             return [path, *companions(path)]
     return [path]
+
+
+def _zarr_files(store: Path) -> Iterator[Path]:
+    """A store's metadata and chunks, without whatever else was put into its folders."""
+    for at, folders, names in os.walk(store):
+        folders[:] = [name for name in folders if not is_clutter(name)]
+        yield from (Path(at, n) for n in names if n in ZARR_MARKERS or _ZARR_CHUNK.fullmatch(n))

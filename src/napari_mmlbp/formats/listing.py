@@ -23,12 +23,15 @@ def natural_key(name: str) -> list[tuple[str, float]]:
     return list(zip(parts[::2], [*map(float, parts[1::2]), -1.0], strict=True))
 
 
+def is_clutter(name: str) -> bool:
+    """Whether a name is hidden, or one that operating systems leave in folders."""
+    return name.startswith((".", "~$")) or name.lower() in _JUNK
+
+
 def entries(folder: Path) -> list[os.DirEntry[str]]:
     """What a folder holds, in natural order, without what operating systems leave there."""
     with os.scandir(folder) as found:
-        kept = [
-            e for e in found if not e.name.startswith((".", "~$")) and e.name.lower() not in _JUNK
-        ]
+        kept = [entry for entry in found if not is_clutter(entry.name)]
     return sorted(kept, key=lambda entry: (natural_key(entry.name), entry.name))
 
 

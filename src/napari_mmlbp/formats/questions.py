@@ -26,6 +26,8 @@ class Choice(NamedTuple):
     option: str
     value: Any
     label: str
+    flag: str | None = None
+    """The command line's words for it, unless they are `--option value`."""
 
 
 class Ambiguous(InputError):
@@ -37,7 +39,9 @@ class Ambiguous(InputError):
 
 def ask(path: Path | str, question: str, choices: Sequence[Choice]) -> Ambiguous:
     """The error that the viewer turns into a dialog, and that names the command line's option."""
-    options = [f"--{c.option} {_quoted(str(c.value))} ({c.label})" for c in choices[:4]]
+    options = [
+        f"{c.flag or f'--{c.option} {_quoted(str(c.value))}'} ({c.label})" for c in choices[:4]
+    ]
     more = f", or one of {len(choices) - 4} more" if len(choices) > 4 else ""
     error = Ambiguous(f"{path}: {question}\nGive {' or '.join(options)}{more}.")
     error.question, error.choices = question, tuple(choices)

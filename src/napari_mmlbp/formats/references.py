@@ -1,6 +1,6 @@
 """Telling white and dark references from specimens, and pairing them up.
 
-A name such as `WHITEREF_a` settles it. `White` may also be a patient, so there the pixels decide.
+A name such as `WHITEREF_a` settles it. `White` may also be a patient, so there the user is asked.
 """
 
 import re
@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from napari_mmlbp.formats import envi
-from napari_mmlbp.formats.blank import shows_specimen
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.formats import envi, read_cube
 from napari_mmlbp.formats.kinds import READERS, is_zarr
 from napari_mmlbp.formats.listing import entries, per_folder
 from napari_mmlbp.formats.questions import Choice, ask
@@ -20,9 +20,20 @@ _PLAIN = re.compile(
     r"|ref(?:erence)?[ _.-]?(white|dark|black)|(flat)[ _.-]?field)(?![a-z])"
 )
 _BARE = re.compile(r"(?<![a-z])(white|dark|^flat$)(?![a-z])")
+_SURNAME = re.compile(r"(white|dark|black)[ _.-]")
+"""A colour that stands as a word of its own, as in `Black ref 20417`."""
+_SERIAL = re.compile(r"[0-9]{0,2}|20[0-9]{2}[01][0-9][0-3][0-9]([0-9]{4}|[0-9]{6})?")
+"""What tells one reference from the next: nothing, a counter, or a date with or without a time."""
 _ROLES = {"white": "white", "flat": "white", "dark": "dark", "black": "dark"}
 _TILE = re.compile(r"[\[,]x=\d+,y=\d+,w=\d+,h=\d+[\],]")
 """How we and QuPath name a part of an image, which neither is a reference nor fits one."""
+_SPECIMEN = {
+    "white": Choice("calibrate", False, "it is a specimen", "--no-calibration"),
+    "dark": Choice("confirmed", (), "it is a specimen", "--strict-references"),
+}
+
+Confirmed = tuple[str, ...] | None
+"""Which of the doubtful file names are references; None while nobody has said."""
 
 
 class _Name(NamedTuple):
@@ -32,6 +43,9 @@ class _Name(NamedTuple):
     specimen: str
     """The letters and digits that are left of it without the word for its role."""
     plain: bool
+    """It says more than a colour, as `white_ref` does."""
+    certain: bool
+    """It cannot well be a patient's."""
 
 
 class _Folder(NamedTuple):
@@ -62,11 +76,27 @@ def _survey(folder: Path) -> _Folder:
         role, rest = _ROLES[found[found.lastindex or 0]], _squeezed(found.re.sub("", stem))
         # `white_matter.tif` is a specimen; `white.tif`, or `a_white.tif` by `a.tif`, may not be.
         if (found.re is _PLAIN or not rest or rest in specimens) and _is_image(folder / name):
-            survey.names[name] = _Name(role, rest, found.re is _PLAIN)
+            survey.names[name] = _Name(
+                role, rest, found.re is _PLAIN, _is_certain(found, rest, rest in specimens)
+            )
             if not _is_data_file(folder / name):
                 owner = rest if rest in specimens else ""
                 survey.by_specimen.setdefault((role, owner), []).append(name)
+    # `white.hdr` and `dark.hdr` side by side are a pair of references, and not two patients.
+    kinds = {(each.role, each.specimen, each.plain) for each in survey.names.values()}
+    for name, each in survey.names.items():
+        if all((role, each.specimen, each.plain) in kinds for role in ("white", "dark")):
+            survey.names[name] = each._replace(certain=True)
     return survey
+
+
+def _is_certain(found: re.Match[str], rest: str, names_specimen: bool) -> bool:
+    """Whether the words `found`, with the `rest` of a name, can only mean a reference."""
+    if found.re is _BARE:  # `scan1_white` beside `scan1`, but not `John White` beside `John`
+        return names_specimen and any(map(str.isdigit, rest))
+    if not _SURNAME.match(found[0]):
+        return True
+    return names_specimen or (bool(_SERIAL.fullmatch(rest)) and not found[0].endswith("cal"))
 
 
 def _is_data_file(path: Path) -> bool:
@@ -89,30 +119,64 @@ def _surveyed(folder: Path) -> _Folder:
         return _Folder({}, {})
 
 
-def is_reference(path: Path) -> bool:
+def is_named_like_reference(path: Path) -> bool:
+    """Whether a file's name could be a reference's, even if it could also be a patient's."""
+    return path.name in _surveyed(path.parent).names
+
+
+def says_reference(path: Path) -> bool:
+    """Whether a file's name has a word such as `ref` behind its colour."""
     name = _surveyed(path.parent).names.get(path.name)
-    return name is not None and (name.plain or not shows_specimen(path))
+    return name is not None and name.plain
 
 
-def find_reference(path: Path, role: str) -> Path | None:
+def is_reference(path: Path, confirmed: Confirmed = None) -> bool:
+    """Whether a file is a reference beyond doubt: by its name, or as one of the `confirmed`."""
+    name = _surveyed(path.parent).names.get(path.name)
+    if name is None:
+        return False
+    if confirmed is None:
+        return name.certain
+    return path.name in confirmed or (name.certain and name.plain)
+
+
+def find_reference(path: Path, role: str, confirmed: Confirmed = None) -> Path | None:
     """The `white` or `dark` reference for the cube at the absolute `path`.
 
-    Raises `Ambiguous` if several are equally likely.
+    Raises `Ambiguous` if several are equally likely, or if the likeliest could be a specimen.
     """
+    if is_reference(path, confirmed):
+        return None
+    found: list[Path] = []
+    doubtful: list[Path] = []
     for candidates in _candidates(path, role):
-        found = list(filter(is_reference, candidates))
-        if len(found) > 1:
-            choices = [Choice(role, str(each), each.name) for each in found]
-            raise ask(path, f"has {len(found)} {role} references beside it.", choices)
-        if found:
-            return found[0]
-    return None
+        if found := [each for each in candidates if is_reference(each, confirmed)]:
+            break
+        if confirmed is None:
+            doubtful += [each for each in candidates if _could_calibrate(each, path)]
+    choices = [Choice(role, str(each), each.name) for each in dict.fromkeys(doubtful + found)]
+    if doubtful:
+        question = (
+            f"has {doubtful[0].name} beside it, which may be a {role} reference or a specimen."
+        )
+        raise ask(path, question, choices if found else [*choices, _SPECIMEN[role]])
+    if len(found) > 1:
+        raise ask(path, f"has {len(found)} {role} references beside it.", choices)
+    return found[0] if found else None
 
 
-def passed_over(path: Path, role: str) -> list[Path]:
-    """The files that their names would make a cube's reference, were they not specimens."""
-    named = dict.fromkeys(each for group in _candidates(path, role) for each in group)
-    return [each for each in named if not is_reference(each)]
+def _could_calibrate(reference: Path, path: Path) -> bool:
+    """False if the headers show that the two differ in bands or columns."""
+    try:
+        first, second = read_cube(reference), read_cube(path)
+    except InputError:
+        return True
+    return (first.bands, first.width) == (second.bands, second.width)
+
+
+def possible_references(path: Path, role: str) -> list[Path]:
+    """The files whose names would fit the `white` or `dark` reference of a cube."""
+    return list(dict.fromkeys(each for group in _candidates(path, role) for each in group))
 
 
 def _candidates(path: Path, role: str) -> Iterator[list[Path]]:
@@ -121,7 +185,7 @@ def _candidates(path: Path, role: str) -> Iterator[list[Path]]:
     Those named after the cube come before those named after no specimen, and the cube's own folder
     before its parent.
     """
-    if _TILE.search(path.name) or is_reference(path):
+    if _TILE.search(path.name):
         return
     own = _squeezed(_stem(path.name))
     for place in (path, path.parent):

@@ -1,5 +1,13 @@
-"""Whether an image is an empty field, as a white or dark reference is, or shows a specimen."""
+"""The images of projects that were stored in format 1.
 
+Those projects hold another kind of fingerprint, and do not record whether a file such as
+`White.tif` was a reference: that followed from its pixels, on each opening. Both rules are kept here
+exactly as they were, to work out what such a project had. They decide nothing for any other image.
+"""
+
+import hashlib
+import os
+from dataclasses import replace
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
@@ -8,9 +16,19 @@ import numpy as np
 
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats import read_cube
+from napari_mmlbp.formats import fingerprints, read_cube
+from napari_mmlbp.formats.kinds import files_of, is_zarr
+from napari_mmlbp.formats.limits import refusing
 from napari_mmlbp.formats.questions import Ambiguous
+from napari_mmlbp.formats.references import (
+    is_named_like_reference,
+    is_reference,
+    possible_references,
+    says_reference,
+)
+from napari_mmlbp.source import Source
 
+_SAMPLES, _SAMPLE_BYTES = 8, 2**15
 _PATCH, _PATCHES_A_SIDE = 16, 12
 _LAG = 2
 """In pixels. A colour camera's noise is shared by direct neighbours, but hardly further."""
@@ -18,7 +36,49 @@ _LEAST_CONTRAST, _LEAST_CORRELATION, _LEAST_COUNTS = 0.015, 0.15, 2
 _DUSTY_SHARE = 0.08
 
 
-def shows_specimen(path: Path) -> bool:
+def is_format1(fingerprint: str) -> bool:
+    """Whether a stored fingerprint is of the kind that format 1 holds."""
+    return bool(fingerprint) and not fingerprint.startswith(fingerprints.PREFIX)
+
+
+def has_fingerprint(source: Source, fingerprint: str) -> bool:
+    """Whether an image has a stored fingerprint, of either kind."""
+    if not is_format1(fingerprint):
+        return source.fingerprint() == fingerprint
+    with refusing(path := source.path):
+        listings = [files_of(path)]
+        if is_zarr(path):  # Any clutter that the store had at the time counted too.
+            listings.append(sorted(Path(at, n) for at, _, names in os.walk(path) for n in names))
+        return fingerprint in map(_fingerprint, listings)
+
+
+def _fingerprint(files: list[Path]) -> str:
+    digest = hashlib.blake2b(digest_size=16)
+    for file in files[:: 1 + len(files) // 64]:
+        size = file.stat().st_size
+        digest.update(str(size).encode())
+        with file.open("rb") as stream:
+            last = max(0, size - _SAMPLE_BYTES)
+            for start in sorted({last * i // (_SAMPLES - 1) for i in range(_SAMPLES)}):
+                stream.seek(start)
+                digest.update(stream.read(_SAMPLE_BYTES))
+    return digest.hexdigest()
+
+
+def with_its_references(source: Source) -> Source:
+    """`source`, saying which of the doubtful files beside it were its references."""
+    if not source.calibrate or source.confirmed is not None:
+        return source
+    cubes = list(filter(None, (source.path, source.infrared)))
+    near = [p for c in cubes for role in ("white", "dark") for p in possible_references(c, role)]
+    doubtful = {p for p in cubes + near if is_named_like_reference(p) and not is_reference(p, ())}
+    if not doubtful:
+        return source
+    names = {path.name for path in doubtful if says_reference(path) or not _is_specimen(path)}
+    return replace(source, confirmed=tuple(sorted(names)))
+
+
+def _is_specimen(path: Path) -> bool:
     """Whether the image at `path` has texture in more places than dust would explain.
 
     False if it cannot be read: whoever uses it as a reference then says what is wrong with it.
