@@ -11,7 +11,12 @@ from shapely.geometry import mapping, shape
 from napari_mmlbp.classes import CLASS_SETS
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.export.folders import export_annotations
-from napari_mmlbp.export.importing import import_annotations
+from napari_mmlbp.export.importing import (
+    apply_import,
+    import_annotations,
+    plan_import,
+    read_regions,
+)
 from napari_mmlbp.review.annotations import Annotation, stroke
 from napari_mmlbp.review.project import Project
 
@@ -44,6 +49,7 @@ def test_annotations_come_back_unchanged(project, blank, tmp_path):
         Annotation(ring.union(shapely.box(100, 0, 110.5, 9)), "Lésion 1/2"),
         Annotation(stroke([(100, 50), (150, 60)], 3), "<b>:x", "brush"),
         Annotation(shapely.box(0, 96, 32, 128), "Ca", "accepted", "abc123", 0.875),
+        Annotation(stroke([(100, 120), (150, 120)], 3), "Ignore", "brush"),
     ]
     project.labels.annotate(blank.id, drawn)
     (path,) = export_annotations(project, tmp_path / "out", images=[blank])
@@ -52,6 +58,7 @@ def test_annotations_come_back_unchanged(project, blank, tmp_path):
     assert all(shape(each["geometry"]).is_valid for each in features)
     assert features[2]["properties"]["objectType"] == "annotation"
     assert features[2]["properties"]["classification"] == {"name": "Ca", "color": [213, 94, 0]}
+    assert features[3]["properties"]["classification"]["name"] == "Ignore*"
 
     other = add_image(project, "other", None, 10, classes=())
     import_annotations(project, path, other)
@@ -72,14 +79,14 @@ def test_the_account_names_all_that_was_used_and_skipped(project, blank, tmp_pat
         (shapely.Point(1, 1), "BH", "annotation"),
     )
     imported = import_annotations(project, file, "blank.ome.tif", classes={"tumor": "Ca"})
-    assert areas(project, blank) == {"Ca": 2048, "Fat": 1024, "BH": 120}
-    assert imported.skipped.total() == 5
+    assert areas(project, blank) == {"Ca": 2048, "Fat": 1024, "Ignore": 1024, "BH": 120}
+    assert imported.skipped.total() == 4
     for words in (
         "1 Ca (from 'Tumor')",
         "New classes: Fat",
         "outside",
         "Cut off",
-        "'Ignore*'",
+        "1 Ignore (from 'Ignore*')",
         "points",
     ):
         assert words in str(imported)
@@ -157,3 +164,43 @@ def test_numbers_that_are_no_coordinates_are_refused(project, tmp_path, corner, 
     file.write_text(f'{{"type": "Polygon", "coordinates": [[[0, 0], [{corner}, 0], [5, 5]]]}}')
     with pytest.raises(InputError, match=r"is damaged|must be two numbers"):
         import_annotations(project, file, "jones.ome.tif", **options)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("outer", "inner", "tiles"),
+    [
+        ("Stroma", "Tumor", {"Stroma": 20, "Tumor": 4}),
+        ("Tumor", "Ignore*", {"Tumor": 20}),
+        ("Tumor", "Necrosis*", {"Tumor": 20}),
+        ("Ignore*", "Tumor", {"Tumor": 4}),
+        ("Region*", "Tumor", {"Tumor": 4}),
+        ("Tumor", "Region*", {"Tumor": 24}),
+    ],
+)
+def test_nested_regions(project, blank, tmp_path, outer, inner, tiles, order):
+    regions = [
+        (shapely.box(0, 0, 192, 128), outer, "annotation"),
+        (shapely.box(64, 32, 128, 96), inner, "annotation"),
+    ]
+    imported = import_annotations(project, geojson(tmp_path / "a.json", *regions[::order]), blank)
+    assert project.cell_labels(blank.id).counts == tiles
+    assert not any(name.startswith("Ignore") or "*" in name for name in project.labels.names)
+    assert ("only a frame" in str(imported)) == ("Region*" in (outer, inner))
+
+
+@pytest.mark.parametrize("spelling", ["Ignore", "ignore*"])
+def test_any_class_can_be_mapped_to_ignore(project, blank, tmp_path, spelling):
+    file = geojson(tmp_path / "a.json", (shapely.box(0, 0, 9, 9), "Ink", "annotation"))
+    import_annotations(project, file, blank, classes={"Ink": spelling})
+    assert areas(project, blank) == {"Ignore": 81}
+
+
+def test_a_class_that_is_added_while_an_import_is_planned_stays(project, blank, tmp_path):
+    file = geojson(tmp_path / "a.json", (shapely.box(0, 0, 9, 9), "Ca", "annotation"))
+    plan = plan_import(read_regions(file, SHAPE), blank, project.labels.classes)
+    assert areas(project, blank) == {}
+    project.labels.add_classes(["Fat"])
+    apply_import(project, plan)
+    assert areas(project, blank) == {"Ca": 81}
+    assert "Fat" in project.labels.names

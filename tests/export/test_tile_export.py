@@ -274,3 +274,27 @@ def test_a_typed_pixel_size_comes_back_to_the_last_digit(project):
     project.cubes.set_source(1, replace(project.cubes[1].source, pixel_size=1 / 3))
     out, rows = export(project)
     assert Source(out / rows[0]["path"]).open().pixel_size == project.cubes.open(1).pixel_size
+
+
+@pytest.mark.parametrize("first_has_labels", [True, False])
+def test_cubes_in_opposite_band_order_give_the_chosen_wavelengths(tmp_path, first_has_labels):
+    from napari_mmlbp.learn.tile_files import read_tiles
+    from napari_mmlbp.learn.training import train
+
+    with Project.create(tmp_path / "project") as project:
+        for seed, step in enumerate((1, -1, 1)):
+            path = tmp_path / f"{seed}.ome.tif"
+            write_ome_tiff(path, Cube(pixels(seed)[::step], WAVELENGTHS[::step]))
+            entry = project.cubes.add(Source(path), f"case {seed}")
+            if not seed:
+                project.configure(tile_size=32, recipe="lbp", live=False, bands=(0, 1))
+            project.labels.annotate(entry.id, strips() if seed or first_has_labels else [])
+        out, rows = export(project, chosen_bands=True)
+        for row in rows[::9]:
+            tile, seed = Source(out / row["path"]).open(), int(row["source"][0])
+            rising = np.argsort(tile.wavelengths)
+            assert tile.wavelengths[rising].tolist() == [450, 520]
+            assert np.array_equal(np.asarray(tile.data)[rising], cut(pixels(seed)[:2], row))
+        again = train(read_tiles(export(project, "all")[0]))
+        assert again.intake.wavelengths.tolist() == [450, 520]
+        assert again.id == train(project.tiles()).id

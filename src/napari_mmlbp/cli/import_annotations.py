@@ -23,7 +23,7 @@ def add_to(commands: Any) -> None:
         action="append",
         default=[],
         metavar="THEIRS=OURS",
-        help="such as Tumor=Ca, 1=BH or unclassified=Str; Other= skips a class; may be repeated",
+        help="such as Tumor=Ca, 1=BH or Ink=Ignore; Other= skips a class; may be repeated",
     )
     parser.add_argument(
         "--computed", action="store_true", help="also take detections and a model's grades"

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from napari_mmlbp.errors import InputError
+from napari_mmlbp.export.destination import new_file
 from napari_mmlbp.files import write_csv
 from napari_mmlbp.review.cubes import Entry
 
@@ -35,8 +36,10 @@ def key_path(export: Path, chosen: Path | None = None) -> Path:
 def write_key(
     path: Path, entries: Sequence[Entry], images: Mapping[int, str], cases: Mapping[str, str]
 ) -> None:
+    """Write the key, unless a file of that name has appeared or is being written."""
     rows = (
         [images[each.id], each.name, str(each.source.path), cases.get(each.case or ""), each.case]
         for each in entries
     )
-    write_csv(path, ["source_code", "source", "source_path", "case_code", "case"], rows)
+    with new_file(path) as scratch:
+        write_csv(scratch, ["source_code", "source", "source_path", "case_code", "case"], rows)

@@ -4,21 +4,27 @@ import json
 import os
 import shutil
 import unicodedata
-import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import count
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from pathvalidate import sanitize_filename
 
 from napari_mmlbp.errors import InputError
+from napari_mmlbp.export.staging import clear_inside, is_staging, staging_folder
 from napari_mmlbp.files import replacing
 
 CONTENTS = ".mmlbp-export"
 """Lists the files of an export, so that replacing it later removes those and nothing else."""
 
-_UNFINISHED = ".unfinished"
+INCOMPLETE = "INCOMPLETE EXPORT.txt"
+"""Lies in a folder for as long as only a part of an export is in it."""
+
 _CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+
+_Move = tuple[Path, Path]
 
 
 def safe_name(text: str) -> str:
@@ -54,16 +60,17 @@ def distinct_names(texts: Iterable[str]) -> list[str]:
 
 
 def is_occupied(path: Path) -> bool:
-    """Whether `path` is a file, or a folder with something in it."""
-    if not path.is_dir():
-        return path.exists()
-    return any(e.name not in _CLUTTER and e.suffix != _UNFINISHED for e in path.iterdir())
+    """Whether `path` is a file, or a folder with something in it that an export would keep."""
+    return any(_entries(path)) if path.is_dir() else path.exists()
 
 
 def check_free(path: Path, overwrite: bool = False) -> None:
-    if not overwrite and is_occupied(path):
-        state = "is not empty" if path.is_dir() else "already exists"
-        raise InputError(f"{path} {state}. Choose another name, or allow it with --overwrite.")
+    if overwrite or not is_occupied(path):
+        return
+    state = "already exists"
+    if path.is_dir():
+        state = f"is not empty (it holds {max(_entries(path), default=path).name})"
+    raise InputError(f"{path} {state}. Choose another name, or allow it with --overwrite.")
 
 
 @contextmanager
@@ -72,35 +79,78 @@ def new_file(path: Path, overwrite: bool = False) -> Iterator[Path]:
     if path.is_dir():
         raise InputError(f"{path} is a folder; give the name of a file.")
     check_free(path, overwrite)
-    with replacing(path) as scratch:
-        yield scratch
+    with _staging(path.parent.resolve() / path.name) as work:
+        with replacing(work / "new") as scratch:
+            yield scratch
         check_free(path, overwrite)
+        _move_all([(work / "new", path)], path)
 
 
 @contextmanager
-def new_folder(path: Path, overwrite: bool = False, needed: Iterable[Path] = ()) -> Iterator[Path]:
+def new_folder(
+    path: Path, overwrite: bool = False, needed: Iterable[Path] = (), *, anonymous: bool = False
+) -> Iterator[Path]:
     """Yield a hidden folder whose files appear in `path` once the block has succeeded.
 
-    With `overwrite`, they replace the files of an earlier export and files of the same name.
-    Anything else in `path` stays. An earlier export that holds `needed` files is never replaced.
+    Parameters
+    ----------
+    path
+        The folder to export to.
+    overwrite
+        Replace the files of an earlier export and files of the same name. Anything else stays.
+    needed
+        Files and folders that the project reads. An earlier export that holds one is kept.
+    anonymous
+        The folder must end up with this export alone, since any other file might name a patient.
+
+    Raises
+    ------
+    InputError
+        If the folder is not free in these ways, another export is writing to it, or a file in it
+        cannot be replaced. The folder is then as it was.
     """
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file; give the name of a folder.")
+    folder = path.resolve()
+
+    def check() -> None:
+        clear_inside(folder, work)
+        check_free(path, overwrite)
+        if anonymous and (other := next(_others(folder, _listed(folder)), None)):
+            raise InputError(
+                f"{path} holds {other.relative_to(folder)}, which is no part of an export and "
+                "might name a patient. An anonymised export needs a folder of its own."
+            )
+
     check_free(path, overwrite)
-    _check_unneeded(path, needed)
-    stage = (path if path.is_dir() else path.parent) / f".{uuid.uuid4().hex[:8]}{_UNFINISHED}"
-    stage.mkdir(parents=True)
-    try:
+    _check_unneeded(folder, needed)
+    with _staging(folder) as work:
+        check()
+        if folder.is_dir():
+            shutil.copymode(folder, work)  # what is meant for a private folder stays private
+        (stage := work / "new").mkdir()
         yield stage
         with (stage / CONTENTS).open("w", encoding="utf-8") as listing:
-            listing.writelines(_entry(file, stage) for file in _files(stage))
-        check_free(path, overwrite)
-        if path.exists():
-            _merge(stage, path)
-        else:
-            stage.rename(path)
-    finally:
-        shutil.rmtree(stage, ignore_errors=True)
+            listing.writelines(_line(file, stage) for file in _files(stage))
+        check()
+        _move_all(_moves(work, folder, anonymous), path)
+    if work.is_relative_to(folder) and work.exists():
+        raise InputError(f"The export is written, but delete the hidden {work} before sharing it.")
+
+
+def _staging(target: Path) -> AbstractContextManager[Path]:
+    """Stage outside `target` and any export around it, which could be shared after a kill."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    around = [each.parent for each in target.parents if (each / CONTENTS).is_file()]
+    return staging_folder(target, [*around[-1:], target.parent, *[target] * target.is_dir()])
+
+
+def _entries(folder: Path) -> Iterator[Path]:
+    return (e for e in folder.iterdir() if e.name not in _CLUTTER and not is_staging(e))
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -113,38 +163,105 @@ def _files(folder: Path) -> Iterator[Path]:
                 yield folder / entry.name
 
 
-def _entry(file: Path, folder: Path) -> str:
+def _line(file: Path, folder: Path) -> str:
     return json.dumps("/".join(file.parts[len(folder.parts) :])) + "\n"
 
 
-def _exported(folder: Path) -> list[Path]:
-    """What is left in `folder` of an earlier export."""
-    if not (folder / CONTENTS).is_file():
-        return []
-    with (folder / CONTENTS).open(encoding="utf-8") as listing:
-        earlier = set(listing)
-    return [file for file in _files(folder) if _entry(file, folder) in earlier]
+class _Listed(NamedTuple):
+    """The files that an earlier export wrote, and the folders that they are in."""
+
+    files: set[Path]
+    folders: set[Path]
+
+
+def _listed(folder: Path) -> _Listed:
+    names = [CONTENTS, INCOMPLETE]
+    if (folder / CONTENTS).is_file():
+        for line in (folder / CONTENTS).read_text("utf-8", errors="replace").splitlines():
+            with suppress(ValueError):  # the file of a damaged line counts as the user's, and stays
+                names += [json.loads(line)] if line.startswith('"') else []
+    parents = {PurePosixPath(name).parent for name in names}
+    folders = {folder / each for parent in parents for each in (parent, *parent.parents)}
+    return _Listed({folder / name for name in names}, folders)
+
+
+def _others(path: Path, listed: _Listed) -> Iterator[Path]:
+    """Whatever at or in `path` is no part of the earlier export."""
+    if not _is_folder(path):
+        yield from [path] if path not in listed.files and path.exists() else []
+    elif path in listed.folders:
+        for entry in _entries(path):
+            yield from _others(entry, listed)
+    else:
+        yield path
 
 
 def _check_unneeded(folder: Path, needed: Iterable[Path]) -> None:
-    if files := _exported(folder := folder.resolve()):
-        held = {*files, *(file.parent for file in files), folder}
+    if (folder / CONTENTS).is_file():
+        held = set[Path]().union(*_listed(folder))
         if used := next((path for path in needed if path.resolve() in held), None):
             raise InputError(f"The project reads {used}, which would be lost. Export elsewhere.")
 
 
-def _merge(stage: Path, folder: Path) -> None:
-    """Tables at the top go first and come last, so they never describe a half-moved export."""
-    arriving = sorted(_files(stage), key=lambda file: -len(file.parts))
-    moves = [(file, folder / file.relative_to(stage)) for file in arriving]
-    for _, target in moves:
-        if target.is_dir() or target.parent.is_file():
+def _moves(work: Path, folder: Path, anonymous: bool) -> Iterator[_Move]:
+    """The moves that put `work/new` in place, each to be made before the next is asked for.
+
+    A folder that holds an export and nothing else is swapped whole. Otherwise all of the earlier
+    export leaves before any of the new one arrives, so a kill never leaves a mixture of the two.
+    """
+    stage, listed = work / "new", _listed(folder)
+    aside = (work / f"old-{number}" for number in count())
+    if not folder.exists():
+        yield stage, folder
+        return
+    in_use = work.is_relative_to(folder) or Path.cwd().is_relative_to(folder)
+    if (folder / CONTENTS).exists() and not in_use and not any(_others(folder, listed)):
+        shutil.copymode(folder, stage)
+        yield from ((folder, next(aside)), (stage, folder))
+        return
+
+    def leaving(parent: Path) -> Iterator[_Move]:
+        clutter = [parent / name for name in _CLUTTER if anonymous]  # it remembers files' names
+        for entry in sorted([*_entries(parent), *filter(Path.exists, clutter)], key=_is_folder):
+            if entry in (folder / CONTENTS, folder / INCOMPLETE):
+                continue
+            if entry in clutter or not any(_others(entry, listed)):
+                yield entry, next(aside)
+            elif entry in listed.folders and _is_folder(entry):
+                yield from leaving(entry)
+
+    def arriving(source: Path, target: Path) -> Iterator[_Move]:
+        if target.exists() and source.is_dir() != target.is_dir():
             raise InputError(f"Cannot write {target}: another file or folder is in its way.")
-    for file in sorted(_exported(folder), key=lambda file: len(file.parts)):
-        file.unlink()
-        for parent in file.relative_to(folder).parents[:-1]:
-            with suppress(OSError):  # not empty yet
-                (folder / parent).rmdir()
-    for file, target in moves:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        file.replace(target)
+        if target.is_dir():  # tables come after the files that they describe
+            for entry in sorted(source.iterdir(), key=Path.is_file):
+                yield from arriving(entry, target / entry.name)
+        else:
+            yield from [(target, next(aside))] if target.exists() else []
+            yield source, target
+
+    if not (folder / INCOMPLETE).exists():
+        (work / INCOMPLETE).write_text("This export was interrupted. Export again.\n", "utf-8")
+        yield work / INCOMPLETE, folder / INCOMPLETE
+    yield from leaving(folder)
+    yield from arriving(stage / CONTENTS, folder / CONTENTS)
+    yield from arriving(stage, folder)
+    yield folder / INCOMPLETE, next(aside)
+
+
+def _move_all(moves: Iterable[_Move], path: Path) -> None:
+    """Make all of `moves`, or take back those that were made."""
+    made: list[_Move] = []
+    try:
+        for source, target in moves:
+            source.replace(target)
+            made.append((source, target))
+    except BaseException as error:
+        for source, target in reversed(made):
+            target.replace(source)
+        if not isinstance(error, OSError):
+            raise
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. Nothing was changed. "
+            "If it or a file in it is open in another program, close that and export again."
+        ) from error

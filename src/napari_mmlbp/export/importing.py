@@ -1,17 +1,22 @@
 """Turning another program's regions into a project's annotations, and saying what happened."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import shapely
 
-from napari_mmlbp.classes import CLASS_SETS, TissueClass, usual_spelling
+from napari_mmlbp.classes import CLASS_SETS, IGNORE, TissueClass, usual_spelling
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.export.masks import read_mask
-from napari_mmlbp.export.qupath import CONFIDENCE, class_key, read_geojson
+from napari_mmlbp.export.qupath import (
+    CONFIDENCE,
+    IGNORED,
+    LARGEST_COORDINATE,
+    class_key,
+    read_geojson,
+)
 from napari_mmlbp.export.regions import UNCLASSIFIED, Region, Regions
 from napari_mmlbp.export.results import DOUBTS, find_image
 from napari_mmlbp.review.annotations import Annotation, area_of
@@ -20,6 +25,8 @@ from napari_mmlbp.review.project import Project
 
 GEOJSON_ENDINGS = (".geojson", ".json")
 MASK_ENDINGS = (".png", ".tif", ".tiff")
+FRAME = "Region*"
+"""QuPath's class for a frame around the area to work in. It says nothing of what lies in it."""
 
 ClassMap = Mapping[str, str | None]
 """From a label in the file to one of our classes; None leaves its regions out."""
@@ -42,6 +49,16 @@ class Imported:
         )
         lines = [f"Regions used: {used}.", _listed(self.skipped), *self.notes]
         return "\n".join(filter(None, lines))
+
+
+@dataclass(frozen=True)
+class ImportPlan:
+    """What `plan_import` made of a file, for `apply_import` to write."""
+
+    found: Regions
+    entry: Entry
+    annotations: tuple[Annotation, ...]
+    account: Imported
 
 
 def read_regions(path: str | Path, shape: tuple[int, int]) -> Regions:
@@ -67,10 +84,16 @@ def classes_for(project: Project, found: Regions) -> tuple[TissueClass, ...]:
     return best if found.named and matches(best) > max(matches(ours), 1) else ours
 
 
+def is_frame(label: str) -> bool:
+    """Whether `label` is QuPath's `Region*`, or a class derived from it."""
+    return class_key(FRAME) in class_key(label).split(" : ")
+
+
 def suggest_classes(found: Regions, classes: Sequence[TissueClass]) -> dict[str, str | None]:
     """For each label in the file: our class of that name or description, or else a new class.
 
-    A mask's numbers are never guessed at. QuPath marks classes to ignore with a final `*`.
+    A mask's numbers are never guessed at. QuPath marks classes to ignore with a final `*`; they
+    become the built-in Ignore class, except for `FRAME`, which is left out.
     """
     ours = {class_key(each.description): each.name for each in classes}
     ours |= {class_key(each.name): each.name for each in classes}
@@ -79,10 +102,13 @@ def suggest_classes(found: Regions, classes: Sequence[TissueClass]) -> dict[str,
     doubts = {class_key(each.name) for each in DOUBTS.values()}
 
     def suggest(label: str) -> str | None:
+        if class_key(label) in (class_key(IGNORED), class_key(IGNORE.name)):
+            return IGNORE.name
         if class_key(label) in ours:
             return ours[class_key(label)]
-        unusable = label.endswith("*") or class_key(label) in (UNCLASSIFIED, *doubts)
-        return usual_spelling(label) if found.named and not unusable else None
+        if not found.named or is_frame(label) or class_key(label) in (UNCLASSIFIED, *doubts):
+            return None
+        return IGNORE.name if label.endswith("*") else usual_spelling(label)
 
     return {label: suggest(label) for label in dict.fromkeys(r.label for r in found.regions)}
 
@@ -105,19 +131,63 @@ def import_annotations(
     """
     entry = find_image(project, image)
     found = file if isinstance(file, Regions) else read_regions(file, (entry.height, entry.width))
-    if not (downsample > 0 and all(map(math.isfinite, (downsample, *offset)))):
-        raise InputError("The offset must be two numbers, and the downsample a number above 0.")
-    ours = classes_for(project, found)
+    plan = plan_import(
+        found,
+        entry,
+        classes_for(project, found),
+        classes=classes,
+        computed=computed,
+        offset=offset,
+        downsample=downsample,
+    )
+    return apply_import(project, plan)
+
+
+def plan_import(
+    found: Regions,
+    entry: Entry,
+    ours: Sequence[TissueClass],
+    *,
+    classes: ClassMap | None = None,
+    computed: bool = False,
+    offset: tuple[float, float] = (0, 0),
+    downsample: float = 1,
+) -> ImportPlan:
+    """Turn regions into annotations of one image. It touches no project, so any thread may call it.
+
+    Parameters
+    ----------
+    found
+        What `read_regions` gave.
+    entry
+        The image.
+    ours
+        The classes to match the file's labels with, from `classes_for`.
+    classes, computed, offset, downsample
+        As for `import_annotations`.
+
+    Raises
+    ------
+    InputError
+        If an option does not fit the file, or no region is left to import.
+    """
+    if not (1e-6 <= downsample <= 1e6 and all(abs(each) <= LARGEST_COORDINATE for each in offset)):
+        raise InputError(
+            f"The offset must be two numbers within ±{LARGEST_COORDINATE:,.0f}, "
+            "and the downsample a number from 0.000001 to 1,000,000."
+        )
     chosen = _choose_classes(found, ours, classes or {})
     frame = shapely.box(0, 0, entry.width, entry.height)
     annotations, used, skipped, cut = [], Counter[tuple[str, str]](), Counter(found.skipped), 0
     for region in found.regions:
         whole = shapely.transform(region.geometry, lambda points: (points - offset) / downsample)
+        whole = whole if whole.is_valid else area_of(whole)  # rounding can make edges cross
         inside = whole if frame.covers(whole) else area_of(whole.intersection(frame))
         if region.computed and not computed:
             skipped["made by a program, not a person"] += 1
         elif not (label := chosen[region.label]):
-            skipped[f"'{region.label}', for which no class was chosen"] += 1
+            why = "only a frame" if is_frame(region.label) else "for which no class was chosen"
+            skipped[f"'{region.label}', {why}"] += 1
         elif inside.is_empty:
             skipped[f"outside {entry.name} ({entry.width} × {entry.height} pixels)"] += 1
         else:
@@ -128,17 +198,30 @@ def import_annotations(
         raise InputError(
             f"Nothing in {found.path.name} was imported. {_listed(skipped) or 'It has no regions.'}"
         )
+    notes = (f"Cut off at the edge of the image: {cut}.",) if cut else ()
+    return ImportPlan(found, entry, tuple(annotations), Imported(used, skipped, notes))
+
+
+def apply_import(project: Project, plan: ImportPlan) -> Imported:
+    """Write a plan's annotations to the project. In a window, call it on the interface thread.
+
+    Returns
+    -------
+    Imported
+        The plan's account, with the classes and conflicts that the import brought.
+    """
     before = project.labels.names
-    project.labels.set_classes(ours)
-    project.labels.annotate(entry.id, annotations, f"import of {found.path.name}")
+    name = plan.found.path.name.encode(errors="replace").decode()  # a file's name may be no text
+    project.labels.set_classes(classes_for(project, plan.found))
+    project.labels.annotate(plan.entry.id, plan.annotations, f"import of {name}")
     new = [name for name in project.labels.names if name not in before]
-    conflicts = len(project.cell_labels(entry.id).conflicts)
+    conflicts = len(project.cell_labels(plan.entry.id).conflicts)
     notes = [
         new and f"New classes: {', '.join(new)}.",
-        cut and f"Cut off at the edge of the image: {cut}.",
+        *plan.account.notes,
         conflicts and f"Tiles under two classes, which training leaves out: {conflicts}.",
     ]
-    return Imported(used, skipped, tuple(str(note) for note in notes if note))
+    return replace(plan.account, notes=tuple(str(note) for note in notes if note))
 
 
 def _choose_classes(found: Regions, ours: Sequence[TissueClass], given: ClassMap) -> ClassMap:
@@ -148,14 +231,20 @@ def _choose_classes(found: Regions, ours: Sequence[TissueClass], given: ClassMap
         there = ", ".join(list(chosen)[:12]) or "no regions"
         raise InputError(f"{found.path.name} has no '{absent[0]}'. It has: {there}.")
     wanted = {class_key(label): name for label, name in given.items()}
-    return {label: wanted.get(class_key(label), name) for label, name in chosen.items()}
+    chosen = {label: wanted.get(class_key(label), name) for label, name in chosen.items()}
+    ignoring = class_key(IGNORED), class_key(IGNORE.name)
+    return {
+        label: IGNORE.name if name and class_key(name) in ignoring else name
+        for label, name in chosen.items()
+    }
 
 
 def _annotation(region: Region, geometry: shapely.Geometry, label: str) -> Annotation:
     if region.kind != "accepted":
         return Annotation(geometry, label, region.kind)
+    confidence = region.measurements.get(CONFIDENCE, -1)
     return Annotation(
-        geometry, label, "accepted", region.model, region.measurements.get(CONFIDENCE)
+        geometry, label, "accepted", region.model, confidence if 0 <= confidence <= 1 else None
     )
 
 

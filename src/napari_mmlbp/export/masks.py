@@ -52,7 +52,9 @@ def _read_values(path: Path) -> tuple[np.ndarray, bool]:
     """A whole number for each pixel, and whether those are packed colours."""
     with refusing(path):
         pixels = _read_pixels(path)
-    if pixels.ndim == 2 and (pixels.dtype.kind != "f" or _is_whole(pixels)):
+    if not pixels.size:
+        raise InputError(f"{path.name} holds no pixels.")
+    if pixels.ndim == 2 and _is_whole(pixels):
         return pixels, False
     if pixels.ndim != 3 or pixels.shape[2] not in (3, 4) or pixels.dtype != np.uint8:
         raise InputError(f"{path.name} is no label mask: one plane of whole numbers or colours.")
@@ -65,6 +67,8 @@ def _read_values(path: Path) -> tuple[np.ndarray, bool]:
 
 
 def _is_whole(values: np.ndarray) -> bool:
+    if values.dtype.kind != "f":
+        return values.dtype.kind in "biu"
     return bool(np.isfinite(values).all() and (values == values.round()).all())
 
 

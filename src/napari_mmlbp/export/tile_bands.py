@@ -3,19 +3,18 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
-
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.export.tile_choice import TileOptions
 from napari_mmlbp.export.tile_pixels import TileWriter
 from napari_mmlbp.learn.intake import stain_names
+from napari_mmlbp.review.band_scope import chosen_bands
 from napari_mmlbp.review.cubes import Entry
 from napari_mmlbp.review.project import Project
 
 
 class Cutter:
-    """Makes the `TileWriter` of each image. As in training, chosen bands are the first image's."""
+    """Makes the `TileWriter` of each image."""
 
     def __init__(self, project: Project, entries: Sequence[Entry], options: TileOptions) -> None:
         self._project, self._options = project, options
@@ -32,12 +31,21 @@ class Cutter:
     def _loses_stains(self) -> bool:
         return not self._named and self._first.wavelengths is None and bool(_stains(self._first))
 
+    def chosen_in_first(self) -> tuple[int, ...] | None:
+        """The project's chosen bands as indices into the first image, if any are chosen."""
+        return tuple(self._chosen(self._first)) if self._project.settings.bands else None
+
+    def _chosen(self, cube: Cube) -> list[int]:
+        if bands := chosen_bands(self._project, cube):
+            return bands
+        raise InputError(f"{cube.name} lacks some of the chosen bands. Choose bands that it has.")
+
     def writer(self, entry: Entry) -> TileWriter:
-        cube, bands = self._open(entry), None
-        if self._options.chosen_bands:
-            bands = _matching(self._first, cube, sorted(self._project.settings.bands or ()))
-        elif self._loses_stains and cube.bands == self._first.bands:  # then only the order is left
-            bands = _matching(self._first, cube, range(cube.bands))
+        cube = self._open(entry)
+        bands = self._chosen(cube) if self._options.chosen_bands else None
+        order, stains = _stains(self._first), _stains(cube)
+        if self._loses_stains and set(order) == set(stains):  # only their order tells them apart
+            bands = sorted(bands or range(cube.bands), key=lambda band: order.index(stains[band]))
         return TileWriter(cube, bands, named=self._named, png=self._options.png)
 
     def notes(self) -> Iterator[str]:
@@ -46,25 +54,6 @@ class Cutter:
                 "Band names are left out, as they might name a patient; they stay if two or more "
                 f"cases share them. The bands' order is: {', '.join(self._first.band_names or ())}."
             )
-
-
-def _matching(first: Cube, cube: Cube, bands: Sequence[int]) -> list[int]:
-    """Where `bands` of the `first` image lie in `cube`, which may store them in another order."""
-    if max(bands) >= cube.bands:
-        raise InputError(
-            f"{cube.name} has {cube.bands} bands, and band {max(bands) + 1} is chosen."
-        )
-    if first.bands != cube.bands:
-        return list(bands)
-    if first.wavelengths is not None and cube.wavelengths is not None:
-        ours, theirs = (
-            np.argsort(nm, kind="stable") for nm in (first.wavelengths, cube.wavelengths)
-        )
-        return theirs[np.argsort(ours)][list(bands)].tolist()
-    wanted, stored = _stains(first), _stains(cube)
-    if wanted and set(wanted) == set(stored):
-        return [stored.index(wanted[band]) for band in bands]
-    return list(bands)
 
 
 def _are_anonymous(entries: Sequence[Entry], cubes: Iterable[Cube]) -> bool:

@@ -68,7 +68,8 @@ def export_tiles(
     out, options = Path(out), options or TileOptions()
     _check(project, options)
     check_free(out, overwrite)
-    key = codes.key_path(out, options.key) if options.anonymise else None
+    if options.anonymise:
+        codes.key_path(out, options.key)  # refuses a bad place before the work begins
     picks = {entry: Picks(project, entry) for entry in project.cubes}
     if options.predictions is not None:
         grader = Grader.of(project, model)
@@ -79,13 +80,22 @@ def export_tiles(
         raise InputError("There are no labelled tiles to export. Label or accept some first.")
     layout = _Layout(project, picks, options)
     cutter = Cutter(project, list(picks), options)
-    with new_folder(out, overwrite, inputs(project)) as stage:
-        _write_tiles(stage, layout, cutter, progress)
-        keeps_bands = not (options.png or options.chosen_bands)
-        bands = project.settings.bands if keeps_bands else None
-        layout.write_tables(stage, Settings(project.settings.recipe, bands, tuple(layout.folders)))
-        if key:
-            codes.write_key(key, list(picks), layout.sources, layout.cases)
+    keeps_bands = not (options.png or options.chosen_bands)
+    bands = cutter.chosen_in_first() if keeps_bands else None
+    key = None
+    try:
+        with new_folder(out, overwrite, inputs(project), anonymous=options.anonymise) as stage:
+            _write_tiles(stage, layout, cutter, progress)
+            settings = Settings(project.settings.recipe, bands, tuple(layout.folders))
+            layout.write_tables(stage, settings)
+            if options.anonymise:  # before the tiles appear, so that they are never without it
+                free = codes.key_path(out, options.key)
+                codes.write_key(free, list(picks), layout.sources, layout.cases)
+                key = free
+    except BaseException:
+        if key and not any((out / path).exists() for path in layout.paths()):
+            key.unlink()
+        raise
     origins = Counter(pick.origin for own in picks.values() for pick in own)
     notes = (*_notes(project, picks, options), *cutter.notes())
     return ExportedTiles(out / MANIFEST, origins, key, notes)
@@ -138,6 +148,9 @@ class _Layout:
         mark = "predicted " if pick.origin == PREDICTED else ""
         name = f"{mark}{self._stems[entry.id]} [x={x},y={y},w={width},h={height}]{self._ending}"
         return "/".join(filter(None, (self._parts.get(entry.id), self.folders[pick.label], name)))
+
+    def paths(self) -> Iterator[str]:
+        return (self.path(entry, pick) for entry, own in self.picks.items() for pick in own)
 
     def write_tables(self, folder: Path, settings: Settings) -> None:
         """A manifest of everything, and one in each part of a split."""

@@ -81,7 +81,7 @@ class ClassDialog(QDialog):
                 ("Leave out", None),
                 *zip(classes, classes, strict=True),
             ]
-            if (new := suggested[label] or label) not in classes:
+            if (new := suggested[label] or label) not in classes and not new.endswith("*"):
                 offers.append((f"New class: {new}", new))
             self.choices[label] = Choice()
             self.choices[label].setFocusPolicy(Qt.FocusPolicy.StrongFocus)

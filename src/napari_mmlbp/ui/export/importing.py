@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from napari_mmlbp.classes import IGNORE
+from napari_mmlbp.errors import InputError
 from napari_mmlbp.jobs import Progress
 from napari_mmlbp.review.cubes import Entry
 from napari_mmlbp.review.project import Project
@@ -31,19 +33,25 @@ def import_from_file(part: Part) -> None:
 
 
 def _ask_classes(part: Part, project: Project, entry: Entry, found: "Regions") -> None:
-    from napari_mmlbp.export.importing import classes_for, import_annotations, suggest_classes
+    from napari_mmlbp.export import importing
     from napari_mmlbp.ui.export.dialogs import ClassDialog
 
-    review, ours = part.review, classes_for(project, found)
+    review, ours = part.review, importing.classes_for(project, found)
+
+    def apply(plan: importing.ImportPlan) -> None:
+        if review.project is not project or entry.id not in {each.id for each in project.cubes}:
+            raise InputError(f"{found.path.name} was not imported: {entry.name} has been closed.")
+        review.say(str(importing.apply_import(project, plan)))
 
     def add(classes: dict[str, str | None], computed: bool) -> None:
         review.jobs.start(
             _IMPORTING,
-            lambda _: import_annotations(project, found, entry, classes=classes, computed=computed),
-            lambda imported: review.say(str(imported)),
+            lambda _: importing.plan_import(found, entry, ours, classes=classes, computed=computed),
+            apply,
         )
 
-    suggested, names = suggest_classes(found, ours), [each.name for each in ours]
+    suggested = importing.suggest_classes(found, ours)
+    names = [*(each.name for each in ours), IGNORE.name]
     if all(name in names for name in suggested.values()) and not any(
         region.computed for region in found.regions
     ):
