@@ -14,7 +14,7 @@ from napari_mmlbp.learn.extraction import Mapper
 from napari_mmlbp.learn.model import Model
 from napari_mmlbp.learn.recipes import Recipe
 from napari_mmlbp.learn.studies import plan_study
-from napari_mmlbp.learn.tileset import TileSet, opened
+from napari_mmlbp.learn.tileset import TileSet, assumption_notes, opened
 from napari_mmlbp.review.project import Project, is_project
 from napari_mmlbp.samples.starter import find_model
 from napari_mmlbp.source import Source
@@ -33,7 +33,8 @@ def read_tiles(
 ) -> TileSet:
     """The labelled tiles of a `path,label,case` table, a folder per class, or a project.
 
-    `tile` is their size in pixels. `bands` are indices, or text such as "500-650".
+    `tile` is their size in pixels. `bands` are indices, or text such as "500-650". The
+    result's `notes` say what was left out or assumed.
     """
     if not isinstance(tiles, TileSet):
         if is_project(path := Path(tiles)):
@@ -53,7 +54,10 @@ def _project_tiles(path: Path, tile: int | None) -> TileSet:
                 f"{path}: a project has its own tile size, here {project.tile_size}. "
                 "Change it in the panel."
             )
-        return project.tiles()
+        tiles = project.tiles()
+    cubes = map(opened, dict.fromkeys(tile.image for tile in tiles.tiles))
+    assumed = assumption_notes((cube.name, cube.assumptions) for cube in cubes)
+    return replace(tiles, notes=tuple(dict.fromkeys((*tiles.notes, *assumed))))
 
 
 def train(

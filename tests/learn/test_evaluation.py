@@ -21,7 +21,7 @@ def test_scores_agree_with_scikit_learn():
     scores, grade = score(truth, said, ["Str", "BPH", "PIN", "PCa"]), said.argmax(axis=1)
     assert np.array_equal(scores.confusion, metrics.confusion_matrix(truth, grade))
     assert scores.balanced_accuracy == pytest.approx(metrics.balanced_accuracy_score(truth, grade))
-    assert scores.kappa == pytest.approx(
+    assert scores.weighted_kappa == pytest.approx(
         metrics.cohen_kappa_score(truth, grade, weights="quadratic")
     )
     assert scores.roc["PIN"].auc == pytest.approx(metrics.roc_auc_score(truth == 2, said[:, 2]))
@@ -94,12 +94,17 @@ def test_train_and_evaluate_commands(tmp_path, capsys):
         mm.write_ome_tiff(
             tmp_path / "tiles" / tile.label / tile.case / f"{number}.ome.tif", tile.image
         )
+    mm.write_ome_tiff(tmp_path / "tiles/test/kept.ome.tif", tile.image)
     tiles, model, notes = (str(tmp_path / name) for name in ("tiles", "m.mmlbp", "notes.txt"))
     assert main(["train", tiles, "--out", model]) == 0
-    assert "Accuracy on unseen cases: 100.0 %" in capsys.readouterr().out
+    printed = capsys.readouterr().out.replace("\xa0", " ")
+    assert "Accuracy on unseen cases: 100.0 % (95 % interval 51 to 100 %; too early" in printed
+    assert "(test/)" in printed
     assert mm.load_model(model).tile_counts == {"coarse": 12, "fine": 12}
     assert main(["evaluate", tiles, "--out", str(tmp_path / "report")]) == 0
     assert json.loads((tmp_path / "report/metrics.json").read_text())["accuracy"] == 1
+    assert "(test/)" in capsys.readouterr().out
+    assert all("(test/)" in file.read_text("utf-8") for file in (tmp_path / "report").iterdir())
     (tmp_path / "notes.txt").write_text("mine")
     assert main(["train", tiles, "--out", notes]) == 2
     assert main(["train", tiles, "--out", model, "--recipe", "best"]) == 2

@@ -1,15 +1,18 @@
 import io
 import json
 import zipfile
+from functools import partial
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tissues import tile_set
+from tissues import field, tile_set
 
 import napari_mmlbp as mm
+from napari_mmlbp.export.model_facts import model_facts
 from napari_mmlbp.learn import model_file
+from napari_mmlbp.learn.metrics import score
 
 
 @pytest.fixture(scope="module")
@@ -86,3 +89,55 @@ def test_no_array_can_go_missing_unnoticed(saved):
                     new.writestr(name, old.read(name))
             with pytest.raises(mm.InputError, match="damaged"):
                 mm.load_model(path)
+
+
+def mutated_header(text, random):
+    """The JSON with one value, at any depth, replaced or removed."""
+    parent = saved = json.loads(text)
+    while True:
+        keys = list(parent) if isinstance(parent, dict) else range(len(parent))
+        key = keys[random.integers(len(keys))]
+        if not (isinstance(parent[key], dict | list) and parent[key] and random.random() < 0.85):
+            break
+        parent = parent[key]
+    odd = [None, -1, 0, 3, 10**30, 1e308, float("nan"), "", "\ud800", [], {}, [[]], True]
+    parent[key] = odd[random.integers(len(odd))]
+    if random.random() < 0.2:
+        del parent[key]
+    return json.dumps(saved)
+
+
+def mutated_array(content, random):
+    if random.random() < 0.4:  # in the array's own header
+        content = bytearray(content)
+        content[random.integers(128)] = random.integers(256)
+        return bytes(content)
+    old = np.load(io.BytesIO(content))
+    odd = [old[None], old.ravel()[:-1], old.ravel()[:0], old.T, -old, old + 99.5, old.astype("i1")]
+    return array("", odd[random.integers(len(odd))])[1](None)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_mutated_file_with_good_checksums_is_refused_or_works(saved, seed):
+    random, refused = np.random.default_rng(seed), 0
+    with zipfile.ZipFile(saved) as archive:
+        arrays = archive.namelist()[1:]
+    for turn in range(150):
+        name = "model.json" if turn % 2 else arrays[random.integers(len(arrays))]
+        mutate = mutated_header if turn % 2 else mutated_array
+        try:
+            model = mm.load_model(rewritten(saved, name, partial(mutate, random=random)))
+            model_facts(model)
+            score(model.held_out.truth, model.held_out.probabilities, model.classes)
+            model.predict(field("fine"))
+        except mm.InputError as error:
+            refused += 1
+            assert "\n" not in str(error)
+    assert 75 < refused < 150
+
+
+def test_a_bug_of_ours_is_not_called_damage(saved, monkeypatch):
+    monkeypatch.setattr(model_file, "Stack", lambda: None)
+    with pytest.raises(TypeError):
+        mm.load_model(saved)

@@ -65,7 +65,7 @@ def test_a_manifest_as_people_save_it(manifest, form):
         (CLEAN + "BH/a.png,Ca,007\n", "two labels, BH and Ca"),
         (CLEAN + "BH/a.png,BH,8\n", "two cases, 007 and 8"),
         ("path,label,case\n", "no labelled images"),
-        ("file,grade\nBH/a.png,BH\n", "columns path, label"),
+        ("scan;kind\nBH/a.png;BH\n", "columns path, label. Its columns seem to be: scan, kind"),
     ],
 )
 def test_a_faulty_manifest_is_refused(manifest, text, cause):
@@ -112,3 +112,103 @@ def test_other_images_are_cut_without_slivers(tmp_path):
         read_tiles(tmp_path, 150)
     with pytest.raises(InputError, match="32 to 1024"):
         read_tiles(tmp_path, 0)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "file,class,patient",
+        "Filename,Diagnosis,Case ID",
+        "image,grade,Patient-ID",
+        "path,label,case_id",
+    ],
+)
+def test_columns_by_their_usual_names(manifest, header):
+    tiles = read_tiles(manifest(CLEAN.replace("path,label,case", header)))
+    assert described(tiles) == TILES
+    assert tiles.notes[-1] == f"The column '{header.split(',')[2]}' is taken as the case."
+
+
+def with_column(heading, *cells):
+    rows = zip(CLEAN.splitlines(), (heading, *cells), strict=True)
+    return "".join(f"{row},{cell}\n" for row, cell in rows)
+
+
+def test_two_candidates_must_agree(manifest):
+    assert described(read_tiles(manifest(with_column("Patient", *"xyzz")))) == TILES
+    assert described(read_tiles(manifest(with_column("Patient", *[""] * 4)))) == TILES
+    with pytest.raises(InputError, match=r"line 3: .*'case' and 'Patient' could both be the case"):
+        read_tiles(manifest(with_column("Patient", *"xxzz")))
+    with pytest.raises(InputError, match="'class' and 'grade' could both be the label"):
+        read_tiles(manifest(with_column("grade", *"1133").replace("label", "class")))
+
+
+def test_unused_columns_and_test_rows_are_named(manifest):
+    tiles = read_tiles(manifest(with_column("grade", *"1133")))
+    assert (described(tiles), tiles.notes) == (TILES, ("Columns that are not used: 'grade'.",))
+    (note,) = read_tiles(manifest(with_column("split", "train", "test", "train", "test"))).notes
+    assert "2 rows marked test are learned from" in note
+
+
+@pytest.mark.parametrize(
+    ("used", "left_out", "named"),
+    [
+        ("train/{}/p1/a", ["test/{}/b", "Val/{}/c", "extra/{}/d"], ["test/", "Val/", "extra/"]),
+        ("{}/train/p1/a", ["{}/validation/p2/b"], ["BH/validation/", "Ca/validation/"]),
+        ("{}/image/p1/a", ["{}/label/p1/a", "{}/Masks/a"], ["BH/label/", "Ca/Masks/"]),
+        ("images/{}/p1/a", ["masks/{}/p1/a", "images/loose"], ["masks/", "loose.png"]),
+        (
+            "{}/p1/a",
+            ["{}/p1/a_mask", "{}/a-labels", "top"],
+            ["a_mask.png", "a-labels.png", "top.png"],
+        ),
+        ("{}/p1/a", ["ignore/ink"], ["ink.png"]),
+    ],
+)
+def test_splits_and_masks_are_neither_classes_nor_cases(tmp_path, used, left_out, named):
+    for label in "BH", "Ca":
+        for name in used, *left_out:
+            picture(tmp_path / f"{name.format(label)}.png")
+    tiles = read_tiles(tmp_path)
+    assert described(tiles) == [("a", "BH", "p1"), ("a", "Ca", "p1")]
+    assert [name for name in named if name not in " ".join(tiles.notes)] == []
+
+
+def test_references_and_assumptions_are_noted_once(tmp_path):
+    (tmp_path / "BH").mkdir()
+    for name, value in ("a", 90), ("b", 80), ("WHITEREF", 200):
+        Image.fromarray(np.full((40, 40, 3), value, np.uint8)).save(tmp_path / f"BH/{name}.png")
+    (note,) = [note for note in read_tiles(tmp_path).notes if "Calibrated with" in note]
+    assert "WHITEREF.png" in note and "a.png, b.png" in note
+
+
+@pytest.mark.parametrize("damaged", ["manifest.csv", "training.json"])
+def test_mutated_files_are_read_or_refused(manifest, tmp_path, damaged):
+    manifest(with_column("source,y,x", *["s,0,40"] * 4))
+    Settings("lbp", (0, 2), ("BH", "Ca")).save(tmp_path)
+    whole, random, refused = (tmp_path / damaged).read_bytes(), np.random.default_rng(0), 0
+    odd = [
+        b"",
+        b'"',
+        b",",
+        b"\n",
+        b"\r",
+        b"\0",
+        b"\xff",
+        b"/",
+        b"..",
+        b"-",
+        b"9" * 5000,
+        b"[" * 999,
+    ]
+    for _ in range(400):
+        content = bytearray(whole)
+        for at in random.integers(len(whole), size=random.integers(1, 3)):
+            content[at : at + random.integers(3)] = odd[random.integers(len(odd))]
+        (tmp_path / damaged).write_bytes(content)
+        try:
+            assert len(read_tiles(tmp_path)) <= 4
+        except InputError as error:
+            refused += 1
+            assert len(str(error).splitlines()) == 1
+    assert 100 < refused < 400

@@ -34,6 +34,7 @@ def run(options: argparse.Namespace) -> None:
     from napari_mmlbp.api import evaluate
     from napari_mmlbp.batch.cluster import cluster
     from napari_mmlbp.export.evaluation_report import check_evaluation_folder, write_evaluation
+    from napari_mmlbp.learn.accuracy import interval_in_words
 
     check_evaluation_folder(options.out)
     with cluster(options.scheduler) as mapper, progress_bar() as progress:
@@ -49,11 +50,15 @@ def run(options: argparse.Namespace) -> None:
             mapper=mapper,
         )
     write_evaluation(result, options.out)
+    for note in result.notes:
+        print(note)
+    spread = f" ± {100 * result.accuracy_sd:.1f}" if result.protocol.repeats > 1 else ""
     print(
-        f"Accuracy {result.caption}: {100 * result.accuracy:.1f} ± {100 * result.accuracy_sd:.1f} %"
+        f"Accuracy {result.caption}: {100 * result.accuracy:.1f}{spread} % "
+        f"(95 % interval {interval_in_words(result.interval)}; {len(result.tiles)} tiles)"
     )
     for study in result.studies:
         print(study.title)
-        for setting, accuracy, spread in study.rows:
-            print(f"  {setting}: {100 * accuracy:.1f} ± {100 * spread:.1f} %")
+        for setting, accuracy, sd in study.rows:
+            print(f"  {setting}: {100 * accuracy:.1f} ± {100 * sd:.1f} %")
     print(f"Wrote {options.out / 'metrics.json'} and {options.out / 'report.html'}")

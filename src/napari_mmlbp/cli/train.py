@@ -1,7 +1,6 @@
 """`mmlbp train`."""
 
 import argparse
-import zipfile
 from pathlib import Path
 
 from napari_mmlbp.cli._learning import add_learning_options, labelled_tiles
@@ -19,6 +18,7 @@ def add_to(commands: argparse._SubParsersAction) -> None:
 def run(options: argparse.Namespace) -> None:
     from napari_mmlbp.api import train
     from napari_mmlbp.batch.cluster import cluster
+    from napari_mmlbp.learn.accuracy import uncertainty
 
     out = options.out
     if out.is_dir() or (out.exists() and out.stat().st_size and not _is_model(out)):
@@ -31,13 +31,21 @@ def run(options: argparse.Namespace) -> None:
     model.save(out)
     counts = ", ".join(f"{name} {count}" for name, count in model.tile_counts.items())
     cases = f" from {model.case_count} case(s)" if model.case_count else ""
-    print(f"Trained '{model.recipe}' on {len(tiles)} tiles of {model.tile_size} pixels{cases}.")
+    for note in model.notes:
+        print(note)
+    total, validation = sum(model.tile_counts.values()), model.validation
+    print(f"Trained '{model.recipe}' on {total} tiles of {model.tile_size} pixels{cases}.")
     print(
         f"Tiles: {counts}. Bands: {len(model.band_labels)} of {model.extractor.intake.cube_bands}."
     )
-    print(f"Accuracy {model.validation.caption}: {100 * model.validation.accuracy:.1f} %")
+    print(
+        f"Accuracy {validation.caption}: {100 * validation.accuracy:.1f} % ({uncertainty(model)})"
+    )
     print(f"Saved {out}")
 
 
 def _is_model(path: Path) -> bool:
-    return zipfile.is_zipfile(path) and zipfile.Path(path, "model.json").exists()
+    """Whether a file is a model. A zip's directory may be damaged, so only its start is read."""
+    with path.open("rb") as file:
+        start = file.read(4096)
+    return start.startswith(b"PK") and b"model.json" in start

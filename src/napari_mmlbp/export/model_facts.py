@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from napari_mmlbp.export.pages import percent
+from napari_mmlbp.learn.accuracy import accuracy_in_full
 
 if TYPE_CHECKING:
     from napari_mmlbp.learn.model import Model
@@ -20,5 +20,5 @@ def model_facts(model: "Model") -> dict[str, str]:
         "Values": "transmittance (calibrated)" if model.calibrated else "as stored in the file",
         "Tiles": f"{model.tile_size} × {model.tile_size} pixels{pixels}",
         "Training tiles": f"{counts}; from {cases}",
-        "Accuracy": f"{percent(model.validation.accuracy, 1)} {model.validation.caption}",
+        "Accuracy": accuracy_in_full(model),
     }

@@ -15,7 +15,7 @@ from napari_mmlbp.learn import vitals
 from napari_mmlbp.learn.cache import FeatureCache
 from napari_mmlbp.learn.extractor import Extractor
 from napari_mmlbp.learn.fitting.stack import MemberPlan, fit_stack
-from napari_mmlbp.learn.folds import numbered
+from napari_mmlbp.learn.folds import joined, numbered
 from napari_mmlbp.learn.recipes import find_recipe
 from napari_mmlbp.learn.survey import survey
 from napari_mmlbp.learn.tileset import Tile, TileSet
@@ -91,12 +91,13 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         self.search = search
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """`groups` names each row's case, which the inner folds then keep whole."""
+        """`groups` names each row's case, kept in one inner fold. So are equal rows."""
         X, y = validate_data(self, X, y, dtype=np.float32)
         check_classification_targets(y)
         check_consistent_length(y, groups)
         self.classes_, truth = np.unique(y, return_inverse=True)
         cases = np.arange(len(y)) if groups is None else numbered(groups)
+        cases = joined(cases, numbered(row.tobytes() for row in X))
         if len(self.classes_) < 2 or cases.max() < 1:
             raise ValueError("Cannot learn from one class, or from one group.")
         if self.learner not in ("ridge", "ica", "scaled-ica", "mrmr"):

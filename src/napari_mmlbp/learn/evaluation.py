@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -10,7 +10,9 @@ import numpy as np
 
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.jobs import Progress, no_progress
+from napari_mmlbp.learn.accuracy import wilson_interval
 from napari_mmlbp.learn.cache import FeatureCache
+from napari_mmlbp.learn.copies import copy_notes, find_copies
 from napari_mmlbp.learn.extraction import Mapper, extract_tiles
 from napari_mmlbp.learn.extractor import Extractor
 from napari_mmlbp.learn.folds import SPLIT_BY_TILE, Grouping, assign_folds, group_tiles
@@ -86,6 +88,11 @@ class Evaluation:
         return self.grouping.caption
 
     @property
+    def notes(self) -> tuple[str, ...]:
+        """What was left out or assumed, as sentences for the user."""
+        return self.tiles.notes
+
+    @property
     def right(self) -> np.ndarray:
         return self.probabilities.argmax(axis=2) == self.tiles.truth
 
@@ -100,13 +107,18 @@ class Evaluation:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """A 95 % interval of the accuracy, by resampling whole groups."""
+        """A 95 % interval of the accuracy: Wilson's over the groups, widened by resampling them.
+
+        Resampling alone has no width when every tile is right. Wilson's alone overlooks that one
+        large group may decide the figure.
+        """
         sizes = np.bincount(self.grouping.groups)
         hits = np.bincount(self.grouping.groups, self.right.mean(axis=0))
         random = np.random.default_rng(0)
         draws = (random.integers(len(sizes), size=len(sizes)) for _ in range(1000))
         low, high = np.quantile([hits[d].sum() / sizes[d].sum() for d in draws], [0.025, 0.975])
-        return float(low), float(high)
+        least, most = wilson_interval(self.accuracy, self.grouping.count)
+        return min(float(low), least), max(float(high), most)
 
     @cached_property
     def scores(self) -> Scores:
@@ -167,7 +179,9 @@ def evaluate(
     check_classes(tiles)
     survey(tiles, cache)  # refuses images that do not go together before any work is done
     by_tile = protocol.split == "tile"
-    grouping = Grouping(np.arange(len(tiles)), SPLIT_BY_TILE) if by_tile else group_tiles(tiles)
+    copies = find_copies(tiles, cache, progress)
+    tiles = replace(tiles, notes=(*tiles.notes, *copy_notes(tiles, copies)))
+    grouping = Grouping(copies, SPLIT_BY_TILE) if by_tile else group_tiles(tiles, copies)
     if grouping.count <= protocol.folds:  # each group is a fold, so repeats would be identical
         protocol = Protocol(protocol.split, grouping.count, 1, protocol.search)
 
@@ -188,7 +202,7 @@ def evaluate(
         folds = assign_folds(grouping.groups, tiles.truth, protocol.folds, seed=repeat + 1)
         for fold in range(folds.max() + 1):
             held = folds == fold
-            answers = _hold_out(tiles, held, prepare, protocol)
+            answers = _hold_out(tiles, copies, held, prepare, protocol)
             probabilities[repeat, held], status[repeat, held] = answers
             progress("Cross-validating", repeat * protocol.folds + fold + 1, steps)
     return Evaluation(tiles, recipe.name, protocol, grouping, probabilities, status)
@@ -196,6 +210,7 @@ def evaluate(
 
 def _hold_out(
     tiles: TileSet,
+    copies: np.ndarray,
     held: np.ndarray,
     prepare: Callable[[TileSet], tuple[Extractor, np.ndarray]],
     protocol: Protocol,
@@ -205,7 +220,8 @@ def _hold_out(
     if len(known.classes) < 2:
         raise InputError("One fold holds all but one class. Add cases, or use more folds.")
     extractor, rows = prepare(known)
-    model = fit_model(extractor, known, rows[~held], group_tiles(known), protocol.search)
+    grouping = group_tiles(known, copies[~held])
+    model = fit_model(extractor, known, rows[~held], grouping, protocol.search)
     verdicts = model.judge(rows[held], every=True)
     probabilities = np.zeros((len(verdicts), len(tiles.classes)))
     probabilities[:, [tiles.classes.index(name) for name in model.classes]] = verdicts.probabilities

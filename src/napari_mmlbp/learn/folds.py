@@ -32,6 +32,18 @@ def numbered(keys: Iterable[Hashable]) -> np.ndarray:
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.intp)
 
 
+def joined(groups: np.ndarray, copies: np.ndarray | None) -> np.ndarray:
+    """`(tile,)` group numbers, with groups made one wherever they hold copies of the same tile."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    if copies is None:
+        return groups
+    twins = numbered(copies) + groups.max() + 1  # a graph whose nodes are groups, then pictures
+    links = coo_array((np.ones(len(groups)), (groups, twins)), shape=(twins.max() + 1,) * 2)
+    return numbered(connected_components(links, directed=False)[1][groups])
+
+
 def _block(side: int) -> Callable[[Tile], Hashable]:
     # A window moved inward at an edge lands in the block of the window that it overlaps.
     def key(tile: Tile) -> Hashable:
@@ -50,23 +62,24 @@ _FINER: tuple[tuple[str, Callable[[Tile], Hashable]], ...] = (
 )
 
 
-def group_tiles(tiles: TileSet) -> Grouping:
+def group_tiles(tiles: TileSet, copies: np.ndarray | None = None) -> Grouping:
     """Group by case; split further only the classes that could otherwise never be tested.
 
     A class that lies in a single group would be missing from training whenever it is held out.
+    Tiles that share a number in `copies`, as `copies.find_copies` gives them, are never parted.
     """
     keys: list[Hashable] = [
         ("case", tile.case) if tile.case else ("image", tile.place[0]) for tile in tiles.tiles
     ]
     caption = UNSEEN_CASES if all(tile.case for tile in tiles.tiles) else _IMAGES
     for level, (finer_caption, finer) in enumerate(_FINER):
-        confined = _confined(numbered(keys), tiles.truth)
+        confined = _confined(joined(numbered(keys), copies), tiles.truth)
         if not confined.any():
             break
         caption = finer_caption
         for index in np.flatnonzero(confined):
             keys[index] = level, finer(tiles.tiles[index])
-    return Grouping(numbered(keys), caption)
+    return Grouping(joined(numbered(keys), copies), caption)
 
 
 def _confined(groups: np.ndarray, truth: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """What a model needs of a cube, and how a cube's pixels become the model's tiles."""
 
-import re
 from collections.abc import Sequence
 from typing import Annotated, Self
 
@@ -10,14 +9,13 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
+from napari_mmlbp.learn import band_names
+from napari_mmlbp.learn.band_names import stain_names
 
 SMALLEST_TILE, LARGEST_TILE = 32, 1024
 SAME_PIXEL_SIZE = 1.02
 MOST_ENLARGEMENT, MOST_REDUCTION = 4, 16
 _WIDEST_TOLERANCE_NM = 5
-_NO_STAIN = re.compile(
-    r"^(band|channel|ch|c|b|layer)?[\W_]*\d+$|[:\\]|^/|\.[a-z]{3,4}\b|.{41}", re.I
-)
 
 
 class Band(BaseModel):
@@ -30,8 +28,14 @@ class Band(BaseModel):
     """Its place in the training cubes; it counts only where neither `nm` nor `name` can."""
     nm: float | None
     name: str | None
+    """As `band_names.shareable` gives it."""
     low: float
     high: float
+
+    def named(self, name: str) -> "Band":
+        """This band under a shareable name, which is also its label if it is readable."""
+        label = name if band_names.is_readable(name) else f"band {self.index + 1}"
+        return self.model_copy(update={"name": name, "label": label})
 
 
 class Intake(BaseModel):
@@ -55,7 +59,21 @@ class Intake(BaseModel):
             raise ValueError("only some bands have a wavelength")
         if max(band.index for band in self.bands) >= self.cube_bands:
             raise ValueError("a band lies beyond the cube")
+        if any(band.low > band.high for band in self.bands):
+            raise ValueError("a band's span of values is reversed")
         return self
+
+    def without_private_names(self) -> "Intake":
+        """The same bands under shareable names, for a model file that holds whole band names."""
+        names = [band.name for band in self.bands if band.name]
+        if band_names.are_shareable(names):
+            return self
+        safe = dict(zip(names, band_names.shareable(names), strict=True))
+        ranges = tuple(
+            tuple(band.named(safe[band.name]) if band.name else band for band in bands)
+            for bands in self.ranges
+        )
+        return self.model_copy(update={"ranges": ranges})
 
     @property
     def bands(self) -> list[Band]:
@@ -113,17 +131,22 @@ class Intake(BaseModel):
             raise InputError(
                 f"{cube.name}: has {_span(cube.wavelengths)}, but the model needs {needed}."
             )
-        theirs = [name.casefold() for name in stain_names(cube) or ()]
-        ours = [band.name.casefold() for band in self.bands if band.name]
-        if not theirs or not ours:
+        theirs, ours = (
+            stain_names(cube) and cube.band_names,
+            [band.name or "" for band in self.bands],
+        )
+        if not theirs or not all(ours):
             return [band.index for band in self.bands]
+        found = band_names.find_bands(ours, theirs)
         if missing := [
-            band.label for band in self.bands if str(band.name).casefold() not in theirs
+            band.label if band.label == band.name else f"like {band.label} of the training images"
+            for band, index in zip(self.bands, found, strict=True)
+            if index is None
         ]:
             raise InputError(
                 f"{cube.name}: has no band named {_some(missing)}, as the model needs."
             )
-        return [theirs.index(name) for name in ours]
+        return [index for index in found if index is not None]
 
     def window_size(self, cube: Cube) -> int:
         """The side, in the cube's pixels, of the tissue that one tile of the model shows."""
@@ -152,21 +175,6 @@ def resize(values: np.ndarray, side: int) -> np.ndarray:
     """`(band, y, x)` values at `side` pixels square, without aliasing."""
     bands = (Image.fromarray(band) for band in np.ascontiguousarray(values, np.float32))
     return np.array([band.resize((side, side), Image.Resampling.LANCZOS) for band in bands])
-
-
-def stain_names(cube: Cube) -> tuple[str, ...] | None:
-    """The band names, if they tell the bands apart as stain names do.
-
-    Mere numbering does not. Nor do the names that ENVI builds from file names, which would differ
-    from cube to cube and carry a patient's code into the model.
-    """
-    names = cube.band_names
-    if not names or cube.rgb or len({name.casefold() for name in names}) < len(names):
-        return None
-    stem = cube.name.partition(".")[0]
-    if any(_NO_STAIN.search(name) or (len(stem) > 4 and stem in name) for name in names):
-        return None
-    return names
 
 
 def tolerance_for(wavelengths: np.ndarray | None) -> float:

@@ -36,7 +36,9 @@ class Scores:
     accuracy: float
     balanced_accuracy: float
     kappa: float
-    """Quadratically weighted, over the classes in their order."""
+    """Cohen's kappa, unweighted."""
+    weighted_kappa: float
+    """With quadratic weights, by rising severity; NaN unless each class has its own severity."""
     calibration_error: float
     confusion: np.ndarray
     """`(true class, predicted class)` counts."""
@@ -60,7 +62,8 @@ def score(truth: np.ndarray, probabilities: np.ndarray, classes: Sequence[str]) 
         classes=tuple(classes),
         accuracy=float(np.mean(predicted == truth)),
         balanced_accuracy=float(np.mean(confusion.diagonal()[present] / confusion[present].sum(1))),
-        kappa=weighted_kappa(truth, predicted, len(classes)),
+        kappa=kappa(truth, predicted, len(classes)),
+        weighted_kappa=_kappa_by_severity(truth, predicted, classes),
         calibration_error=float(np.average(gaps, weights=reliability.count)),
         confusion=confusion,
         roc={name: curve for name, curve in curves.items() if curve},
@@ -74,11 +77,27 @@ def confusion_counts(first: np.ndarray, second: np.ndarray, class_count: int) ->
     return np.bincount(pairs, minlength=class_count**2).reshape(class_count, class_count)
 
 
+def kappa(first: np.ndarray, second: np.ndarray, class_count: int) -> float:
+    """Cohen's kappa of two raters' class indices; NaN where both use one and the same class."""
+    return _kappa(confusion_counts(first, second, class_count), 1 - np.eye(class_count))
+
+
 def weighted_kappa(first: np.ndarray, second: np.ndarray, class_count: int) -> float:
-    """Cohen's kappa with quadratic weights; NaN where both raters use one and the same class."""
-    observed = confusion_counts(first, second, class_count)
+    """`kappa` with quadratic weights, for classes whose indices are their ranks."""
     steps = np.arange(class_count)
     weights = np.subtract.outer(steps, steps) ** 2
+    return _kappa(confusion_counts(first, second, class_count), weights)
+
+
+def _kappa_by_severity(truth: np.ndarray, predicted: np.ndarray, classes: Sequence[str]) -> float:
+    severities = [each.severity for each in describe(classes) if each.severity is not None]
+    if len(set(severities)) < len(classes):
+        return float("nan")
+    ranks = np.argsort(np.argsort(severities))
+    return weighted_kappa(ranks[truth], ranks[predicted], len(classes))
+
+
+def _kappa(observed: np.ndarray, weights: np.ndarray) -> float:
     by_chance = (weights * np.outer(observed.sum(axis=1), observed.sum(axis=0))).sum()
     if not by_chance:
         return float("nan")

@@ -8,6 +8,7 @@ import numpy as np
 
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
+from napari_mmlbp.learn.band_names import shareable, stain_names
 from napari_mmlbp.learn.cache import FeatureCache
 from napari_mmlbp.learn.folds import numbered
 from napari_mmlbp.learn.intake import (
@@ -15,7 +16,6 @@ from napari_mmlbp.learn.intake import (
     SMALLEST_TILE,
     Band,
     Intake,
-    stain_names,
     tolerance_for,
 )
 from napari_mmlbp.learn.tileset import Image, Tile, TileSet, opened
@@ -131,19 +131,21 @@ def _intake(
     span: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> Intake:
     nm = cube.wavelengths
-    names = stain_names(cube) if nm is None else None
-    labelled = replace(cube, band_names=names)
+    stains = stain_names(cube) if nm is None else None
+    names = shareable(stains) if stains else None
+    nameless = replace(cube, band_names=None)
     low, high = span or (np.zeros(cube.bands), np.ones(cube.bands))
 
     def band(index: int) -> Band:
-        return Band(
-            label=labelled.band_label(index),
+        plain = Band(
+            label=nameless.band_label(index),
             index=index,
             nm=None if nm is None else nm[index],
-            name=names[index] if names else None,
+            name=None,
             low=low[index],
             high=high[index],
         )
+        return plain.named(names[index]) if names else plain
 
     ranges = [np.array([2, 1, 0])] if cube.rgb else spectral_ranges(nm, cube.seams, cube.bands)
     kept = [tuple(band(i) for i in indices.tolist() if i in chosen) for indices in ranges]

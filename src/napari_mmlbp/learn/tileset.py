@@ -13,6 +13,8 @@ from napari_mmlbp.classes import in_order
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.files import replacing
+from napari_mmlbp.formats.folders import grouped
+from napari_mmlbp.formats.tables import read_text
 from napari_mmlbp.source import Source
 from napari_mmlbp.tiles import Box
 
@@ -24,6 +26,12 @@ MIN_TILES = 5
 
 def opened(image: Image) -> Cube:
     return image if isinstance(image, Cube) else image.open()
+
+
+def assumption_notes(images: Iterable[tuple[str, tuple[str, ...]]]) -> tuple[str, ...]:
+    """Each of the readers' assumptions once, from pairs of an image's name and `assumptions`."""
+    remarks = ((Path(name), text) for name, assumptions in images for text in assumptions)
+    return tuple(grouped(remarks, most=3))
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,7 @@ class Settings:
         if not path.is_file():
             return cls()
         try:
-            return TypeAdapter(cls).validate_json(path.read_text("utf-8-sig", errors="replace"))
+            return TypeAdapter(cls).validate_json(read_text(path))
         except ValidationError as error:
             problem = error.errors()[0]["msg"]
             raise InputError(f"{path}: damaged settings ({problem}). Mend or remove it.") from error

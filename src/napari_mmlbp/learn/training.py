@@ -1,11 +1,14 @@
 """Training: labelled tiles in, a model out."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.jobs import Progress, no_progress, single_threaded_algebra
 from napari_mmlbp.learn import vitals
 from napari_mmlbp.learn.cache import FeatureCache
+from napari_mmlbp.learn.copies import copy_notes, find_copies
 from napari_mmlbp.learn.extraction import Mapper, extract_tiles
 from napari_mmlbp.learn.extractor import Extractor
 from napari_mmlbp.learn.fitting.stack import fit_stack
@@ -42,7 +45,9 @@ def train(
     extractor = Extractor(recipe, survey(tiles, cache or FeatureCache()))
     rows = extract_tiles(extractor, tiles, cache, progress, mapper)
     check_rows(tiles, rows)
-    return fit_model(extractor, tiles, rows, group_tiles(tiles), search, progress)
+    copies = find_copies(tiles, cache or FeatureCache(), progress)
+    model = fit_model(extractor, tiles, rows, group_tiles(tiles, copies), search, progress)
+    return replace(model, notes=(*tiles.notes, *copy_notes(tiles, copies)))
 
 
 def fit_model(

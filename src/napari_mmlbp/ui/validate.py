@@ -1,11 +1,13 @@
 """The Validate section: how the model did on tiles that it was not trained on."""
 
+import math
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from napari_mmlbp.export.plots import plot_confusion, plot_reliability, plot_roc
+from napari_mmlbp.learn.accuracy import uncertainty
 from napari_mmlbp.learn.metrics import Scores, score
 from napari_mmlbp.review.lessons import Place
 from napari_mmlbp.review.wording import counted, tested_on
@@ -65,10 +67,12 @@ class ValidateSection(Section):
         if scores is None or model is None:
             return
         cases = f", {counted(model.case_count, 'case')}" if model.case_count else ""
+        weighted = f", weighted kappa {scores.weighted_kappa:.2f}"
         text = (
             f"{scores.accuracy * 100:.0f} % right {tested_on(self.session.loop)} "
-            f"({counted(int(scores.confusion.sum()), 'tile')}{cases}). "
-            f"Mean over classes {scores.balanced_accuracy * 100:.0f} %, kappa {scores.kappa:.2f}."
+            f"({counted(int(scores.confusion.sum()), 'tile')}{cases}; {uncertainty(model)}). "
+            f"Mean over classes {scores.balanced_accuracy * 100:.0f} %, kappa {scores.kappa:.2f}"
+            f"{'' if math.isnan(scores.weighted_kappa) else weighted}."
         )
         if self.session.loop.trainer.is_loaded:
             text += " These are the tiles of the model's makers, not yours."

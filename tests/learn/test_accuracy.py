@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+from sklearn.metrics import cohen_kappa_score
+from tissues import tile_set
+
+import napari_mmlbp as mm
+from napari_mmlbp.learn.accuracy import accuracy_in_brief, accuracy_in_words, wilson_interval
+from napari_mmlbp.learn.metrics import score
+
+
+@pytest.mark.parametrize(("right", "groups"), [(0, 3), (7, 10), (10, 10), (134, 141)])
+def test_the_interval_is_scipys(right, groups):
+    expected = binomtest(right, groups).proportion_ci(method="wilson")
+    assert wilson_interval(right / groups, groups) == pytest.approx(tuple(expected))
+
+
+def test_a_perfect_score_keeps_its_interval():
+    tiles = tile_set(cases=6)
+    model = mm.train(tiles)
+    words = accuracy_in_words(model).replace("\xa0", " ")
+    assert words == "100 % right (likely 60 to 100 %) on unseen cases"
+    assert accuracy_in_brief(model) == "60 to 100\xa0%"
+    assert mm.evaluate(tiles).interval == pytest.approx((6 / (6 + 1.96**2), 1), abs=1e-4)
+
+
+@pytest.mark.parametrize("few", [{"cases": 4}, {"count": 9, "cases": 9}])
+def test_few_cases_or_few_tiles_give_no_figure(few):
+    model = mm.train(tile_set(**few))
+    assert accuracy_in_words(model, "on these") == "Too early to tell its accuracy on these"
+    assert accuracy_in_brief(model) == "too early"
+
+
+def test_kappa_is_weighted_by_severity_and_only_for_ranked_classes():
+    truth, said = np.random.default_rng(0).integers(3, size=(2, 100))
+    ranked = score(truth, np.eye(3)[said], ["Ca", "BH", "IN"])
+    assert ranked.kappa == pytest.approx(cohen_kappa_score(truth, said))
+    assert ranked.weighted_kappa == pytest.approx(
+        cohen_kappa_score(truth, said, labels=[1, 2, 0], weights="quadratic")
+    )
+    assert np.isnan(score(truth, np.eye(3)[said], ["fat", "mucus", "Ca"]).weighted_kappa)
