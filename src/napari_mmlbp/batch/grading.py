@@ -1,7 +1,7 @@
 """Grading many cubes as one stream of tasks, so that no core idles between files."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from napari_mmlbp.learn.extraction import Mapper
 from napari_mmlbp.learn.grades import Grades, Verdicts
 from napari_mmlbp.learn.handle import CHANGED, Handle
 from napari_mmlbp.learn.model import Model
+from napari_mmlbp.learn.tissue_mask import find_tissue
 from napari_mmlbp.tiles import Grid
 
 _SMALL_BYTES = 8 * 2**20
@@ -36,6 +37,7 @@ class _Part:
     handle: Handle
     grid: Grid
     cells: list[int]
+    coverage: np.ndarray
 
 
 class _Graded(NamedTuple):
@@ -43,6 +45,7 @@ class _Graded(NamedTuple):
     grid: Grid
     cells: list[int]
     verdicts: Verdicts
+    assumptions: tuple[str, ...]
 
 
 class _Failed(NamedTuple):
@@ -83,7 +86,8 @@ class _Tally:
             return None
         if len(answer.cells) < done and Specimen.of(specimen.source) != specimen:
             return self._end(specimen, specimen.problem(InputError(CHANGED)))
-        return self._end(specimen, grades)
+        notes = *answer.assumptions, *grades.unfamiliarity()
+        return self._end(specimen, replace(grades, notes=notes))
 
     def _end(self, specimen: Specimen, result: Grades | str) -> Outcome:
         self._unfinished.pop(specimen, None)
@@ -133,14 +137,14 @@ def _parts(
     try:
         handle = Handle(specimen.source)
         model.check(cube := handle.open())
+        coverage = find_tissue(cube).coverage_of(grid := model.grid(cube, overlap))
     except (InputError, OSError) as error:
         yield _Failed(specimen, specimen.problem(error))
         return
-    grid = model.grid(cube, overlap)
     for cells in grid_tasks(cube, grid):
         if specimen in failed:
             return
-        yield _Part(specimen, handle, grid, cells)
+        yield _Part(specimen, handle, grid, cells, coverage[cells])
 
 
 def _work(model: Model, overlap: int, task: _Task) -> list[_Answer]:
@@ -149,33 +153,34 @@ def _work(model: Model, overlap: int, task: _Task) -> list[_Answer]:
     if isinstance(task, list):
         return _grade_small(model, overlap, task)
     try:
-        rows = model.measure(task.handle.open(), list(map(task.grid.window, task.cells)))
+        cube = task.handle.open()
+        rows = model.measure(cube, list(map(task.grid.window, task.cells)), task.coverage)
     except (InputError, OSError) as error:
         return [_Failed(task.specimen, task.specimen.problem(error))]
-    return [_Graded(task.specimen, task.grid, task.cells, model.judge(rows))]
+    verdicts = model.judge(rows, task.coverage)
+    return [_Graded(task.specimen, task.grid, task.cells, verdicts, cube.assumptions)]
 
 
 def _grade_small(model: Model, overlap: int, specimens: list[Specimen]) -> list[_Answer]:
     """Tiles of several files are judged together: a call costs as much as many tiles do."""
     answers: list[_Answer] = []
-    waiting: list[tuple[Specimen, Grid, list[int], np.ndarray]] = []
+    waiting: list[tuple[Specimen, Grid, list[int], tuple[str, ...], np.ndarray, np.ndarray]] = []
 
     def judge() -> None:
-        verdicts, start = model.judge(np.concatenate([rows for *_, rows in waiting])), 0
-        for specimen, grid, cells, _ in waiting:
-            own = slice(start, start := start + len(cells))
-            arrays = verdicts.probabilities, verdicts.status, verdicts.votes, verdicts.teaching
-            part = Verdicts(verdicts.classes, *(array[own] for array in arrays))
-            answers.append(_Graded(specimen, grid, cells, part))
+        *_, coverage, rows = zip(*waiting, strict=True)
+        verdicts, start = model.judge(np.concatenate(rows), np.concatenate(coverage)), 0
+        for specimen, grid, cells, assumptions, *_ in waiting:
+            own = verdicts.of(slice(start, start := start + len(cells)))
+            answers.append(_Graded(specimen, grid, cells, own, assumptions))
         waiting.clear()
 
     for specimen in specimens:
         try:
             model.check(cube := specimen.open())
-            grid = model.grid(cube, overlap)
+            coverage = find_tissue(cube).coverage_of(grid := model.grid(cube, overlap))
             for cells in grid_tasks(cube, grid):
-                rows = model.measure(cube, list(map(grid.window, cells)))
-                waiting.append((specimen, grid, cells, rows))
+                rows = model.measure(cube, list(map(grid.window, cells)), coverage[cells])
+                waiting.append((specimen, grid, cells, cube.assumptions, coverage[cells], rows))
                 if sum(len(rows) for *_, rows in waiting) >= TASK_TILES:
                     judge()
         except (InputError, OSError) as error:

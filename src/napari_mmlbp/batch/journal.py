@@ -1,9 +1,10 @@
 """The grades of finished cubes, kept so that an interrupted run can go on."""
 
+import json
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,8 +18,9 @@ from napari_mmlbp.learn.model import Model
 from napari_mmlbp.tiles import Grid
 
 FOLDER = ".resume"
-_TABLE = """CREATE TABLE IF NOT EXISTS grades (
-    key TEXT PRIMARY KEY, height INT, width INT, size INT, overlap INT, shares BLOB, status BLOB
+_TABLE = """CREATE TABLE IF NOT EXISTS images (
+    key TEXT PRIMARY KEY, height INT, width INT, size INT, overlap INT, shares BLOB, status BLOB,
+    notes TEXT
 )"""
 
 
@@ -30,7 +32,7 @@ class Journal:
         self._run = f"{version('napari-mmlbp')} {model.id} {overlap} "
 
     def __contains__(self, specimen: Specimen) -> bool:
-        query = "SELECT 1 FROM grades WHERE key = ?"
+        query = "SELECT 1 FROM images WHERE key = ?"
         return bool(self._database.execute(query, [self._run + specimen.key]).fetchone())
 
     def add(self, graded: Iterable[tuple[Specimen, Grades]]) -> None:
@@ -40,21 +42,22 @@ class Journal:
                 *astuple(grades.grid),
                 grades.probabilities.astype("<f8").tobytes(),
                 grades.status.tobytes(),
+                json.dumps(grades.notes),
             )
             for specimen, grades in graded
         ]
         with self._database:
-            self._database.executemany("REPLACE INTO grades VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+            self._database.executemany("REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def grades(self, specimen: Specimen) -> Grades:
-        """Probabilities and status; the members' votes are not kept."""
-        query = "SELECT * FROM grades WHERE key = ?"
+        """Probabilities, status and notes; the members' votes are not kept."""
+        query = "SELECT * FROM images WHERE key = ?"
         row = self._database.execute(query, [self._run + specimen.key]).fetchone()
-        _, *grid, shares, status = row
+        _, *grid, shares, status, notes = row
         grades = Grades.pending(Grid(*grid), self._classes, 0)
         grades.probabilities[:] = np.frombuffer(shares, "<f8").reshape(len(grades), -1)
         grades.status[:] = np.frombuffer(status, np.uint8)
-        return grades
+        return replace(grades, notes=tuple(json.loads(notes)))
 
 
 @contextmanager

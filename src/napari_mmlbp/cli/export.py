@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def add_to(commands: Any) -> None:
-    def command(name: str, run: Callable[..., None], out: str, text: str) -> Any:
+    def command(name: str, run: Callable[..., int | None], out: str, text: str) -> Any:
         parser = commands.add_parser(name, help=text, description=text[0].upper() + text[1:] + ".")
         parser.add_argument("project", type=Path, metavar="PROJECT")
         parser.add_argument("--out", type=Path, required=True, metavar=out)
@@ -97,24 +97,36 @@ def _tiles(options: argparse.Namespace) -> None:
     print(exported)
 
 
-def _results(options: argparse.Namespace) -> None:
-    from napari_mmlbp.export.folders import export_results
+def _graded(write: Callable[..., object], options: argparse.Namespace) -> int:
+    """Run an export that grades images, and print its warnings. 1 if an image was left out."""
+    from napari_mmlbp.export.results import Caveats
 
+    caveats, model = Caveats(), _model(options)
     with _project(options) as project, progress_bar() as progress:
-        export_results(
-            project, options.out, model=_model(options), progress=progress, **_choice(options)
-        )
-    print(f"Wrote the tables and maps to {options.out}.")
-
-
-def _report(options: argparse.Namespace) -> None:
-    from napari_mmlbp.export.case_report import write_report
-
-    with _project(options) as project, progress_bar() as progress:
-        write_report(
-            project, options.out, model=_model(options), progress=progress, **_choice(options)
+        write(
+            project,
+            options.out,
+            model=model,
+            caveats=caveats,
+            progress=progress,
+            **_choice(options),
         )
     print(f"Wrote {options.out}.")
+    for warning in caveats:
+        print(f"Warning: {warning}")
+    return int(bool(caveats.unread))
+
+
+def _results(options: argparse.Namespace) -> int:
+    from napari_mmlbp.export.folders import export_results
+
+    return _graded(export_results, options)
+
+
+def _report(options: argparse.Namespace) -> int:
+    from napari_mmlbp.export.case_report import write_report
+
+    return _graded(write_report, options)
 
 
 def _annotations(options: argparse.Namespace) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from napari_mmlbp.classes import TissueClass
 from napari_mmlbp.export.results import Result
+from napari_mmlbp.learn.grades import Doubt
 from napari_mmlbp.learn.metrics import confusion_counts, weighted_kappa
 from napari_mmlbp.review.lessons import Place
 from napari_mmlbp.review.project import Project
@@ -63,7 +64,9 @@ def held_out_grades(project: Project, model: "Model") -> dict[Place, str]:
         return {}
     places = project.versions.places(trained[-1])
     grades = model.held_out.probabilities.argmax(axis=1)
-    return {place: model.classes[grade] for place, grade in zip(places, grades, strict=False)}
+    own = map(project.labels.class_for, model.classes)
+    names = [each.name if each else name for each, name in zip(own, model.classes, strict=True)]
+    return {place: names[grade] for place, grade in zip(places, grades, strict=False)}
 
 
 def graded_pairs(project: Project, result: Result, held_out: Mapping[Place, str]) -> list[Pair]:
@@ -80,6 +83,8 @@ def graded_pairs(project: Project, result: Result, held_out: Mapping[Place, str]
     for cell, annotation in zip(labelled.cells, labelled.annotations, strict=True):
         box, place = grid.cell(cell), Place(result.entry.id, grid.window(cell))
         middle = grades.grid.at(box.y + box.height // 2, box.x + box.width // 2) or 0
+        if grades.doubt[middle] == Doubt.GLASS:
+            continue
         if name := held_out.get(place, names[middle]):
             pairs.append(Pair(annotation.label, name, annotation.origin, place in held_out))
     return pairs

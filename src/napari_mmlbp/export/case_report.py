@@ -1,6 +1,6 @@
 """The report of one case: a single HTML file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,13 +11,14 @@ from napari_mmlbp.export.agreement import Agreement, Pair, graded_pairs, held_ou
 from napari_mmlbp.export.destination import new_file
 from napari_mmlbp.export.model_facts import model_facts
 from napari_mmlbp.export.pages import Thumbnail, embedded, percent, render
-from napari_mmlbp.export.pictures import Overview, tile_picture
-from napari_mmlbp.export.results import DOUBTS, Grader, Result, choose_images
+from napari_mmlbp.export.pictures import Overview, mark_picture, tile_picture
+from napari_mmlbp.export.results import Caveats, Grader, Result, choose_images
 from napari_mmlbp.export.summary import Summary
 from napari_mmlbp.jobs import Progress, no_progress
-from napari_mmlbp.learn.grades import Status
+from napari_mmlbp.learn.grades import Doubt, Status
 from napari_mmlbp.review.cubes import Entry
 from napari_mmlbp.review.project import Project
+from napari_mmlbp.review.shown import DOUBTS, square_millimetres
 from napari_mmlbp.spectra.colour import colour_view
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def write_report(
     case: str | None = None,
     model: "Model | Grader | None" = None,
     overwrite: bool = False,
+    caveats: Caveats | None = None,
     progress: Progress = no_progress,
 ) -> Path:
     """Write the report of `case`, or of `images`. Two patients never share a report."""
@@ -49,15 +51,17 @@ def write_report(
         raise InputError(f"{out} exists and is no report. Choose a name that ends in .html.")
     entries, grader = choose_images(project, images, case), Grader.of(project, model)
     title = _title(entries, named=bool(images))
-    held_out = held_out_grades(project, grader.model)
+    held_out, caveats = held_out_grades(project, grader.model), caveats or Caveats()
+    marked: list[Thumbnail] = []
     specimens: list[_Specimen] = []
     severe: list[Thumbnail] = []
     doubtful: list[Thumbnail] = []
     pairs: list[Pair] = []
     with new_file(Path(out), overwrite) as scratch:
-        for result in grader.results(project, entries, progress):
+        for result in grader.results(project, entries, caveats, progress):
             progress("Writing the report", len(specimens), len(entries))
             specimens.append(_specimen(result, progress))
+            marked += _marked(result, named=len(entries) > 1)
             severe += _most_severe(result, named=len(entries) > 1)
             doubtful += _most_doubtful(result, named=len(entries) > 1)
             pairs += graded_pairs(project, result, held_out)
@@ -66,7 +70,8 @@ def write_report(
             title=title,
             images=specimens,
             total=Summary.joined([each.summary for each in specimens]),
-            warnings=list(_warnings(project, grader.model)),
+            warnings=list(caveats),
+            marked=sorted(marked)[: 2 * _GALLERY],
             severe=sorted(severe)[:_GALLERY],
             doubtful=sorted(doubtful)[:_GALLERY],
             agreement=Agreement.of(pairs, result.shown.classes) if pairs else None,
@@ -95,26 +100,38 @@ def _title(entries: Sequence[Entry], named: bool) -> str:
     return cases[0] if cases else ", ".join(entry.name for entry in entries)
 
 
-def _warnings(project: Project, model: "Model") -> Iterator[str]:
-    if project.has_synthetic_labels():
-        yield "This project holds synthetic tissue. Accuracy and agreement on it prove nothing."
-    if project.version and project.version.id == model.id and (stale := project.stale_parts()):
-        yield f"The model is older than the last change of the project's {' and '.join(stale)}."
-
-
 def _specimen(result: Result, progress: Progress) -> _Specimen:
     cube, shown, overview = result.cube, result.shown, Overview(result.cube, progress)
     size = f"{cube.pixel_size:.4g} µm each" if cube.pixel_size else "of unknown size"
     caption = (
         f"{cube.width} × {cube.height} pixels, {size}; {cube.bands} bands"
         f"{', calibrated' if cube.calibrated else ''}; shown in {overview.colours}. "
-        "The stronger a tile's colour, the more confident the model; a slash marks unfamiliar "
-        "tissue."
+        "The stronger the colour, the more confident the model; unfamiliar tissue is hatched. "
+        "Glass is left clear, and counts in no area."
     )
-    if labelled := (shown.tile_labels >= 0).sum():
-        caption += f" Framed tiles ({labelled}) carry the pathologist's label."
+    if marks := len(shown.marks.on_tissue):
+        caption += f" The pathologist's marks ({marks}) are outlined."
     pictures = embedded(overview.plain()), embedded(overview.graded(shown))
     return _Specimen(result.entry.name, *pictures, caption, Summary.of(result))
+
+
+def _marked(result: Result, named: bool) -> list[Thumbnail]:
+    """The pathologist's marks: the highest grades first, and within one the largest."""
+    shown, view, size = result.shown, colour_view(result.cube), result.cube.pixel_size
+    severity = {each.name: each.severity or 0 for each in shown.classes}
+    ranked = [
+        (1 / (2 + mark.geometry.area) - severity[mark.label], mark)
+        for mark in shown.marks.on_tissue
+        if mark.label in severity
+    ]
+    thumbnails = []
+    for rank, mark in sorted(ranked, key=lambda pair: pair[0])[: 2 * _GALLERY]:
+        picture, box = mark_picture(view, shown, mark)
+        pixels = mark.geometry.area
+        area = f"{square_millimetres(pixels, size):.2g} mm²" if size else f"{pixels:,.0f} pixels"
+        lines = (f"x {box.x}, y {box.y}", *([result.entry.name] if named else ()))
+        thumbnails.append(Thumbnail(rank, f"{mark.label}, {area}", lines, embedded(picture)))
+    return thumbnails
 
 
 def _most_severe(result: Result, named: bool) -> list[Thumbnail]:
@@ -123,7 +140,18 @@ def _most_severe(result: Result, named: bool) -> list[Thumbnail]:
     severities = [-1 if each.severity is None else each.severity for each in shown.classes]
     severity = np.array([*severities, -1])[shown.grade]
     rank = -(4 * severity + 2 * (shown.status == Status.OK) + shown.confidence)
-    return _thumbnails(result, np.flatnonzero(severity >= 0), rank, named)
+    return _thumbnails(
+        result, np.flatnonzero((severity >= 0) & _left_to_model(result)), rank, named
+    )
+
+
+def _left_to_model(result: Result) -> np.ndarray:
+    """The graded cells that are mostly tissue, and that no person has decided."""
+    shown = result.shown
+    if shown.grades is None:
+        return np.zeros(len(shown.grid), bool)
+    unmarked = ~shown.by_person & (shown.unmarked > shown.marks.pixels)
+    return shown.grades.graded & (shown.grades.doubt != Doubt.GLASS) & unmarked
 
 
 def _most_doubtful(result: Result, named: bool) -> list[Thumbnail]:
@@ -134,7 +162,7 @@ def _most_doubtful(result: Result, named: bool) -> list[Thumbnail]:
         cells = np.flatnonzero(shown.status == status)
         turn = shown.confidence[cells].argsort().argsort().clip(max=_GALLERY - 1)
         rank[cells] = turn + shown.confidence[cells]
-    return _thumbnails(result, np.flatnonzero((shown.grade >= 0) & ~shown.by_person), rank, named)
+    return _thumbnails(result, np.flatnonzero(_left_to_model(result)), rank, named)
 
 
 def _thumbnails(
@@ -143,11 +171,8 @@ def _thumbnails(
     shown, view, thumbnails = result.shown, colour_view(result.cube), []
     for cell in cells[np.argsort(rank[cells], kind="stable")[:_GALLERY]]:
         box, name = shown.grid.cell(cell), shown.classes[shown.grade[cell]].name
-        if shown.by_person[cell]:
-            title, note = name, "pathologist's label"
-        else:
-            title, status = f"{name} {percent(shown.confidence[cell])}", Status(shown.status[cell])
-            note = "model's grade" if status == Status.OK else str(status)
+        title, status = f"{name} {percent(shown.confidence[cell])}", Status(shown.status[cell])
+        note = "model's grade" if status == Status.OK else str(status)
         lines = (note, f"x {box.x}, y {box.y}", *([result.entry.name] if named else ()))
         picture = embedded(tile_picture(view, shown.grid.window(cell)))
         thumbnails.append(Thumbnail(float(rank[cell]), title, lines, picture))

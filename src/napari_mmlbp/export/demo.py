@@ -71,12 +71,12 @@ def _fill(project: Project, organ: str, progress: Progress) -> None:
 
 def _write_missing(folder: Path, project: Project, entry: Entry, progress: Progress) -> None:
     grader = Grader.of(project)
-    (result,) = grader.results(project, [entry], progress)
+    result = grader.result(project, entry, progress)
     if not (folder / MODEL).exists():
         grader.model.save(folder / MODEL)
     if not (folder / GRADES).exists() and result.shown.grades:
         graded = [(entry.source.path, result.shown.grades)]
-        write_grades(folder / GRADES, grader.model.classes, graded)
+        write_grades(folder / GRADES, result.shown.grades.classes, graded)
     if not (folder / OVERLAY).exists():
         with replacing(folder / OVERLAY) as scratch:
             overlay_picture(result).save(scratch, "PNG")

@@ -11,7 +11,15 @@ from napari_mmlbp.export.grade_regions import write_grade_regions
 from napari_mmlbp.export.maps import write_grade_map, write_probability_map
 from napari_mmlbp.export.pictures import overlay_picture
 from napari_mmlbp.export.qupath import write_annotations
-from napari_mmlbp.export.results import Grader, Result, choose_images, file_names, inputs
+from napari_mmlbp.export.results import (
+    Caveats,
+    Grader,
+    Result,
+    choose_images,
+    file_names,
+    inputs,
+    not_graded,
+)
 from napari_mmlbp.export.summary import Summary, by_case, write_summaries
 from napari_mmlbp.files import write_csv
 from napari_mmlbp.jobs import Progress, no_progress
@@ -31,29 +39,39 @@ def export_results(
     case: str | None = None,
     model: "Model | Grader | None" = None,
     overwrite: bool = False,
+    caveats: Caveats | None = None,
     progress: Progress = no_progress,
 ) -> Path:
     """Write tables for all chosen images, and a folder of maps and GeoJSON for each.
 
-    As in the viewer, a person's label stands in place of the model's grade.
+    As in the viewer, a person's mark stands in place of the model's grade. Warnings go into
+    `warnings.txt`, the tables and `caveats`.
     """
     entries, grader = choose_images(project, images, case), Grader.of(project, model)
     summaries: list[Summary] = []
+    names, found = dict(zip(entries, file_names(entries), strict=True)), caveats or Caveats()
     with new_folder(Path(out), overwrite, inputs(project)) as stage:
 
         def written() -> Iterator[tuple[Path, Shown]]:
-            results = grader.results(project, entries, progress)
-            for name, result in zip(file_names(entries), results, strict=True):
-                _write_image(stage / "images" / name, result, grader.model.id, progress)
+            for result in grader.results(project, entries, found, progress):
+                _write_image(
+                    stage / "images" / names[result.entry], result, grader.model.id, progress
+                )
                 summaries.append(Summary.of(result))
                 yield result.entry.source.path, result.shown
 
+        def of_case(summary: Summary) -> list[str]:
+            case, unread = summary.case, found.unread.items()
+            return [not_graded(why) for e, why in unread if case and e.case == case] + found.general
+
         write_final_grades(stage / "grades.csv", written())
         parts = summaries[0].parts
-        write_summaries(stage / "images.csv", summaries)
-        write_summaries(stage / "cases.csv", by_case(summaries))
+        write_summaries(stage / "images.csv", summaries, lambda _: found.general)
+        write_summaries(stage / "cases.csv", by_case(summaries), of_case)
         key = [[n, each.name, each.description, each.colour] for n, each in enumerate(parts, 1)]
         write_csv(stage / "legend.csv", ["value", "name", "description", "colour"], key)
+        if lines := [f"{warning}\n" for warning in found]:
+            (stage / "warnings.txt").write_text("".join(lines), "utf-8", "backslashreplace")
     return Path(out)
 
 

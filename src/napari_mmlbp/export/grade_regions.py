@@ -1,17 +1,14 @@
-"""Grades as QuPath objects: one per tile, or one per patch of touching tiles."""
+"""Grades as QuPath objects: one per tile, or one per stretch of tissue of one grade."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import shapely
-from skimage.measure import label
 
-from napari_mmlbp.export.outlines import outlines
+from napari_mmlbp.classes import IGNORE
 from napari_mmlbp.export.qupath import CONFIDENCE, feature, write_features
-from napari_mmlbp.export.results import legend, probabilities
-from napari_mmlbp.review.annotations import rectangle
+from napari_mmlbp.geometry import rectangle
 from napari_mmlbp.review.shown import Shown
 
 
@@ -28,38 +25,40 @@ def write_grade_regions(
     Doubtful cells have the class Uncertain or Unfamiliar, as they have those colours on screen.
     `model` is the id of the model that gave the grades.
     """
-    write_features(path, _features(shown, model, merged), overwrite)
+    write_features(path, (_regions if merged else _tiles)(shown, model), overwrite)
 
 
-def _features(shown: Shown, model: str | None, merged: bool) -> Iterator[dict[str, Any]]:
-    parts, numbers = legend(shown)
-    values = np.c_[shown.confidence, probabilities(shown)]
+def _measurements(shown: Shown, probabilities: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+    """The weighted means of `(cell, class)` probabilities, and of each cell's highest."""
     names = [CONFIDENCE, *(f"Probability {each.name}" for each in shown.classes)]
-    areas = shown.grid.areas()
-    for geometry, cells in _patches(shown, numbers) if merged else _tiles(shown, numbers):
-        tissue, mine = parts[numbers[cells[0]] - 1], shown.by_person[cells[0]]
-        means = (areas[cells] @ values[cells] / areas[cells].sum()).round(6)
-        marks = (
+    means = np.average(np.c_[probabilities.max(axis=1), probabilities], axis=0, weights=weights)
+    return dict(zip(names, means.round(6), strict=True))
+
+
+def _tiles(shown: Shown, model: str | None) -> Iterator[dict[str, Any]]:
+    by_person = shown.by_person
+    for cell in np.flatnonzero(shown.grade >= 0).tolist():
+        tissue = shown.legend[
+            shown.grade[cell] if by_person[cell] else shown.piece_numbers[cell] - 1
+        ]
+        origin = (
             {"kind": "tile", "label": tissue.name}
-            if mine
+            if by_person[cell]
             else {"predicted": tissue.name, "model": model}
         )
-        role = "annotation" if merged else "tile"
-        yield feature(geometry, role, tissue, dict(zip(names, means, strict=True)), **marks)
+        values = _measurements(shown, shown.probabilities[[cell]], np.ones(1))
+        yield feature(rectangle(shown.grid.cell(cell)), "tile", tissue, values, **origin)
 
 
-def _tiles(shown: Shown, numbers: np.ndarray) -> Iterator[tuple[shapely.Geometry, np.ndarray]]:
-    for cell in np.flatnonzero(numbers).tolist():
-        yield rectangle(shown.grid.cell(cell)), np.array([cell])
-
-
-def _patches(shown: Shown, numbers: np.ndarray) -> Iterator[tuple[shapely.Geometry, np.ndarray]]:
-    """A person's cells are never merged with the model's."""
-    grid = shown.grid
-    patches = label((2 * numbers + shown.by_person).reshape(grid.shape), connectivity=1)
-    members = np.split(np.argsort(patches, axis=None), np.bincount(patches.ravel()).cumsum())
-    polygons, ids = outlines(patches)
-    corner = grid.width, grid.height
-    polygons = shapely.transform(polygons, lambda points: np.minimum(points * grid.step, corner))
-    for polygon, patch in zip(polygons, ids, strict=True):
-        yield polygon, members[patch]
+def _regions(shown: Shown, model: str | None) -> Iterator[dict[str, Any]]:
+    """The model's patches, then a person's marks; both are cut to the tissue."""
+    for geometry, cells in shown.patches():
+        tissue = shown.legend[shown.piece_numbers[cells[0]] - 1]
+        values = _measurements(shown, shown.piece_probabilities[cells], shown.unmarked[cells])
+        yield feature(geometry, "annotation", tissue, values, predicted=tissue.name, model=model)
+    for piece, mark in enumerate(shown.marks.on_tissue, len(shown.grid)):
+        if mark.label != IGNORE.name:
+            tissue = shown.legend[shown.piece_numbers[piece] - 1]
+            values = _measurements(shown, shown.piece_probabilities[[piece]], np.ones(1))
+            origin = {"kind": mark.kind, "label": mark.label, "model": mark.model}
+            yield feature(mark.geometry, "annotation", tissue, values, **origin)

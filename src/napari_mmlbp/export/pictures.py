@@ -5,21 +5,26 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import shapely
 from PIL import Image, ImageDraw, ImageFont
 
+from napari_mmlbp.classes import IGNORE
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.export.pages import percent
 from napari_mmlbp.export.results import Result
 from napari_mmlbp.export.summary import Summary
+from napari_mmlbp.geometry import bounding_box
 from napari_mmlbp.jobs import Progress, no_progress
-from napari_mmlbp.learn.grades import Status
-from napari_mmlbp.review.colouring import Look, cell_colours
+from napari_mmlbp.review.annotations import Annotation
+from napari_mmlbp.review.colouring import Look, piece_colours
 from napari_mmlbp.review.shown import Shown
 from napari_mmlbp.spectra.colour import ColourView, colour_view
 from napari_mmlbp.tiles import Box
 
 _SMALLEST, _LARGEST = 800, 1600  # the longer side of an overview
 _THUMBNAIL = 256
+_HATCH = 12  # pixels between lines
+_SMALLEST_MARK = 16  # pixels; a mark that would be smaller gets a ring
 _STRIP = 128  # rows of an overview that are read at once
 
 
@@ -45,27 +50,21 @@ class Overview:
         return self._with_scale_bar(self._tissue.copy())
 
     def graded(self, shown: Shown) -> Image.Image:
+        """The tissue tinted by grade. Unfamiliar tissue is hatched, and marks are outlined."""
         grid, picture = shown.grid, self._tissue.copy()
-        colours = (255 * cell_colours(shown) * (1, 1, 1, Look().opacity)).round().astype(np.uint8)
+        colours = (255 * piece_colours(shown) * (1, 1, 1, Look().opacity)).round().astype(np.uint8)
         rows, columns = (
-            ((np.arange(shown_side) + 0.5) * side / shown_side).astype(int) // grid.step
+            ((np.arange(shown_side) + 0.5) * side / shown_side).astype(int)
             for shown_side, side in ((picture.height, grid.height), (picture.width, grid.width))
         )
-        tint = Image.fromarray(colours.reshape(*grid.shape, 4)[rows][:, columns])
-        picture.paste(tint, mask=tint)
-        draw, line = ImageDraw.Draw(picture), max(1, round(0.03 * grid.step * self._zoom))
-        for cell in np.flatnonzero(shown.status == Status.UNFAMILIAR).tolist():
-            left, top, right, bottom = self._corners(grid.cell(cell))
-            draw.line((left, bottom, right, top), "white", line)
-        for cell in np.flatnonzero(shown.tile_labels >= 0).tolist():
-            colour = shown.classes[shown.tile_labels[cell]].colour
-            draw.rectangle(self._corners(shown.tiles.cell(cell)), outline=colour, width=line)
+        tints = colours[pieces := shown.pieces_at(rows, columns)]
+        stripes = np.add.outer(np.arange(len(rows)), np.arange(len(columns))) % _HATCH == 0
+        tints[stripes & (shown.piece_numbers[pieces] == len(shown.legend))] = 255
+        picture.paste(tint := Image.fromarray(tints), mask=tint)
+        draw = ImageDraw.Draw(picture)
+        for mark in shown.marks.on_tissue:
+            _draw_mark(draw, shown, mark, Box(0, 0, grid.height, grid.width), self._zoom)
         return self._with_scale_bar(picture)
-
-    def _corners(self, box: Box) -> tuple[float, float, float, float]:
-        left, top = box.x * self._zoom, box.y * self._zoom
-        width, height = (max(0, side * self._zoom - 1) for side in (box.width, box.height))
-        return left, top, left + width, top + height
 
     def _with_scale_bar(self, picture: Image.Image) -> Image.Image:
         pixels, text = scale_bar(self._cube.width, self._cube.pixel_size)
@@ -104,7 +103,8 @@ def overlay_picture(result: Result, progress: Progress = no_progress) -> Image.I
         row, column = divmod(index, columns)
         x, y = unit + column * (width // columns), image.height + unit * (3 + 2 * row)
         draw.rectangle((x, y, x + unit, y + unit), part.colour, "grey")
-        draw.text((x + 1.5 * unit, y), f"{part.name[:28]}  {percent(share)}", "black", font)
+        figure = "not assessed" if part.name in summary.unknown and not share else percent(share)
+        draw.text((x + 1.5 * unit, y), f"{part.name[:28]}  {figure}", "black", font)
     return picture
 
 
@@ -112,6 +112,33 @@ def tile_picture(view: ColourView, box: Box) -> Image.Image:
     picture = Image.fromarray(view[box.rows, box.columns])
     picture.thumbnail((_THUMBNAIL, _THUMBNAIL))
     return picture
+
+
+def mark_picture(view: ColourView, shown: Shown, mark: Annotation) -> tuple[Image.Image, Box]:
+    """A person's mark outlined on the tissue around it, and the box that the mark lies in."""
+    box, (height, width, _) = bounding_box(mark.geometry), view.shape
+    side = max(round(1.3 * max(box[2:])), shown.grid.size)
+    tall, wide = min(side, height), min(side, width)
+    top = min(max(box.y + (box.height - tall) // 2, 0), height - tall)
+    left = min(max(box.x + (box.width - wide) // 2, 0), width - wide)
+    step, zoom = max(1, side // (2 * _THUMBNAIL)), _THUMBNAIL / max(tall, wide)
+    picture = Image.fromarray(view[top : top + tall : step, left : left + wide : step])
+    picture = picture.resize((max(1, round(wide * zoom)), max(1, round(tall * zoom))))
+    _draw_mark(ImageDraw.Draw(picture), shown, mark, Box(top, left, tall, wide), zoom)
+    return picture, box
+
+
+def _draw_mark(
+    draw: ImageDraw.ImageDraw, shown: Shown, mark: Annotation, view: Box, zoom: float
+) -> None:
+    colour = next(each.colour for each in (*shown.classes, IGNORE) if each.name == mark.label)
+    shape = shapely.transform(mark.geometry, lambda xy: (xy - (view.x, view.y)) * zoom)
+    if max(bounding_box(shape)[2:]) < _SMALLEST_MARK:
+        shape = shape.centroid.buffer(0.7 * _SMALLEST_MARK)
+    rings = shapely.get_rings(shapely.get_parts(shape.simplify(0.7)))
+    for ink, width in ("white", 4), (colour, 2):
+        for ring in rings:
+            draw.line(list(ring.coords), ink, width, joint="curve")
 
 
 @cache

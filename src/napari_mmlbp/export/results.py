@@ -2,31 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from napari_mmlbp.classes import TissueClass
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.export.destination import distinct_names
 from napari_mmlbp.jobs import Progress, no_progress
-from napari_mmlbp.learn.grades import Status
+from napari_mmlbp.review.caveats import model_warnings, unread_images
 from napari_mmlbp.review.cubes import Entry
 from napari_mmlbp.review.project import Project
-from napari_mmlbp.review.shown import GREY, VIOLET, Shown, show
+from napari_mmlbp.review.shown import DOUBTS as DOUBTS
+from napari_mmlbp.review.shown import Shown, show
 
 if TYPE_CHECKING:
     from napari_mmlbp.learn.cache import FeatureCache
     from napari_mmlbp.learn.model import Model
-
-DOUBTS = {
-    Status.UNCERTAIN: TissueClass("Uncertain", "the model is not sure enough", GREY),
-    Status.UNFAMILIAR: TissueClass("Unfamiliar", "unlike the training tissue", VIOLET),
-}
-"""What doubtful cells are shown as, in place of their likeliest class."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +28,32 @@ class Result:
     entry: Entry
     cube: Cube
     shown: Shown
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is amiss with this image's result, and what its reader had to assume."""
+        return [*self.shown.warnings(), *self.cube.assumptions]
+
+
+@dataclass
+class Caveats:
+    """What the reader of an export must know. An export fills in the one that it is given."""
+
+    general: list[str] = field(default_factory=list)
+    """About the model and the project."""
+    of_images: list[str] = field(default_factory=list)
+    unread: dict[Entry, str] = field(default_factory=dict)
+    """The chosen images that could not be graded, each with the reason."""
+
+    def __iter__(self) -> Iterator[str]:
+        yield from map(not_graded, self.unread.values())
+        yield from self.general
+        yield from self.of_images
+
+
+def not_graded(reason: str) -> str:
+    """The warning for an image that an export had to leave out."""
+    return f"An image could not be graded, so these results are incomplete: {reason}"
 
 
 @dataclass(frozen=True)
@@ -57,33 +75,35 @@ class Grader:
             raise InputError(f"{project.folder.name} has no model yet. Train or load one first.")
         return cls(project.versions.load(project.version))
 
+    def result(self, project: Project, entry: Entry, progress: Progress = no_progress) -> Result:
+        """Grade one image. Raises `InputError` if it cannot be read, or does not fit the model."""
+        cube = project.cubes.open(entry.id)
+        grades = self.model.predict(cube, overlap=self.overlap, cache=self.cache, progress=progress)
+        return Result(entry, cube, show(project, entry.id, grades))
+
     def results(
-        self, project: Project, entries: Iterable[Entry], progress: Progress = no_progress
+        self, project: Project, entries: Sequence[Entry], caveats: Caveats, progress: Progress
     ) -> Iterator[Result]:
-        """Grade one image at a time, so that only one is ever open."""
-        classes = project.labels.classes
+        """Grade one image at a time, going on past those that fail, unless all do."""
+        classes, chosen = project.labels.classes, {entry.id for entry in entries}
+        caveats.general += model_warnings(project, self.model)
+        caveats.general += [
+            f"A labelled image cannot be read, so training leaves it out: {problem}"
+            for cube, problem in unread_images(project).items()
+            if cube not in chosen
+        ]
         for entry in entries:
-            cube = project.cubes.open(entry.id)
-            grades = self.model.predict(
-                cube, overlap=self.overlap, cache=self.cache, progress=progress
-            )
-            shown = show(project, entry.id, grades)
+            try:
+                result = self.result(project, entry, progress)
+            except InputError as error:
+                caveats.unread[entry] = str(error)
+                continue
             if project.labels.classes != classes:
                 raise InputError("The classes were changed during the export. Export again.")
-            yield Result(entry, cube, shown)
-
-
-def legend(shown: Shown) -> tuple[tuple[TissueClass, ...], np.ndarray]:
-    """The classes followed by `DOUBTS`, and each cell's number among them from 1; 0 for none."""
-    numbers = shown.grade + 1
-    for number, status in enumerate(DOUBTS, len(shown.classes) + 1):
-        numbers[shown.status == status] = number
-    return (*shown.classes, *DOUBTS.values()), numbers
-
-
-def probabilities(shown: Shown) -> np.ndarray:
-    """`(cell, class)`, in the order of `shown.classes`."""
-    return np.stack([shown.probability(each.name) for each in shown.classes], axis=1)
+            caveats.of_images += [f"{entry.name}: {warning}" for warning in result.warnings]
+            yield result
+        if len(caveats.unread) == len(entries):
+            raise InputError(caveats.unread[entries[0]])
 
 
 def image_names(project: Project) -> dict[int, str]:

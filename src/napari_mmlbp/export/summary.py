@@ -1,17 +1,16 @@
 """How much of each grade an image or a case holds."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from napari_mmlbp.classes import TissueClass
-from napari_mmlbp.export.results import DOUBTS, Result, legend
+from napari_mmlbp.export.results import Result
 from napari_mmlbp.files import write_csv
-from napari_mmlbp.learn.grades import Status
-from napari_mmlbp.review.shown import square_millimetres
+from napari_mmlbp.review.shown import DOUBTS, square_millimetres
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,20 +26,27 @@ class Summary:
     """None unless every pixel size is known."""
     suspected: frozenset[str]
     """The likeliest classes of the doubtful cells."""
+    marked: frozenset[str]
+    """The classes that a person marked on tissue."""
+    unknown: tuple[str, ...]
+    """The classes that the model never gives, so that only marks can show them."""
+    warnings: tuple[str, ...]
     images: int = 1
 
     @classmethod
     def of(cls, result: Result) -> "Summary":
         shown, size = result.shown, result.cube.pixel_size
-        pixels = np.array([round(area.pixels) for area in shown.areas()])
-        doubtful = np.unique(shown.grade[(shown.grade >= 0) & (shown.status != Status.OK)])
+        pixels = np.array([round(area.pixels) or int(area.pixels > 0) for area in shown.areas()])
         return cls(
             str(result.entry.source.path),
             result.entry.case,
-            legend(shown)[0],
+            shown.legend,
             pixels,
             pixels * square_millimetres(1, size) if size else None,
-            frozenset(shown.classes[index].name for index in doubtful),
+            frozenset(shown.suspected()),
+            frozenset(mark.label for mark in shown.marks.on_tissue),
+            tuple(each.name for each in shown.classes if each.name not in shown.model_classes),
+            tuple(result.warnings),
         )
 
     @classmethod
@@ -54,6 +60,9 @@ class Summary:
             np.sum([each.pixels for each in summaries], axis=0),
             np.sum(sized, axis=0) if len(sized) == len(summaries) else None,
             frozenset().union(*(each.suspected for each in summaries)),
+            frozenset().union(*(each.marked for each in summaries)),
+            first.unknown,
+            tuple(dict.fromkeys(warning for each in summaries for warning in each.warnings)),
             len(summaries),
         )
 
@@ -99,14 +108,20 @@ def by_case(summaries: Sequence[Summary]) -> list[Summary]:
     return [Summary.joined(group) for group in groups.values()]
 
 
-def write_summaries(path: Path, summaries: Sequence[Summary]) -> None:
-    """One row each. `source` is empty where a row stands for several images."""
+def write_summaries(
+    path: Path, summaries: Sequence[Summary], warnings: Callable[[Summary], list[str]]
+) -> None:
+    """One row each, with more `warnings`. `source` is empty for a row of several images."""
     parts = summaries[0].parts
     names = [each.name for each in parts[: -len(DOUBTS)]] + [str(status) for status in DOUBTS]
     header = ["case", "source", "images", "highest_grade", "higher_grade_suspected"]
     header += ["unranked_classes", "doubtful_share", "tissue_px", "tissue_mm2"]
     header += [f"{unit}_{name}" for unit in ("share", "px", "mm2") for name in names]
-    write_csv(path, header, map(_row, summaries))
+    rows = (
+        [*_row(each), "; ".join(each.unknown), " ".join([*warnings(each), *each.warnings])]
+        for each in summaries
+    )
+    write_csv(path, [*header, "never_given", "warnings"], rows)
 
 
 def _row(summary: Summary) -> list[object]:

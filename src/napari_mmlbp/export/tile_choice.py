@@ -11,6 +11,8 @@ from napari_mmlbp.errors import InputError
 from napari_mmlbp.export.results import Grader
 from napari_mmlbp.jobs import Progress
 from napari_mmlbp.learn.grades import Status
+from napari_mmlbp.learn.tileset import Tile
+from napari_mmlbp.learn.tissue_tiles import shows_tissue
 from napari_mmlbp.review.cubes import Entry
 from napari_mmlbp.review.project import Project
 from napari_mmlbp.tiles import Box
@@ -51,11 +53,17 @@ class Picks:
     def __init__(self, project: Project, entry: Entry) -> None:
         self._project, self._entry = project, entry
         self._grid, self._labelled = project.grid(entry.id), project.cell_labels(entry.id)
-        self._predicted = np.zeros(0, int)
+        self._predicted = self._on_tissue = np.zeros(0, int)
+        if len(cells := self._labelled.cells):
+            image = project.cubes.image(entry.id)
+            tiles = [Tile(image, self._grid.window(cell), "") for cell in cells]
+            self._on_tissue = np.flatnonzero(shows_tissue(tiles))
+        self.on_glass = len(cells) - len(self._on_tissue)
+        """How many labelled tiles are left out, as training leaves them out."""
 
     def add_predictions(self, grader: Grader, least: float, progress: Progress) -> None:
         """Add the unlabelled tiles with status `ok` and a confidence of `least` or more."""
-        (result,) = replace(grader, overlap=1).results(self._project, [self._entry], progress)
+        result = replace(grader, overlap=1).result(self._project, self._entry, progress)
         self._model, self._shown = grader.model.id, (shown := result.shown)
         if shown.grid != self._grid:
             raise InputError(
@@ -63,15 +71,16 @@ class Picks:
                 f"project has tiles of {self._grid.size}, so its predictions cannot join them."
             )
         trusted = (shown.status == Status.OK) & (shown.confidence >= least)
-        trusted[self._labelled.cells] = trusted[self._labelled.conflicts] = False
+        trusted &= shown.marks.pixels == 0
         self._predicted = np.flatnonzero(trusted & ~shown.by_person)
 
     def __len__(self) -> int:
-        return len(self._labelled.cells) + len(self._predicted)
+        return len(self._on_tissue) + len(self._predicted)
 
     def __iter__(self) -> Iterator[Pick]:
         window = self._grid.window
-        for cell, mark in zip(self._labelled.cells, self._labelled.annotations, strict=True):
+        for index in self._on_tissue:
+            cell, mark = self._labelled.cells[index], self._labelled.annotations[index]
             yield Pick(window(cell), mark.label, mark.origin, mark.model, mark.confidence)
         for cell in self._predicted:
             label = self._shown.classes[self._shown.grade[cell]].name

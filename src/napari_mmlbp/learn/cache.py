@@ -6,12 +6,15 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from cachetools import LRUCache
 
 from napari_mmlbp.cube import Cube
+
+if TYPE_CHECKING:
+    from napari_mmlbp.learn.tissue_mask import TissueMask
 
 MEMORY_BYTES = 512 * 2**20
 _MASK_CELLS = 2**24
@@ -28,13 +31,12 @@ class FeatureCache:
         self.headers: dict[str, Cube] = {}
         """By image key, cubes without their pixels. They are kept in memory only."""
         self._folder = folder
-        self.masks: LRUCache[str, Any] = LRUCache(_MASK_CELLS, lambda mask: mask.cells.size)
-        """By image key, the latest tissue masks. Hold `lock` to use it."""
-        self.lock = threading.Lock()
+        self._lock = threading.Lock()
+        self._masks: LRUCache[str, TissueMask] = LRUCache(_MASK_CELLS, lambda m: m.cells.size)
         self._rows: LRUCache[str, np.ndarray] = LRUCache(memory_bytes, lambda row: row.nbytes)
 
     def get(self, keys: Sequence[str]) -> list[np.ndarray | None]:
-        with self.lock:
+        with self._lock:
             rows = {key: self._rows[key] for key in keys if key in self._rows}
         if self._folder and (missing := [key for key in keys if key not in rows]):
             stored = _load(self._folder, missing)
@@ -47,9 +49,21 @@ class FeatureCache:
         if self._folder and rows:
             _store(self._folder, rows)
 
+    def mask(self, image_key: str) -> "TissueMask | None":
+        """An image's tissue mask, if that is in memory."""
+        with self._lock:
+            return self._masks.get(image_key)
+
+    def keep_mask(self, image_key: str, mask: "TissueMask") -> None:
+        """Hold a tissue mask in memory, in place of those used longest ago."""
+        with self._lock:
+            self._masks[image_key] = mask
+
     def _remember(self, rows: Mapping[str, np.ndarray]) -> None:
-        with self.lock:
-            self._rows.update((k, row) for k, row in rows.items() if row.nbytes <= self._rows.maxsize)
+        with self._lock:
+            self._rows.update(
+                (k, row) for k, row in rows.items() if row.nbytes <= self._rows.maxsize
+            )
 
 
 def _store(folder: Path, rows: Mapping[str, np.ndarray]) -> None:

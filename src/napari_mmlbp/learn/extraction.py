@@ -44,17 +44,16 @@ def extract(
     images: Sequence[Image],
     windows: Sequence[Box],
     cache: FeatureCache | None = None,
-    least_contrast: float = 0,
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
 ) -> np.ndarray:
-    """`(window, column)` rows; those below `least_contrast` may be zero past their vital signs."""
+    """`(window, column)` rows."""
     rows = np.zeros((len(windows), len(extractor.names)), np.float32)
     keys = _keys(extractor, images, windows) if cache else []
     wanted: dict[Image, dict[int, Box]] = defaultdict(dict)
     for position, row in enumerate(_cached(cache, keys) if cache else [None] * len(windows)):
-        if row is not None and extractor.suffices(row, least_contrast):
-            rows[position, : len(row)] = row
+        if row is not None and len(row) == rows.shape[1]:
+            rows[position] = row
         else:
             wanted[images[position]][position] = windows[position]
 
@@ -62,9 +61,9 @@ def extract(
     if not total:
         return rows
     tasks = _tasks(wanted, min(TASK_TILES, total // _FEWEST_TASKS))
-    for found in (mapper or parallel_map)(partial(_work, extractor, least_contrast), tasks):
+    for found in (mapper or parallel_map)(partial(_work, extractor), tasks):
         for position, row in found.items():
-            rows[position, : len(row)] = row
+            rows[position] = row
         if cache:
             cache.put({keys[position]: row for position, row in found.items()})
         progress("Measuring texture", done := done + len(found), total)
@@ -80,7 +79,7 @@ def extract_tiles(
 ) -> np.ndarray:
     """The whole row of every labelled tile."""
     images, windows = [t.image for t in tiles.tiles], [t.box for t in tiles.tiles]
-    return extract(extractor, images, windows, cache, 0, progress, mapper)
+    return extract(extractor, images, windows, cache, progress, mapper)
 
 
 def _keys(extractor: Extractor, images: Sequence[Image], windows: Sequence[Box]) -> list[str]:
@@ -118,8 +117,7 @@ def _batches(image: Image, windows: dict[int, Box]) -> Iterator[_Batch]:
 
 
 @single_threaded_algebra()  # once for the task, which makes it free for each row
-@single_threaded_algebra()
-def _work(extractor: Extractor, least_contrast: float, task: list[_Batch]) -> dict[int, np.ndarray]:
+def _work(extractor: Extractor, task: list[_Batch]) -> dict[int, np.ndarray]:
     rows = {}
     for batch in task:
         cube = batch.image.open()
@@ -127,7 +125,7 @@ def _work(extractor: Extractor, least_contrast: float, task: list[_Batch]) -> di
         pixels = read_windows(cube, list(batch.windows.values()), bands)
         for position, values in zip(batch.windows, pixels, strict=True):
             try:
-                rows[position] = extractor.row(values, side, cube.nodata, least_contrast)
+                rows[position] = extractor.row(values, side, cube.nodata)
             except InputError as error:
                 raise InputError(f"{cube.name}: {error}") from error
     return rows

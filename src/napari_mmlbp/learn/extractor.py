@@ -75,19 +75,12 @@ class Extractor:
         return [(low, high, nm if known else None) for low, high, nm in columns]
 
     @single_threaded_algebra()
-    def row(
-        self, values: np.ndarray, side: int, nodata: float | None = None, least_contrast: float = 0
-    ) -> np.ndarray:
-        """The row of a window that holds the intake's bands, where `side` pixels make a tile.
-
-        Below `least_contrast` the row stops after the vital signs, so bare glass costs little.
-        """
+    def row(self, values: np.ndarray, side: int, nodata: float | None = None) -> np.ndarray:
+        """The row of a window that holds the intake's bands, where `side` pixels make a tile."""
         shown = np.prod(np.minimum(values.shape[1:], side)) / side**2
         values, missing = vitals.fill_missing(values, nodata)
         values = self.intake.resampled(values, side)
         parts = [vitals.vitals(values, 1 - shown * (1 - missing))]
-        if parts[0][vitals.CONTRAST] < least_contrast:
-            return parts[0]
         for low, high, nm in self._spans:
             patch, values = Patch(values[: len(low)], low, high, nm), values[len(low) :]
             parts += [item.family.describe(patch).ravel() for item in self.recipe.ingredients]
@@ -95,9 +88,3 @@ class Extractor:
         if not np.isfinite(row).all():
             raise InputError("A tile holds values too large to be light. Is a no-data value unset?")
         return row
-
-    def suffices(self, row: np.ndarray, least_contrast: float) -> bool:
-        """Whether a cached row is whole, or is cut short just as it would be now."""
-        if len(row) == len(vitals.NAMES):
-            return bool(row[vitals.CONTRAST] < least_contrast)
-        return len(row) == len(self.names)

@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from napari_mmlbp.tiles import Grid
+
+if TYPE_CHECKING:
+    from napari_mmlbp.learn.tissue_mask import TissueMask
 
 
 class Status(IntEnum):
@@ -33,6 +37,31 @@ class Status(IntEnum):
         )[self]
 
 
+class Doubt(IntEnum):
+    """Why a tile is not `ok`, where its confidence is not the reason."""
+
+    NONE = 0
+    GLASS = 1
+    MISSING = 2
+    BLUR = 3
+    GRAIN = 4
+    STAIN = 5
+    TEXTURE = 6
+
+    @property
+    def meaning(self) -> str:
+        """The reason in words for a pathologist; it completes "because ..."."""
+        return (
+            "",
+            "much of the tile is glass, or marked to be ignored",
+            "some pixels have no data",
+            "the tissue looks more blurred, or more magnified, than in training",
+            "the tissue looks sharper, noisier or less magnified than in training",
+            "the colours differ from those in training: another stain, lamp or scanner",
+            "the texture differs from that in training: another tissue or magnification",
+        )[self]
+
+
 @dataclass(frozen=True, eq=False)
 class Verdicts:
     """A model's answers, one row per tile."""
@@ -46,6 +75,41 @@ class Verdicts:
     """`(tile, member, class)`: each member's own probabilities."""
     teaching: np.ndarray
     """`(tile,)`: the higher, the more a label here would teach the model; 0 for background."""
+    doubt: np.ndarray
+    """`(tile,)` of `Doubt` values."""
+
+    @classmethod
+    def blank(cls, count: int, classes: Sequence[str], members: int, status: Status) -> "Verdicts":
+        """`count` tiles without a grade."""
+        return Verdicts(
+            tuple(classes),
+            np.zeros((count, len(classes))),
+            np.full(count, status, np.uint8),
+            np.zeros((count, members, len(classes)), np.float32),
+            np.zeros(count, np.float32),
+            np.zeros(count, np.uint8),
+        )
+
+    @property
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        return self.probabilities, self.status, self.votes, self.teaching, self.doubt
+
+    def of(self, tiles: np.ndarray | slice) -> "Verdicts":
+        """The verdicts on some of the tiles."""
+        return Verdicts(self.classes, *(array[tiles] for array in self._arrays))
+
+    def fill(self, tiles: np.ndarray | Sequence[int], verdicts: "Verdicts") -> None:
+        """Put `verdicts` in the places `tiles`."""
+        for own, new in zip(self._arrays, verdicts._arrays, strict=True):
+            own[tiles] = new
+
+    def unfamiliarity(self) -> list[str]:
+        """A sentence that gives the usual reason, if most of the tissue is unfamiliar."""
+        doubts = self.doubt[self.status == Status.UNFAMILIAR]
+        if 2 * len(doubts) <= np.count_nonzero(self.graded & (self.doubt != Doubt.GLASS)):
+            return []
+        reason = Doubt(int(np.bincount(doubts).argmax())).meaning
+        return [f"Most of the tissue is unfamiliar to the model, because {reason}."]
 
     def __len__(self) -> int:
         return len(self.status)
@@ -77,27 +141,13 @@ class Grades(Verdicts):
     grid: Grid
     notes: tuple[str, ...] = ()
     """What the user should know of these grades, such as what the file's reader assumed."""
+    tissue: "TissueMask | None" = None
+    """Where the cube shows tissue."""
 
     @classmethod
-    def pending(cls, grid: Grid, classes: Sequence[str], members: int) -> "Grades":
+    def pending(
+        cls, grid: Grid, classes: Sequence[str], members: int, tissue: "TissueMask | None" = None
+    ) -> "Grades":
         """Grades with every cell still to be filled in."""
-        cells = len(grid)
-        return cls(
-            tuple(classes),
-            np.zeros((cells, len(classes))),
-            np.full(cells, Status.PENDING, np.uint8),
-            np.zeros((cells, members, len(classes)), np.float32),
-            np.zeros(cells, np.float32),
-            grid,
-        )
-
-    def of(self, cells: np.ndarray) -> Verdicts:
-        """A copy of the verdicts on some cells."""
-        arrays = self.probabilities, self.status, self.votes, self.teaching
-        return Verdicts(self.classes, *(array[cells] for array in arrays))
-
-    def fill(self, cells: np.ndarray | Sequence[int], verdicts: Verdicts) -> None:
-        self.probabilities[cells] = verdicts.probabilities
-        self.votes[cells] = verdicts.votes
-        self.teaching[cells] = verdicts.teaching
-        self.status[cells] = verdicts.status
+        blank = Verdicts.blank(len(grid), classes, members, Status.PENDING)
+        return cls(**vars(blank), grid=grid, tissue=tissue)

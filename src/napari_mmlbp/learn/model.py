@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 
@@ -17,8 +17,9 @@ from napari_mmlbp.learn.cache import FeatureCache
 from napari_mmlbp.learn.extractor import Extractor
 from napari_mmlbp.learn.fitting.member import squared_distances
 from napari_mmlbp.learn.fitting.stack import Stack
-from napari_mmlbp.learn.grades import Grades, Status, Verdicts
+from napari_mmlbp.learn.grades import Doubt, Grades, Status, Verdicts
 from napari_mmlbp.learn.tileset import TileSet
+from napari_mmlbp.learn.tissue_mask import Coverage, TissueMask, find_tissue
 from napari_mmlbp.learn.trust import Trust
 from napari_mmlbp.tiles import Box, Grid
 
@@ -119,46 +120,51 @@ class Model:
         check_overlap(overlap)
         return Grid(cube.height, cube.width, self.extractor.intake.window_size(cube), overlap)
 
-    def judge(self, rows: np.ndarray, *, every: bool = False) -> Verdicts:
-        """The verdicts on extracted rows. With `every`, background gets probabilities too."""
-        shape = len(rows), len(self.classes)
-        verdicts = Verdicts(
-            self.classes,
-            np.zeros(shape),
-            np.full(len(rows), Status.BACKGROUND, np.uint8),
-            np.zeros((len(rows), len(self.stack.members), shape[1]), np.float32),
-            np.zeros(len(rows), np.float32),
-        )
-        background = self.trust.is_background(rows)
-        tissue = ~background | every
+    def judge(
+        self, rows: np.ndarray, coverage: np.ndarray | None = None, *, every: bool = False
+    ) -> Verdicts:
+        """The verdicts on extracted rows, given each one's `Coverage`; by default that is full."""
+        coverage = np.full(len(rows), Coverage.FULL) if coverage is None else coverage
+        tissue = coverage != Coverage.NONE
         with single_threaded_algebra():
-            opinion = self.stack(rows[tissue])
-        verdicts.probabilities[tissue] = opinion.probabilities.round(9)
-        verdicts.votes[tissue] = opinion.votes
-        verdicts.status[tissue] = self.trust.status(rows[tissue], opinion)
-        verdicts.status[background] = Status.BACKGROUND
-        verdicts.teaching[tissue] = opinion.teaching
+            opinion = self.stack(rows := rows[tissue])
+        spectral = np.array([name.startswith("Spectrum") for name in self.members])
+        status, doubt = self.trust.status(rows, opinion, coverage[tissue], spectral)
+        teaching = opinion.teaching * (doubt != Doubt.GLASS)  # such a tile is never learned from
+        probabilities = opinion.probabilities.round(9)
+        verdicts = Verdicts.blank(len(tissue), self.classes, len(self.members), Status.BACKGROUND)
+        verdicts.fill(
+            tissue, Verdicts(self.classes, probabilities, status, opinion.votes, teaching, doubt)
+        )
         return verdicts
 
     def measure(
-        self, cube: Cube, windows: Sequence[Box], cache: FeatureCache | None = None
+        self,
+        cube: Cube,
+        windows: Sequence[Box],
+        coverage: np.ndarray,
+        cache: FeatureCache | None = None,
+        mapper: extraction.Mapper | None = map,
     ) -> np.ndarray:
-        """The rows for `judge`, on the calling thread, of a cube that has passed `check`."""
-        least = float(self.trust.least_contrast)
-        images = [cube] * len(windows)
-        return extraction.extract(self.extractor, images, windows, cache, least, mapper=map)
+        """The rows for `judge`, of a cube that has passed `check`. Background is not read."""
+        rows = np.zeros((len(windows), len(self.extractor.names)), np.float32)
+        tissue = [window for window, held in zip(windows, coverage, strict=True) if held]
+        rows[coverage != Coverage.NONE] = extraction.extract(
+            self.extractor, [cube] * len(tissue), tissue, cache, mapper=mapper
+        )
+        return rows
 
     def grade(
-        self, cube: Cube, windows: Sequence[Box], cache: FeatureCache | None = None
+        self, cube: Cube, grid: Grid, cells: np.ndarray, cache: FeatureCache | None = None
     ) -> Verdicts:
-        """The verdicts on some windows of `cube`, as `grid(cube).window` gives them."""
+        """The verdicts on some cells of `grid(cube)`, on every core."""
         self.check(cube)
-        least = float(self.trust.least_contrast)
-        images = [cube] * len(windows)
-        return self.judge(extraction.extract(self.extractor, images, windows, cache, least))
+        coverage = find_tissue(cube, cache).coverage_of(grid)[cells]
+        rows = self.measure(cube, list(map(grid.window, cells)), coverage, cache, None)
+        return self.judge(rows, coverage)
 
-    def pending(self, grid: Grid) -> Grades:
-        return Grades.pending(grid, self.classes, len(self.members))
+    def pending(self, grid: Grid, tissue: TissueMask | None = None) -> Grades:
+        return Grades.pending(grid, self.classes, len(self.members), tissue)
 
     def predict(
         self,
@@ -170,17 +176,19 @@ class Model:
     ) -> Grades:
         """Grade the whole of `cube`, block by block, on every core."""
         self.check(cube)
-        grid = self.grid(cube, overlap)
+        grid, tissue = self.grid(cube, overlap), find_tissue(cube, cache, progress)
+        coverage = tissue.coverage_of(grid)
 
         def work(cells: list[int]) -> tuple[list[int], Verdicts]:
-            return cells, self.judge(self.measure(cube, list(map(grid.window, cells)), cache))
+            rows = self.measure(cube, list(map(grid.window, cells)), coverage[cells], cache)
+            return cells, self.judge(rows, coverage[cells])
 
-        grades, done = self.pending(grid), 0
+        grades, done = self.pending(grid, tissue), 0
         progress("Grading", done, len(grid))
         for cells, verdicts in parallel_map(work, grid_tasks(cube, grid)):
             grades.fill(cells, verdicts)
             progress("Grading", done := done + len(cells), len(grid))
-        return grades
+        return replace(grades, notes=(*cube.assumptions, *grades.unfamiliarity()))
 
     def most_alike(
         self, cube: Cube, window: Box, tiles: TileSet, count: int, cache: FeatureCache | None = None

@@ -6,12 +6,13 @@ import numpy as np
 
 from napari_mmlbp.learn import vitals
 from napari_mmlbp.learn.fitting.stack import Opinion, StackFit
-from napari_mmlbp.learn.grades import Status
+from napari_mmlbp.learn.grades import Doubt, Status
+from napari_mmlbp.learn.tissue_mask import Coverage
 
 _THRESHOLDS = np.arange(85, 93) / 100
 _WANTED_ACCURACY = 0.985
-_GLASS_CONTRAST = 0.06
-_MOST_MISSING, _NEARLY_ALL_MISSING = 0.05, 0.8
+_USUAL_CONTRAST = 0.06
+_MOST_MISSING = 0.05
 _DETAIL_MARGIN = 0.2
 
 
@@ -20,7 +21,7 @@ class Trust:
     """The bounds of what a model knows, taken from its held-out training tiles."""
 
     least_contrast: np.ndarray
-    """Below it a tile is background."""
+    """Below it a tile is too featureless to be like those of training."""
     confident: np.ndarray
     """The least confidence of a tile that is `ok`."""
     strangest: np.ndarray
@@ -30,25 +31,31 @@ class Trust:
     detail: np.ndarray
     """`(2, sign)`: the least and the most of each sign of detail."""
 
-    def status(self, rows: np.ndarray, opinion: Opinion) -> np.ndarray:
-        """The status of tiles that are not background."""
-        detail = rows[:, vitals.DETAIL]
-        unfamiliar = (
-            (_with_mean(opinion.nearness, self.influence) > self.strangest).any(axis=1)
-            | ((detail < self.detail[0]) | (detail > self.detail[1])).any(axis=1)
-            | (rows[:, vitals.MISSING] > _MOST_MISSING)
-        )
-        uncertain = opinion.probabilities.max(axis=1) < self.confident
-        choices = Status.UNFAMILIAR, Status.UNCERTAIN
-        return np.select([unfamiliar, uncertain], choices, Status.OK).astype(np.uint8)
+    def status(
+        self, rows: np.ndarray, opinion: Opinion, coverage: np.ndarray, spectral: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The `Status` and the `Doubt` of tiles that are not background.
 
-    def is_background(self, rows: np.ndarray) -> np.ndarray:
-        empty = rows[:, vitals.CONTRAST] < float(self.least_contrast)
-        return empty | (rows[:, vitals.MISSING] > _NEARLY_ALL_MISSING)
+        `coverage` is each tile's `Coverage`; `spectral` marks the members that look at colour.
+        """
+        detail, featureless = rows[:, vitals.DETAIL], rows[:, vitals.CONTRAST] < self.least_contrast
+        strange = _with_mean(opinion.nearness, self.influence) > self.strangest
+        reasons = {
+            Doubt.GLASS: coverage != Coverage.FULL,
+            Doubt.MISSING: rows[:, vitals.MISSING] > _MOST_MISSING,
+            Doubt.GRAIN: (detail > self.detail[1]).any(axis=1),
+            Doubt.BLUR: (detail < self.detail[0]).any(axis=1) | featureless,
+            Doubt.STAIN: strange[:, :-1][:, spectral].any(axis=1),
+            Doubt.TEXTURE: strange.any(axis=1),
+        }
+        doubt = np.select(list(reasons.values()), list(reasons), Doubt.NONE).astype(np.uint8)
+        unsure = reasons[Doubt.GLASS] | (opinion.probabilities.max(axis=1) < self.confident)
+        choices = Status.UNFAMILIAR, Status.UNCERTAIN
+        return np.select([doubt > Doubt.GLASS, unsure], choices, Status.OK).astype(np.uint8), doubt
 
 
 def learn_trust(rows: np.ndarray, truth: np.ndarray, fit: StackFit) -> Trust:
-    """Set the bounds. A class that is itself faint, such as fat, lowers the bar for background.
+    """Set the bounds. A class that is itself faint, such as fat, lowers that of contrast.
 
     Each member has a say in what is unfamiliar, even one with no say in the grade: ink over a
     whole tile shows only in the spectrum.
@@ -60,7 +67,7 @@ def learn_trust(rows: np.ndarray, truth: np.ndarray, fit: StackFit) -> Trust:
     strangest = np.r_[(rarest + 0.3 * (rarest - usual))[:-1], rare[-1]] + 0.05
     least, most = np.quantile(rows[:, vitals.DETAIL], [0.005, 0.995], axis=0)
     return Trust(
-        least_contrast=np.array(min(_GLASS_CONTRAST, faintest / 2), np.float32),
+        least_contrast=np.array(min(_USUAL_CONTRAST, faintest / 2), np.float32),
         confident=np.array(_confident(fit.probabilities, truth)),
         strangest=strangest,
         influence=influence,

@@ -7,6 +7,7 @@ import shapely
 from psygnal import Signal
 from shapely.geometry.base import BaseGeometry
 
+from napari_mmlbp.classes import IGNORE
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.review.annotations import Annotation, Kind, area_of, rectangle, stroke
 from napari_mmlbp.review.inspection import Inspector
@@ -54,7 +55,7 @@ class Annotator:
     def label(self) -> str | None:
         """The class that the tools give."""
         names = self._review.project.labels.names
-        return self._label if self._label in names else next(iter(names), None)
+        return self._label if self._label in (*names, IGNORE.name) else next(iter(names), None)
 
     @property
     def brush_width(self) -> float:
@@ -99,8 +100,6 @@ class Annotator:
             kind: Kind = "brush" if self.tool == Tool.BRUSH else "outline"
             new = Annotation(area, self._need_label(), kind)
             self._add(new, "brush stroke" if kind == "brush" else "outline")
-            if not new.cover(self._review.project.grid(entry.id)).claims.any():
-                self._review.say("That is saved, but too small to label a tile.")
 
     def area_drawn(self, path: Path) -> BaseGeometry:
         points = [(x + 0.5, y + 0.5) for y, x in path]
@@ -121,7 +120,7 @@ class Annotator:
     def accept(self) -> None:
         """Make the model's grade of the inspected tile a label."""
         review, tile, cell = self._review, self._inspected_tile(), self._inspector.cell
-        grades = review.grades
+        grades = review.shown.grades if review.shown else None
         if grades is None or cell is None or not grades.graded[cell]:
             raise InputError("This tile has no grade to accept. Press a class's key to label it.")
         name, confidence = grades.classes[grades.grade[cell]], float(grades.confidence[cell])
@@ -154,4 +153,14 @@ class Annotator:
         return rectangle(shown.tiles.cell(tile))
 
     def _add(self, annotation: Annotation, what: str) -> None:
-        self._review.project.labels.annotate(self._review.need_cube()[0].id, [annotation], what)
+        review, entry = self._review, self._review.need_cube()[0]
+        kept = review.project.labels.annotate(entry.id, [annotation], what)
+        if kept:
+            names = ", ".join(dict.fromkeys(each.label for each in kept))
+            review.say(f"Your {names} inside the outline stays. Paint over it to change it.")
+        elif annotation.label == IGNORE.name:
+            return
+        elif review.tissue and review.tissue.clip(annotation.geometry).is_empty:
+            review.say("That is saved, but no tissue was found there, so it counts for nothing.")
+        elif not annotation.cover(review.project.grid(entry.id)).claims.any():
+            review.say("That counts with its area, but is too small for the model to learn from.")

@@ -1,23 +1,23 @@
-"""The colour of each cell, the same on the screen as in an exported picture."""
+"""The colour of each piece of tissue, the same on the screen as in an exported picture."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from napari_mmlbp.learn.grades import Status
-from napari_mmlbp.review.shown import GREY, VIOLET, Shown
+from napari_mmlbp.review.shown import Shown
 
 RAMP = ("#440154", "#3B528B", "#21918C", "#5EC962", "#FDE725")
 """Viridis at five points, for values from 0 to 1."""
 _FAINTEST = 0.3
+_TISSUE = "#00C853"
 
 
 @dataclass(frozen=True)
 class Look:
     """What the overlay shows."""
 
-    mode: Literal["grade", "confidence", "probability"] = "grade"
+    mode: Literal["grade", "confidence", "probability", "tissue"] = "grade"
     of_class: str | None = None
     """Whose probability."""
     threshold: float = 0.0
@@ -31,21 +31,24 @@ def rgb(colour: str) -> np.ndarray:
     return np.frombuffer(bytes.fromhex(colour[1:7]), np.uint8) / 255
 
 
-def cell_colours(shown: Shown, look: Look | None = None) -> np.ndarray:
-    """`(cell, 4)` RGBA from 0 to 1, before `look.opacity`. Unfamiliar cells also get a slash."""
-    look = look or Look()
-    colours = np.ones((len(shown.grid), 4), np.float32)
+def piece_colours(shown: Shown, look: Look | None = None) -> np.ndarray:
+    """`(piece + 1, 4)` RGBA from 0 to 1, before `look.opacity`, for `shown.pieces_at`."""
+    look, numbers = look or Look(), shown.piece_numbers
+    probabilities = np.nan_to_num(shown.piece_probabilities)
+    confidence, names = probabilities.max(axis=1, initial=0), [e.name for e in shown.classes]
+    colours = np.ones((len(numbers), 4), np.float32)
+    if look.mode == "tissue":
+        colours[:, :3] = rgb(_TISSUE)
+        colours[len(shown.grid) :, 3] = numbers[len(shown.grid) :] > 0
+        return colours
     if look.mode == "confidence":
-        colours[:, :3] = _ramp(shown.confidence)
-    elif look.mode == "probability" and look.of_class in [each.name for each in shown.classes]:
-        colours[:, :3] = _ramp(shown.probability(look.of_class))
+        colours[:, :3] = _ramp(confidence)
+    elif look.mode == "probability" and look.of_class in names:
+        colours[:, :3] = _ramp(probabilities[:, names.index(look.of_class)])
     else:
-        palette = np.array([rgb(each.colour) for each in shown.classes] + [rgb(GREY)])
-        colours[:, :3] = palette[shown.grade]
-        colours[:, 3] = _FAINTEST + (1 - _FAINTEST) * shown.confidence
-        colours[shown.status == Status.UNCERTAIN] = *rgb(GREY), 1
-        colours[shown.status == Status.UNFAMILIAR] = *rgb(VIOLET), 1
-    colours[(shown.grade < 0) | (shown.confidence < look.threshold), 3] = 0
+        colours[:, :3] = np.array([rgb(each.colour) for each in shown.legend])[numbers - 1]
+        colours[:, 3] = np.where(numbers > len(names), 1, _FAINTEST + (1 - _FAINTEST) * confidence)
+    colours[(numbers == 0) | (confidence < look.threshold), 3] = 0
     return colours
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from napari_mmlbp.classes import IGNORE
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.jobs import Progress
 from napari_mmlbp.learn.cache import FeatureCache
@@ -114,18 +115,23 @@ def rank(
                     done * share + int(np.searchsorted(sample, cells[0])),
                     len(entries) * share,
                 )
-                grades.fill(cells, model.grade(cube, [*map(grades.grid.window, cells)], cache))
-        tissue = np.flatnonzero(grades.graded)
+                grades.fill(cells, model.grade(cube, grades.grid, cells, cache))
+        tissue = np.flatnonzero(grades.teaching)
         places += [Place(entry.id, grades.grid.window(cell)) for cell in tissue.tolist()]
         teaching += grades.teaching[tissue].tolist()
     return [places[index] for index in np.argsort(-np.array(teaching), kind="stable")]
 
 
 def _is_settled(project: Project, place: Place) -> bool:
-    """Labels cover most of the place, or its cube has left the project."""
+    """Labels cover most of the place, Ignore some of it, or its cube has left the project."""
     if project.cubes.get(place.cube) is None:
         return True
     grid, labelled = project.grid(place.cube), project.cell_labels(place.cube).cells
+    if any(
+        each.label == IGNORE.name and each.geometry.intersects(rectangle(place.box).buffer(-1))
+        for each in project.labels.annotations(place.cube)
+    ):
+        return True
     if place.box.height == grid.size:
         return grid.at(*place.point(grid.height, grid.width)) in labelled
     cells, areas = covered_areas(rectangle(place.box), grid)

@@ -1,7 +1,6 @@
 """Keeps the current cube graded by the model in use, the cells in sight first."""
 
 import time
-from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -22,7 +21,6 @@ GRADING = "Grading"
 
 _FIRST_BATCH, _LARGEST_BATCH, _CACHED_BATCH = 16, 256, 4096
 _BATCH_SECONDS = 0.25
-_FORECAST_CELLS, _FORECAST_CORRECTIONS = 512, 64
 
 
 class Grader:
@@ -40,10 +38,9 @@ class Grader:
         self._filling: Grades | None = None
         self._before: Grades | None = None
         self._measured: object = None
-        self._unforecast: Grades | None = None
-        """The model's own grades, while a forecast stands in their place."""
         review.cube_changed.connect(self._start_afresh)
         review.model_changed.connect(self.start)
+        review.tissue_found.connect(self.start)
 
     @property
     def is_current(self) -> bool:
@@ -63,17 +60,16 @@ class Grader:
         review = self._review
         model, cube, overlap = review.model, review.cube, self.overlap
         if _is_complete(review.grades):
-            self._before = self._unforecast or review.grades
-        self._unforecast = None
+            self._before = review.grades
         self._filling, self.obstacle, self.flipped = None, "", None
         review.jobs.cancel(GRADING)
-        if model is not None and cube is not None:
+        if model is not None and cube is not None and review.tissue is not None:
             try:
                 model.check(cube)
             except ValueError as error:
                 self._fail(str(error))
                 return
-            self._filling = model.pending(model.grid(cube, overlap))
+            self._filling = model.pending(model.grid(cube, overlap), review.tissue)
             work = partial(self._work, model, cube, self._filling)
             review.jobs.start(GRADING, work, self._finish, failed=self._fail)
         self.changed.emit()
@@ -86,40 +82,10 @@ class Grader:
         if model and cube and grades and cell is not None and not grades.status[cell]:
             review.jobs.start(
                 "Grading one tile",
-                lambda _: model.grade(cube, [grades.grid.window(cell)], review.cache),
+                lambda _: model.grade(cube, grades.grid, np.array([cell]), review.cache),
                 partial(self._publish, grades, np.array([cell])),
                 quiet=True,
             )
-
-    def forecast(self) -> None:
-        """Show the cells in sight as retraining on the person's corrections is likely to.
-
-        It works from cached features and takes less than a frame, so it shares the frame that
-        shows the label. The new model's grades replace it; if none comes, `withdraw_forecast` must.
-        """
-        review, grades, shown = self._review, self._unforecast or self._filling, self._review.shown
-        model, cube = review.model, review.cube
-        if not (model and cube and grades and shown and self.is_complete):
-            return
-        from napari_mmlbp.learn.forecast import can_forecast, forecast
-
-        index = {name: number for number, name in enumerate(model.classes)}
-        labels = np.array([*(index.get(each.name, -1) for each in shown.classes), -1])[shown.grade]
-        wrong = shown.by_person & grades.graded & (labels >= 0) & (labels != grades.grade)
-        corrected = np.flatnonzero(wrong)[:_FORECAST_CORRECTIONS]
-        seen = grades.grid.touching(self.in_sight or Box(0, 0, cube.height, cube.width))
-        cells = np.union1d(seen[grades.graded[seen]], corrected)
-        if len(corrected) and len(cells) <= _FORECAST_CELLS and can_forecast(model):
-            rows = model.measure(cube, list(map(grades.grid.window, cells)), review.cache)
-            places = cells.searchsorted(corrected)
-            verdicts = forecast(model, rows, grades.of(cells), places, labels[corrected])
-            self._unforecast, self._filling = grades, deepcopy(grades)
-            self._publish(self._filling, cells, verdicts)
-
-    def withdraw_forecast(self) -> None:
-        if self._unforecast is not None:
-            self._filling, self._unforecast = self._unforecast, None
-            self._review.set_grades(self._filling)
 
     def _start_afresh(self) -> None:
         self.start()
@@ -136,7 +102,7 @@ class Grader:
             seen = np.isin(waiting, grid.touching(self.in_sight or Box(0, 0, 0, 0)))
             cells, waiting = np.split(np.concatenate([waiting[seen], waiting[~seen]]), [batch])
             began = time.monotonic()
-            verdicts = model.grade(cube, [grid.window(cell) for cell in cells], cache)
+            verdicts = model.grade(cube, grid, cells, cache)
             pace = len(cells) / max(time.monotonic() - began, 1e-3)
             batch = int(np.clip(pace * _BATCH_SECONDS, _FIRST_BATCH, limit))
             self._review.jobs.post(partial(self._publish, grades, cells, verdicts))

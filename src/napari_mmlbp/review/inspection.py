@@ -78,7 +78,9 @@ class Inspector:
         def work(_: Progress) -> list[Alike]:
             from napari_mmlbp.spectra.colour import colour_view
 
-            tiles = [tile for tile in readable_tiles(project)[0] if tile.place != here]
+            tiles = [
+                tile for tile in readable_tiles(project, review.cache)[0] if tile.place != here
+            ]
             if not tiles:
                 return []
             found = model.most_alike(cube, here.box, project.tiles(tiles), count, review.cache)

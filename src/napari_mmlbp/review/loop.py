@@ -15,7 +15,7 @@ class Loop:
     def __init__(self, review: Review) -> None:
         self.review = review
         self.grader = Grader(review)
-        self.trainer = Trainer(review, self.grader)
+        self.trainer = Trainer(review)
         self.inspector = Inspector(review, self.grader)
         self.annotator = Annotator(review, self.inspector)
         self.queue = DoubtQueue(review, self.inspector)

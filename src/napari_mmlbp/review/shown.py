@@ -1,23 +1,41 @@
-"""What a cube's cells finally show: a person's label where there is one, else the model's grade.
+"""An image's result: its tissue, the model's grades, and the marks that a person drew.
 
-The overlay and every export read this, so they cannot disagree.
+The overlay and every export take their rasters, polygons and areas from here, so they cannot
+disagree. A mark counts with the tissue that it covers, however small; the model's grades fill the
+rest of the tissue. Glass, and whatever is marked Ignore, belongs to no class.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
+import shapely
 from shapely.geometry.base import BaseGeometry
+from skimage.measure import label
 
-from napari_mmlbp.classes import TissueClass, describe
-from napari_mmlbp.learn.grades import Grades, Status
-from napari_mmlbp.review.annotations import CONFLICT, UNLABELLED, covered_areas, label_cells
+from napari_mmlbp.classes import IGNORE, TissueClass, describe
+from napari_mmlbp.geometry import area_of, bounding_box, covered_areas, outlines, rasterise
+from napari_mmlbp.learn.grades import Doubt, Grades, Status
+from napari_mmlbp.learn.tissue_mask import ENOUGH_TISSUE, LEAST_TISSUE, TissueMask
+from napari_mmlbp.review.annotations import CONFLICT, UNLABELLED, Annotation, label_cells
 from napari_mmlbp.review.project import Project
 from napari_mmlbp.tiles import Grid
 
 GREY, VIOLET, PINK = "#606060", "#3B1C5A", "#FF00C8"
 """The colours of uncertain, unfamiliar and conflicting cells."""
+
+DOUBTS = {
+    Status.UNCERTAIN: TissueClass("Uncertain", "the model is not sure enough", GREY),
+    Status.UNFAMILIAR: TissueClass("Unfamiliar", "unlike the training tissue", VIOLET),
+}
+"""What doubtful tissue is counted as, in place of its likeliest class."""
+
+_CLIPPED: WeakKeyDictionary[TissueMask, WeakKeyDictionary[Annotation, Annotation]]
+_CLIPPED = WeakKeyDictionary()
 
 
 class Area(NamedTuple):
@@ -26,7 +44,25 @@ class Area(NamedTuple):
     colour: str
     pixels: float
     share: float
-    """Of the tissue, which is all that is neither background nor still to be graded."""
+    """Of the tissue that is marked or graded."""
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """An image's annotations, cut to its tissue and so that no two overlap."""
+
+    on_tissue: tuple[Annotation, ...]
+    on_glass: tuple[Annotation, ...]
+    """Those that lie wholly on background, and so count for nothing."""
+    pixels: np.ndarray
+    """`(cell,)`: the tissue that any mark covers."""
+    ignored: np.ndarray
+    """`(cell,)`: the tissue under Ignore."""
+
+    @cached_property
+    def index(self) -> shapely.STRtree:
+        """Finds those of `on_tissue` that lie near a place."""
+        return shapely.STRtree([mark.geometry for mark in self.on_tissue])
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,17 +72,13 @@ class Shown:
     grid: Grid
     classes: tuple[TissueClass, ...]
     """The project's classes, then any that only the model knows."""
-    grade: np.ndarray
-    """Indices into `classes`; -1 for none."""
-    confidence: np.ndarray
-    """The model's; 1 under a person's label."""
-    status: np.ndarray
-    """`Status` values; `OK` under a person's label."""
-    by_person: np.ndarray
-    conflict: np.ndarray
-    """Under labels of two classes, so that the model's grade stands."""
+    tissue: TissueMask | None
+    """None while it is still being looked for; there are no grades then."""
+    marks: Marks
     grades: Grades | None
-    """What the model says, whatever the person said."""
+    """What the model says of `classes`, whatever the person said."""
+    model_classes: frozenset[str]
+    """The classes that the model can give."""
     tile_labels: np.ndarray
     """For each of `tiles`, an index into `classes`, `UNLABELLED` or `CONFLICT`."""
 
@@ -55,68 +87,200 @@ class Shown:
         """The side-by-side tiles, which a finer `grid` divides. Labels are given to these."""
         return replace(self.grid, overlap=1)
 
-    def probability(self, name: str) -> np.ndarray:
-        """The probability of one class; 0 or 1 under a person's label."""
-        values = np.zeros(len(self.grid))
-        if self.grades is not None and name in self.grades.classes:
-            values = self.grades.probabilities[:, self.grades.classes.index(name)]
-        index = [each.name for each in self.classes].index(name)
-        return np.where(self.by_person, self.grade == index, values)
+    @property
+    def legend(self) -> tuple[TissueClass, ...]:
+        """What maps number from 1: the classes, then `DOUBTS`."""
+        return *self.classes, *DOUBTS.values()
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [each.name for each in self.classes]
+
+    @cached_property
+    def _model(self) -> Grades:
+        return self.grades or Grades.pending(self.grid, self._names or [""], 0)
+
+    # Tile by tile: a person's label, or else the model's grade.
+
+    @cached_property
+    def _labels(self) -> np.ndarray:
+        """Each cell has the label of the tile that its centre lies in."""
+        y, x, height, width = self.grid.cells().T
+        across = self.grid.shape[1]
+        tiles = self.tiles.under((y + height // 2)[::across], (x + width // 2)[:across]).ravel()
+        return np.where(
+            self._model.status == Status.BACKGROUND, UNLABELLED, self.tile_labels[tiles]
+        )
+
+    @property
+    def by_person(self) -> np.ndarray:
+        return self._labels >= 0
+
+    @property
+    def conflict(self) -> np.ndarray:
+        """Under labels of two classes, so that training leaves the tile out."""
+        return self._labels == CONFLICT
+
+    @cached_property
+    def grade(self) -> np.ndarray:
+        """Indices into `classes`; -1 for none."""
+        return np.where(self.by_person, self._labels, self._model.grade)
+
+    @cached_property
+    def confidence(self) -> np.ndarray:
+        """The model's; 1 under a person's label."""
+        return np.where(self.by_person, 1.0, self._model.confidence)
+
+    @cached_property
+    def status(self) -> np.ndarray:
+        """`Status` values; `OK` under a person's label."""
+        return np.where(self.by_person, np.uint8(Status.OK), self._model.status)
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """`(cell, class)`; 0 or 1 under a person's label."""
+        labelled = self.grade[:, None] == np.arange(len(self.classes))
+        return np.where(self.by_person[:, None], labelled, self._model.probabilities)
+
+    def marked_in(self) -> dict[int, list[str]]:
+        """For each cell that a mark touches, the classes of its marks."""
+        found: dict[int, dict[str, None]] = {}
+        for mark in self.marks.on_tissue:
+            for cell in mark.cover(self.grid).cells.tolist():
+                found.setdefault(cell, {})[mark.label] = None
+        return {cell: list(names) for cell, names in found.items()}
+
+    # Pixel by pixel. The tissue falls into pieces: each cell's unmarked part, then each mark.
+
+    @cached_property
+    def unmarked(self) -> np.ndarray:
+        """The pixels of tissue in each cell that no mark covers."""
+        tissue = self.tissue.pixels_of(self.grid) if self.tissue else self.grid.areas()
+        left = tissue - self.marks.pixels
+        return np.where(left > 0.5, left, 0)
+
+    @cached_property
+    def piece_numbers(self) -> np.ndarray:
+        """Each piece's number in `legend`, or 0; a last 0 stands for background."""
+        model = self._model
+        numbers = model.grade + 1
+        for number, status in enumerate(DOUBTS, len(self.classes) + 1):
+            numbers[model.status == status] = number
+        by_name = {name: number for number, name in enumerate(self._names, 1)}
+        marked = [by_name.get(mark.label, 0) for mark in self.marks.on_tissue]
+        return np.r_[numbers, marked, 0].astype(int)
+
+    @cached_property
+    def piece_probabilities(self) -> np.ndarray:
+        """`(piece + 1, class)`; NaN where there is no grade."""
+        marked = self.piece_numbers[len(self.grid) :, None] == np.arange(1, len(self.classes) + 1)
+        values = np.concatenate([self._model.probabilities, marked])
+        return np.where(self.piece_numbers[:, None] > 0, values, np.nan)
+
+    def pieces_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The piece, shape (row, column), at rising pixel positions; -1 for background."""
+        return pieces_at(self.grid, self.tissue, self.marks, rows, columns)
+
+    def unmarked_part(self, region: BaseGeometry) -> BaseGeometry:
+        """The tissue in `region` that no mark covers."""
+        near = self.marks.index.geometries[self.marks.index.query(region)]
+        tissue = self.tissue.clip(region) if self.tissue else region
+        return area_of(tissue.difference(shapely.union_all(near))) if len(near) else tissue
+
+    def patches(self) -> Iterator[tuple[BaseGeometry, np.ndarray]]:
+        """Each stretch of unmarked tissue that the model gives one number, with its cells."""
+        grid = self.grid
+        numbers = self.piece_numbers[: len(grid)] * (self.unmarked > 0)
+        patches = label(numbers.reshape(grid.shape), connectivity=1)
+        cells = np.split(np.argsort(patches, axis=None), np.bincount(patches.ravel()).cumsum())
+        polygons, ids = outlines(patches)
+        corner = grid.width, grid.height
+        polygons = shapely.transform(polygons, lambda xy: np.minimum(xy * grid.step, corner))
+        for polygon, patch in zip(polygons, ids, strict=True):
+            if not (part := self.unmarked_part(polygon)).is_empty:
+                yield part, cells[patch]
 
     def areas(self, region: BaseGeometry | None = None) -> list[Area]:
-        """The area of each class, then of the doubtful cells, in the cube or in `region`."""
-        pixels = self.grid.areas().astype(float)
-        if region is not None:
-            cells, covered = covered_areas(region, self.grid)
-            pixels[:] = 0
-            pixels[cells] = covered
-        sure = self.status == Status.OK
-        parts = [
-            (each.name, each.colour, sure & (self.grade == index))
-            for index, each in enumerate(self.classes)
-        ] + [
-            (str(status), colour, self.status == status)
-            for status, colour in ((Status.UNCERTAIN, GREY), (Status.UNFAMILIAR, VIOLET))
-        ]
-        tissue = float(pixels[self.grade >= 0].sum())
-        sums = [(name, colour, float(pixels[cells].sum())) for name, colour, cells in parts]
+        """The area of each entry of `legend`, in the image or in `region`."""
+        marks = self.marks.index.geometries
+        if region is None:
+            unmarked = self.unmarked
+        else:
+            marks = shapely.intersection(marks, region)
+            unmarked = np.bincount(
+                *covered_areas(self.unmarked_part(region), self.grid), len(self.grid)
+            )
+        pixels = np.r_[unmarked, shapely.area(marks), 0]
+        sums = np.bincount(self.piece_numbers, pixels, len(self.legend) + 1)[1:].tolist()
+        names, tissue = [*self._names, *map(str, DOUBTS)], sum(sums) or 1
         return [
-            Area(name, colour, area, area / tissue if tissue else 0.0)
-            for name, colour, area in sums
+            Area(name, each.colour, area, area / tissue)
+            for name, each, area in zip(names, self.legend, sums, strict=True)
         ]
 
+    def suspected(self) -> set[str]:
+        """The likeliest classes of the doubtful tissue, but for tiles that are largely glass."""
+        model = self._model
+        doubtful = model.graded & (model.status != Status.OK) & (model.doubt != Doubt.GLASS)
+        held = self.unmarked >= LEAST_TISSUE * self.grid.areas()
+        return {self._names[index] for index in np.unique(model.grade[doubtful & held])}
 
-def show(project: Project, cube: int, grades: Grades | None = None) -> Shown:
-    """Lay a cube's labels over `grades`, on their grid, or the project's if there are none."""
+    def warnings(self) -> list[str]:
+        """What a reader of this image's result must know, as sentences."""
+        found = self._model.unfamiliarity()
+        if conflicts := np.count_nonzero(self.tile_labels == CONFLICT):
+            found.append(
+                f"Tiles marked with two classes, which training leaves out: {conflicts}. "
+                "Each mark counts with its own area."
+            )
+        lost = Counter(mark.label for mark in self.marks.on_glass if mark.label != IGNORE.name)
+        if lost:
+            listed = ", ".join(f"{count} {name}" for name, count in lost.items())
+            found.append(f"Marks that lie where no tissue was found have no area: {listed}.")
+        if self.tissue and not self.tissue.tissue.any():
+            found.append("No tissue was found in this image.")
+        return found
+
+
+def show(
+    project: Project, cube: int, grades: Grades | None = None, tissue: TissueMask | None = None
+) -> Shown:
+    """Lay a cube's marks over `grades`, on their grid, or the project's if there are none."""
     grid = project.grid(cube) if grades is None else grades.grid
-    tiles = replace(grid, overlap=1)
-    classes = _with_model_classes(project.labels.classes, grades.classes if grades else ())
+    tiles, annotations = replace(grid, overlap=1), project.labels.annotations(cube)
+    tissue = tissue or (grades.tissue if grades else None)
+    own = [project.labels.class_for(name) for name in (grades.classes if grades else ())]
+    given = [
+        each.name if each else name
+        for each, name in zip(own, grades.classes if grades else (), strict=True)
+    ]
+    classes = _with_model_classes(project.labels.classes, given)
     names = [each.name for each in classes]
     labelled = (
         project.cell_labels(cube)
         if tiles == project.grid(cube)
-        else label_cells(project.labels.annotations(cube), tiles)
+        else label_cells(annotations, tiles)
     )
     tile_labels = labelled.as_array(tiles, names)
-    labels = _spread(tile_labels, tiles, grid)
-    if grades is None:
-        grade, confidence = np.full(len(grid), UNLABELLED), np.zeros(len(grid))
-        status = np.full(len(grid), Status.PENDING, np.uint8)
-    else:
-        index = np.array([*map(names.index, grades.classes), UNLABELLED])
-        grade, confidence, status = index[grades.grade], grades.confidence, grades.status
-    mine = labels >= 0
-    return Shown(
-        grid,
-        classes,
-        np.where(mine, labels, grade),
-        np.where(mine, 1.0, confidence),
-        np.where(mine, np.uint8(Status.OK), status),
-        mine,
-        labels == CONFLICT,
-        grades,
-        tile_labels,
-    )
+    if tissue:
+        tile_labels[tissue.coverage_of(tiles) == 0] = UNLABELLED
+    marks = _marks(annotations, tissue, grid)
+    if grades:
+        grades = _without_ignored(_renamed(grades, given, names), marks, tissue)
+    return Shown(grid, classes, tissue, marks, grades, frozenset(given), tile_labels)
+
+
+def pieces_at(
+    grid: Grid, tissue: TissueMask | None, marks: Marks, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """`Shown.pieces_at`, which does not depend on the grades."""
+    pieces = grid.under(rows, columns)
+    for index in marks.index.query(shapely.box(columns[0], rows[0], columns[-1] + 1, rows[-1] + 1)):
+        box = bounding_box(geometry := marks.on_tissue[index].geometry)
+        down = slice(*np.searchsorted(rows, (box.rows.start, box.rows.stop)))
+        across = slice(*np.searchsorted(columns, (box.columns.start, box.columns.stop)))
+        pieces[down, across][rasterise(geometry, rows[down], columns[across])] = len(grid) + index
+    return np.where(tissue.at(rows, columns), pieces, -1) if tissue else pieces
 
 
 def square_millimetres(pixels: float, pixel_size: float) -> float:
@@ -127,14 +291,69 @@ def _with_model_classes(
     classes: tuple[TissueClass, ...], more: Sequence[str]
 ) -> tuple[TissueClass, ...]:
     names = [each.name for each in classes]
-    extra = [name for name in more if name not in names]
+    extra = [name for name in dict.fromkeys(more) if name not in names]
     return classes + describe(names + extra)[len(names) :]
 
 
-def _spread(labels: np.ndarray, tiles: Grid, fine: Grid) -> np.ndarray:
-    """Give each cell of a finer grid the label of the tile that its centre lies in."""
-    rows, columns = (
-        np.minimum(np.arange(count) * fine.step + fine.step // 2, limit - 1) // tiles.step
-        for count, limit in zip(fine.shape, (fine.height, fine.width), strict=True)
+def _renamed(grades: Grades, given: Sequence[str], names: Sequence[str]) -> Grades:
+    """`grades` with a column for each of `names`; `given` says which each of its classes is."""
+    merge = np.array([[name == other for other in names] for name in given], np.float32)
+    return replace(
+        grades,
+        classes=tuple(names),
+        probabilities=grades.probabilities @ merge,
+        votes=grades.votes @ merge,
+        status=grades.status.copy(),
+        doubt=grades.doubt.copy(),
     )
-    return labels.reshape(tiles.shape)[np.ix_(rows, columns)].ravel()
+
+
+def _without_ignored(grades: Grades, marks: Marks, tissue: TissueMask | None) -> Grades:
+    """Treat what is marked Ignore as glass: a tile needs enough other tissue for its grade."""
+    areas = grades.grid.areas()
+    left = (tissue.pixels_of(grades.grid) if tissue else areas) - marks.ignored
+    spoiled = grades.graded & (marks.ignored > 0)
+    sparse, empty = (spoiled & (left < share * areas) for share in (ENOUGH_TISSUE, LEAST_TISSUE))
+    grades.status[sparse], grades.doubt[sparse] = Status.UNCERTAIN, Doubt.GLASS
+    grades.status[empty], grades.probabilities[empty] = Status.BACKGROUND, 0
+    return grades
+
+
+@lru_cache(maxsize=2)
+def _marks(annotations: tuple[Annotation, ...], tissue: TissueMask | None, grid: Grid) -> Marks:
+    on_tissue, on_glass = [], []
+    pixels, ignored = np.zeros((2, len(grid)))
+    for mark in _without_overlaps(annotations):
+        clipped = _clipped(mark, tissue) if tissue else mark
+        if clipped.geometry.is_empty:
+            on_glass.append(mark)
+            continue
+        on_tissue.append(clipped)
+        cover = clipped.cover(grid)
+        pixels[cover.cells] += cover.pixels
+        if mark.label == IGNORE.name:
+            ignored[cover.cells] += cover.pixels
+    return Marks(tuple(on_tissue), tuple(on_glass), pixels, ignored)
+
+
+def _clipped(mark: Annotation, tissue: TissueMask) -> Annotation:
+    """Remembered, so that one more stroke clips no older mark again."""
+    known = _CLIPPED.setdefault(tissue, WeakKeyDictionary())
+    if mark not in known:
+        known[mark] = replace(mark, geometry=tissue.clip(mark.geometry))
+    return known[mark]
+
+
+def _without_overlaps(annotations: Sequence[Annotation]) -> list[Annotation]:
+    """Regions that were imported together may overlap. There the smaller one counts."""
+    marks = list(annotations)
+    places = [n for n, mark in enumerate(marks) if mark.kind in ("imported", "outline")]
+    places.sort(key=lambda place: -marks[place].geometry.area)
+    shapes = np.array([marks[place].geometry for place in places], object)
+    pairs = shapely.STRtree(shapes).query(shapes)
+    large, small = pairs[:, pairs[0] < pairs[1]]
+    overlap = shapely.relate_pattern(shapes[large], shapes[small], "2********")
+    for one in np.unique(large[overlap]):
+        rest = shapes[one].difference(shapely.union_all(shapes[small[overlap & (large == one)]]))
+        marks[places[one]] = replace(marks[places[one]], geometry=area_of(rest))
+    return [mark for mark in marks if not mark.geometry.is_empty]

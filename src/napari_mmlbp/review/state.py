@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,6 +13,7 @@ from napari_mmlbp.errors import InputError
 from napari_mmlbp.jobs import Progress
 from napari_mmlbp.learn.cache import FeatureCache
 from napari_mmlbp.learn.grades import Grades
+from napari_mmlbp.learn.tissue_mask import TissueMask, find_tissue
 from napari_mmlbp.review import unnamed
 from napari_mmlbp.review.background import Jobs, plain_words
 from napari_mmlbp.review.cubes import Entry
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from napari_mmlbp.learn.model import Model
 
 OPENING = "Opening the image"
+FINDING_TISSUE = "Finding the tissue"
 _KEEPING = "Copying the image into the project"
 
 
@@ -49,6 +52,7 @@ class Review:
     model_changed = Signal()
     shown_changed = Signal()
     """`grades` or `shown` changed."""
+    tissue_found = Signal()
     noticed = Signal()
 
     def __init__(self, project: Project | None = None) -> None:
@@ -57,6 +61,8 @@ class Review:
         self.notice = Notice()
         self.cube: Cube | None = None
         """None while there is no current cube, or its file cannot be opened."""
+        self.tissue: TissueMask | None = None
+        """Of `cube`; None until it has been found."""
         self.model: Model | None = None
         self.grades: Grades | None = None
         """Of `cube`; cells are pending while grading runs."""
@@ -81,7 +87,7 @@ class Review:
     def shown(self) -> Shown | None:
         """The current cube's cells as the overlay shows them."""
         if self._shown is None and self.entry and self.cube:
-            self._shown = show(self.project, self.entry.id, self.grades)
+            self._shown = show(self.project, self.entry.id, self.grades, self.tissue)
         return self._shown
 
     def need_cube(self) -> tuple[Entry, Cube]:
@@ -119,7 +125,7 @@ class Review:
         self.project = project
         if not copied:
             self.model = None
-            self._current = self.cube = self.grades = self._shown = None
+            self._current = self.cube = self.tissue = self.grades = self._shown = None
         self._follow_project()
         for signal in (
             self.project_changed,
@@ -241,6 +247,8 @@ class Review:
         last = project.cubes.get(project.settings.cube) or next(iter(project.cubes), None)
         if last and self.cube is None:
             self.go_to(last.id)
+        elif self.tissue is None:
+            self._find_tissue()
 
     def _relay(self, project: Project, part: str) -> None:
         if project is not self.project:
@@ -258,7 +266,19 @@ class Review:
         if current == self._current and cube is self.cube:
             return
         self._current, self.cube, self.grades, self._shown = current, cube, None, None
+        self.tissue = None
+        self._find_tissue()
         self.cube_changed.emit()
         self.shown_changed.emit()
         self.keep_held_cubes()
         self.project.configure(cube=current)
+
+    def _find_tissue(self) -> None:
+        def found(tissue: TissueMask) -> None:
+            self.tissue, self._shown = tissue, None
+            self.tissue_found.emit()
+            self.shown_changed.emit()
+
+        self.jobs.cancel(FINDING_TISSUE)
+        if self.cube is not None:
+            self.jobs.start(FINDING_TISSUE, partial(find_tissue, self.cube, self.cache), found)

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from functools import lru_cache
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,10 +11,11 @@ from psygnal import Signal
 
 from napari_mmlbp.classes import describe
 from napari_mmlbp.errors import InputError
-from napari_mmlbp.jobs import Progress
+from napari_mmlbp.jobs import Progress, no_progress
 from napari_mmlbp.learn.cache import FeatureCache
 from napari_mmlbp.learn.tileset import TileSet
-from napari_mmlbp.review.grading import Grader
+from napari_mmlbp.learn.tissue_tiles import shows_tissue, without_glass
+from napari_mmlbp.review.caveats import unread_images
 from napari_mmlbp.review.lessons import Lesson
 from napari_mmlbp.review.project import LabelledTile, Project
 from napari_mmlbp.review.state import Review
@@ -33,18 +35,15 @@ class Trainer:
 
     changed = Signal()
 
-    def __init__(self, review: Review, grader: Grader) -> None:
-        self._review, self._grader = review, grader
+    def __init__(self, review: Review) -> None:
+        self._review = review
         self.obstacle = ""
         """Why the last training gave no model."""
         self.left_out: list[str] = []
         """Why cubes were left out of the last training."""
-        self.previous_accuracy: float | None = None
         self._tried: Basis | None = None
-        self._training = False
         self._read_folder = lru_cache(maxsize=1)(_read_folder)
         review.project_changed.connect(self._resume)
-        review.jobs.changed.connect(self._on_jobs)
         for signal in (review.labels_changed, review.settings_changed, review.cubes_changed):
             signal.connect(self._keep_up)
         self._resume()
@@ -131,16 +130,10 @@ class Trainer:
         project = self._review.project
         if not project.settings.live or self.is_loaded or project.basis() == self._tried:
             return
-        self._grader.forecast()
         if self._review.jobs.is_running(TRAINING):
             return  # a run under way ends first, or steady clicking would never see a result
         if project.tile_counts() or project.version:
             self._start(project.settings.tile_folder, asked=False)
-
-    def _on_jobs(self) -> None:
-        was_training, self._training = self._training, self._review.jobs.is_running(TRAINING)
-        if was_training and not self._training:
-            self._grader.withdraw_forecast()
 
     def _start(self, folder: str | None, *, asked: bool) -> None:
         review, project = self._review, self._review.project
@@ -154,7 +147,8 @@ class Trainer:
                 first = outside.tiles[0].box
                 _adopt(project, outside.classes, max(first.height, first.width))
             basis = project.basis(tile_folder=folder)
-            own, self.left_out = readable_tiles(project)
+            own, self.left_out = readable_tiles(project, review.cache, progress)
+            outside = outside and without_glass(outside, review.cache, progress)
             try:
                 tiles, own = _training_set(project, own, outside)
             except InputError:
@@ -182,8 +176,7 @@ class Trainer:
         review.jobs.start(TRAINING, work, done, failed=failed)
 
     def _use(self, outcome: Outcome, **settings: object) -> None:
-        (model, version), old = outcome, self._review.model
-        self.previous_accuracy = old.validation.accuracy if old else None
+        model, version = outcome
         self.obstacle = ""
         self._review.project.configure(model=version.number, **settings)
         self._review.set_model(model)
@@ -191,15 +184,14 @@ class Trainer:
         self._keep_up()
 
 
-def readable_tiles(project: Project) -> tuple[list[LabelledTile], list[str]]:
-    """The labelled tiles of the cubes that can be read, and what is wrong with the others."""
-    tiles, problems = list(project.labelled_tiles()), {}
-    for cube in dict.fromkeys(tile.entry.id for tile in tiles):
-        try:
-            project.cubes.image(cube)
-        except InputError as error:
-            problems[cube] = str(error)
-    return [tile for tile in tiles if tile.entry.id not in problems], list(problems.values())
+def readable_tiles(
+    project: Project, cache: FeatureCache | None = None, progress: Progress = no_progress
+) -> tuple[list[LabelledTile], list[str]]:
+    """The labelled tiles that show tissue, and what is wrong with the cubes that cannot be read."""
+    problems = unread_images(project)
+    tiles = [tile for tile in project.labelled_tiles() if tile.entry.id not in problems]
+    usable = shows_tissue(project.tiles(tiles).tiles, cache, progress)
+    return list(compress(tiles, usable)), list(problems.values())
 
 
 def training_tiles(project: Project) -> TileSet:
@@ -217,7 +209,9 @@ def _training_set(
     counts = Counter(tile.annotation.label for tile in own) + Counter(tile.label for tile in more)
     enough = {name for name, count in counts.items() if count >= MIN_TILES}
     if len(enough) < 2:
-        raise InputError(f"To train, label at least {MIN_TILES} tiles each of two classes.")
+        raise InputError(
+            f"To train, label at least {MIN_TILES} tiles of tissue in each of two classes."
+        )
     own = [tile for tile in own if tile.annotation.label in enough]
     tiles = project.tiles(own)
     if outside is None:
@@ -251,7 +245,7 @@ def _read_folder(folder: str, tile_size: int | None) -> TileSet:
 def _adopt(project: Project, classes: tuple[str, ...], tile_size: int) -> None:
     """Take on a model's classes; a project with no labels yet takes its tile size too."""
     if project.labels.used_names():
-        project.labels.add_classes(classes)
+        project.labels.add_classes(n for n in classes if not project.labels.class_for(n))
     else:
         project.configure(tile_size=tile_size)
         if set(classes) != set(project.labels.names):

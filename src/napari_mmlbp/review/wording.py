@@ -1,19 +1,14 @@
 """The state of a review in words for a pathologist."""
 
-from typing import TYPE_CHECKING
-
-import numpy as np
-
-from napari_mmlbp.learn.grades import Status
+from napari_mmlbp.learn.grades import Doubt, Status
 from napari_mmlbp.review.annotating import Tool
+from napari_mmlbp.review.caveats import is_guessing, never_given, weakness
 from napari_mmlbp.review.grading import GRADING
 from napari_mmlbp.review.inspection import percent
 from napari_mmlbp.review.loop import Loop
 from napari_mmlbp.review.shown import Area, Shown, square_millimetres
+from napari_mmlbp.review.state import FINDING_TISSUE
 from napari_mmlbp.review.training import TRAINING
-
-if TYPE_CHECKING:
-    from napari_mmlbp.learn.model import Model
 
 _TOOL_HINTS = {
     Tool.INSPECT: "Click a tile to see its grade. If it is wrong, press the right class's key.",
@@ -66,45 +61,35 @@ def tested_on(loop: Loop) -> str:
     return "on synthetic tissue, which proves nothing" if synthetic else caption
 
 
-def _weakness(model: "Model") -> list[str]:
-    """The model's commonest mistake, if it makes that on a quarter of a class's tiles."""
-    counts = np.zeros((len(model.classes),) * 2)
-    np.add.at(counts, (model.held_out.truth, model.held_out.probabilities.argmax(axis=1)), 1)
-    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
-    np.fill_diagonal(shares, 0)
-    true, given = (model.classes[i] for i in np.unravel_index(shares.argmax(), shares.shape))
-    text = f"It grades {shares.max() * 100:.0f}\N{NO-BREAK SPACE}% of {true} as {given}."
-    return [text] if shares.max() >= 0.25 else []
-
-
 def _accuracy(loop: Loop) -> str:
     validation = loop.review.need_model().validation
     if loop.trainer.is_loaded:
         return f"Loaded model, {validation.accuracy * 100:.0f} % right on its makers' data."
-    before = loop.trainer.previous_accuracy
-    was = "" if before is None else f" (was {before * 100:.0f}\N{NO-BREAK SPACE}%)"
-    return f"{validation.accuracy * 100:.0f} % right {tested_on(loop)}{was}."
+    return f"{validation.accuracy * 100:.0f} % right {tested_on(loop)}."
 
 
 def _warnings(loop: Loop, busy: bool) -> list[str]:
     review, project = loop.review, loop.review.project
     warnings = loop.trainer.left_out[:1]
     if loop.trainer.is_loaded:
-        warnings = _weakness(review.need_model())
+        warnings = weakness(review.need_model())
     if busy:
         return warnings
     if stale := project.stale_parts():
         remedy = loop.trainer.obstacle or "Press Train."
         warnings.append(f"Out of date: the {' and '.join(stale)} changed. {remedy}")
     elif unknown := [
-        name for name in project.tile_counts() if name not in review.need_model().classes
+        name
+        for name in never_given(project, review.need_model())
+        if name in project.labels.used_names()
     ]:
         why = "is not one of the model's classes" if loop.trainer.is_loaded else "needs more tiles"
         warnings.append(f"{', '.join(unknown)} {why}, so the model never gives that grade.")
-    counts = review.need_model().tile_counts.values()
-    if review.need_model().validation.accuracy <= max(counts) / sum(counts) < 0.9:
+    if is_guessing(review.need_model()):
         warnings.append("No better than guessing: label more tiles, in several places.")
-    if review.cube and not loop.grader.is_complete and not review.jobs.is_running(GRADING):
+    if review.grades and loop.grader.is_complete:
+        warnings += review.grades.unfamiliarity()
+    elif review.cube and not any(map(review.jobs.is_running, (GRADING, FINDING_TISSUE))):
         warnings.append("Grading was stopped; see the Model menu.")
     return warnings
 
@@ -127,7 +112,9 @@ def tile_state(shown: Shown, cell: int) -> str:
     if not grades.graded[cell]:
         return status.meaning
     name = shown.classes[shown.grade[cell]].name
-    return f"{name}, {percent(shown.confidence[cell])}. {status.meaning}"
+    because = Doubt(grades.doubt[cell]).meaning
+    meaning = f"{str(status).capitalize()}, because {because}." if because else status.meaning
+    return f"{name}, {percent(shown.confidence[cell])}. {meaning}"
 
 
 def region_state(shown: Shown, areas: list[Area], pixel_size: float | None) -> str:

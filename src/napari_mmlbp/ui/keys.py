@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from napari_mmlbp.classes import IGNORE
 from napari_mmlbp.review.annotating import Tool
 from napari_mmlbp.review.loop import Loop
 from napari_mmlbp.ui.overlay import Overlay
@@ -43,6 +44,7 @@ def bindings(loop: Loop, overlay: Overlay) -> Bindings:
         **{key: partial(annotator.set_tool, tool) for tool, key in TOOL_KEYS.items()},
         **{key: partial(loop.press_class, index) for index, key in enumerate(CLASS_KEYS)},
         "A": loop.accept,
+        "I": partial(loop.pick_class, IGNORE.name),
         "N": loop.next_doubt,
         "H": lambda: overlay.set_look(visible=not overlay.look.visible),
         "U": switch_to_confidence,

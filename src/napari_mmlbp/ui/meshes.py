@@ -47,9 +47,13 @@ def convex(corners: np.ndarray, colours: ArrayLike) -> Mesh:
 
 def cell_corners(grid: Grid, cells: np.ndarray) -> np.ndarray:
     """`(cell, 4, 2)`: each cell's corners, clockwise from the top left."""
-    origins = np.stack(np.divmod(cells, grid.shape[1])[::-1], axis=1)
-    corners = (origins[:, None] + np.array([(0, 0), (1, 0), (1, 1), (0, 1)])) * grid.step
-    return np.minimum(corners, (grid.width, grid.height)).astype(float)
+    return box_corners(grid.cells(cells))
+
+
+def box_corners(boxes: np.ndarray) -> np.ndarray:
+    """`(box, 4, 2)`: the corners of (y, x, height, width) rows, clockwise from the top left."""
+    unit = np.array([(0, 0), (1, 0), (1, 1), (0, 1)], float)
+    return boxes[:, None, 1::-1] + unit * boxes[:, None, :1:-1]
 
 
 def frames(corners: np.ndarray, outer: float, inner: float, colours: ArrayLike) -> Mesh:

@@ -1,6 +1,7 @@
 """The layers above the cube: grades, the user's labels, and what is being pointed at or drawn."""
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -9,12 +10,14 @@ from napari.layers import Surface
 from psygnal import Signal
 from shapely.geometry.base import BaseGeometry
 
+from napari_mmlbp.classes import IGNORE
 from napari_mmlbp.learn.grades import Status
+from napari_mmlbp.learn.tissue_mask import TissueMask
 from napari_mmlbp.review.annotations import CONFLICT, Annotation
-from napari_mmlbp.review.colouring import Look, cell_colours, rgb
+from napari_mmlbp.review.colouring import Look, piece_colours, rgb
 from napari_mmlbp.review.loop import Loop
-from napari_mmlbp.review.shown import PINK, Shown
-from napari_mmlbp.tiles import Box
+from napari_mmlbp.review.shown import PINK, Marks, Shown, pieces_at
+from napari_mmlbp.tiles import Box, Grid
 from napari_mmlbp.ui import meshes, swapping
 from napari_mmlbp.ui.cube_view import CubeView
 from napari_mmlbp.ui.meshes import Mesh
@@ -87,7 +90,7 @@ class Overlay:
         self._bare = self._offered_tile()
         self._draw("grades", _grades(shown, self.look, self._bare))
         annotations = self._review.project.labels.annotations(entry.id)
-        drawn = annotations, shown.classes, shown.grid, self._review.project.tile_size
+        drawn = annotations, shown.tissue, shown.classes, shown.grid, self._review.project.tile_size
         if drawn != self._labels_drawn or self.layers.get("labels") not in self._viewer.layers:
             self._labels_drawn = drawn
             self._draw("labels", meshes.join([*self._regions(shown, annotations), _marks(shown)]))
@@ -133,7 +136,10 @@ class Overlay:
         return shown.tiles.cell(tile) if shown and tile is not None else None
 
     def _regions(self, shown: Shown, annotations: tuple[Annotation, ...]) -> list[Mesh]:
-        colours, line = {each.name: each.colour for each in shown.classes}, _LINE * shown.grid.size
+        colours, line = (
+            {each.name: each.colour for each in (*shown.classes, IGNORE)},
+            _LINE * shown.grid.size,
+        )
         regions = [each for each in annotations if not each.is_tile]
         for each in regions:
             style = colours[each.label], line
@@ -212,14 +218,39 @@ class Overlay:
 
 
 def _grades(shown: Shown, look: Look, bare: Box | None) -> Mesh:
-    colours = cell_colours(shown, look)
+    colours, cells = piece_colours(shown, look), len(shown.grid)
     if bare:
         colours[shown.grid.touching(bare)] = 0
-    cells = np.flatnonzero(colours[:, 3])
-    corners = meshes.cell_corners(shown.grid, cells)
-    strange = corners[shown.status[cells] == Status.UNFAMILIAR]
-    slashes = meshes.lines(strange[:, 3], strange[:, 1], 2 * _LINE * shown.grid.step, _WHITE)
-    return meshes.join([meshes.convex(corners, colours[cells]), slashes])
+    if shown.tissue is None:
+        return meshes.join([])
+    corners, pieces = _pieces(shown.tissue, shown.grid, shown.marks)
+    tinted = colours[pieces, 3] > 0
+    strange = (colours[:cells, 3] > 0) & (shown.status == Status.UNFAMILIAR)
+    crossed = meshes.cell_corners(shown.grid, np.flatnonzero(strange & (look.mode != "tissue")))
+    slashes = meshes.lines(crossed[:, 3], crossed[:, 1], 2 * _LINE * shown.grid.step, _WHITE)
+    return meshes.join([meshes.convex(corners[tinted], colours[pieces[tinted]]), slashes])
+
+
+@lru_cache(maxsize=1)
+def _pieces(tissue: TissueMask, grid: Grid, marks: Marks) -> tuple[np.ndarray, np.ndarray]:
+    """Rectangles that cover the tissue, as corners, and the piece that each belongs to."""
+    top, left = (
+        np.union1d(np.arange(0, side, tissue.grid.step), np.arange(0, side, grid.step))
+        for side in (grid.height, grid.width)
+    )
+    bottom, right = np.r_[top[1:], grid.height], np.r_[left[1:], grid.width]
+    pieces = pieces_at(grid, tissue, marks, (top + bottom) // 2, (left + right) // 2)
+    # A rectangle is a run along a row, stretched down over the rows that repeat it.
+    starts = np.diff(pieces, axis=1, prepend=-2) != 0
+    row, first = np.nonzero(starts)
+    last = np.nonzero(np.roll(starts, -1, axis=1))[1]
+    order = np.lexsort((row, last, first, pieces[row, first]))
+    row, first, last = row[order], first[order], last[order]
+    runs = np.c_[row - np.arange(len(row)), first, last, pieces[row, first]]
+    heads = np.flatnonzero(np.diff(runs, axis=0, prepend=-2).any(axis=1))
+    y, x, tails = top[row[heads]], left[first[heads]], np.r_[heads[1:], len(row)] - 1
+    boxes = np.c_[y, x, bottom[row[tails]] - y, right[last[heads]] - x]
+    return meshes.box_corners(boxes), runs[heads, 3]
 
 
 def _marks(shown: Shown) -> Mesh:

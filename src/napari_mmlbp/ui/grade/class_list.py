@@ -16,7 +16,7 @@ from qtpy.QtWidgets import (
     QTreeWidgetItem,
 )
 
-from napari_mmlbp.classes import CLASS_SETS, TissueClass, describe, usual_spelling
+from napari_mmlbp.classes import CLASS_SETS, IGNORE, TissueClass, describe, usual_spelling
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.review.annotations import CONFLICT
 from napari_mmlbp.review.shown import PINK, Area
@@ -28,7 +28,7 @@ from napari_mmlbp.ui.widgets import swatch, tooltip
 if TYPE_CHECKING:
     from napari.components import ViewerModel
 
-_ROW_HEIGHT, _ROWS_SHOWN = 18, 7
+_ROW_HEIGHT, _ROWS_SHOWN = 18, 8
 _STYLE = f"""
 QTreeWidget::item {{ height: {_ROW_HEIGHT}px; padding: 0; border: none; }}
 QTreeWidget::item:selected {{ background: #4560C8; color: white; }}
@@ -86,7 +86,7 @@ class ClassList(Part):
         for title, classes in CLASS_SETS.items():
             names = ", ".join(each.name for each in classes)
             self.menu_item(menu, f"Use {title}: {names}", partial(labels.set_classes, classes))
-        if name is None:
+        if name is None or name == IGNORE.name:
             return
         chosen = labels.classes[labels.names.index(name)]
         menu.addSeparator()
@@ -118,6 +118,8 @@ class ClassList(Part):
                 each._replace(area=_area(area, cube.pixel_size))
                 for each, area in zip(rows, areas, strict=True)
             ]
+        ignore = _Row(IGNORE.colour, IGNORE.name, IGNORE.description, "I")
+        rows.insert(len(project.labels.classes), ignore)
         if shown and (conflicts := int((shown.tile_labels == CONFLICT).sum())):
             rows.append(_Row(PINK, "in conflict", "two classes, left out", "", str(conflicts)))
         if len(rows) < _ROWS_SHOWN:
@@ -137,7 +139,7 @@ class ClassList(Part):
                 item.setIcon(0, swatch(each.colour))
             item.setToolTip(0, tooltip(each.in_full))
             flags = Qt.ItemFlag.ItemIsEnabled
-            item.setFlags(flags | Qt.ItemFlag.ItemIsSelectable if position < classes else flags)
+            item.setFlags(flags | Qt.ItemFlag.ItemIsSelectable if position <= classes else flags)
             for column, text in enumerate((each.key, each.labelled, each.area), 1):
                 item.setText(column, text)
                 item.setTextAlignment(column, _RIGHT)
@@ -154,12 +156,12 @@ class ClassList(Part):
         self._refresh()
 
     def _select(self) -> None:
-        names, label = self.review.project.labels.names, self._loop.annotator.label
+        names, label = (*self.review.project.labels.names, IGNORE.name), self._loop.annotator.label
         if label is not None:
             self.table.setCurrentItem(self.table.topLevelItem(names.index(label)))
 
     def _pick(self, item: QTreeWidgetItem) -> None:
-        names = self.review.project.labels.names
+        names = *self.review.project.labels.names, IGNORE.name
         position = self.table.indexOfTopLevelItem(item)
         if 0 <= position < len(names):
             self._loop.pick_class(names[position])
@@ -186,7 +188,7 @@ class ClassList(Part):
 
     def _rename(self) -> None:
         labels, old = self.review.project.labels, self._loop.annotator.label
-        if old and (new := self._ask("New name:", old)) is not None:
+        if old and old != IGNORE.name and (new := self._ask("New name:", old)) is not None:
             count = len(labels.classes)
             labels.rename(old, new)
             self._loop.annotator.set_label(labels.spelling(new))

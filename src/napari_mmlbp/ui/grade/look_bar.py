@@ -40,12 +40,17 @@ class LookBar(Part):
             row("Opacity", self.opacity, self.least, self.threshold),
         )
         review = self.review
-        self.follow(self._refresh, overlay.look_changed, review.model_changed)
+        self.follow(
+            self._refresh, overlay.look_changed, review.model_changed, review.labels_changed
+        )
 
     def _refresh(self) -> None:
-        look, model = self._overlay.look, self.review.model
+        look, model, labels = self._overlay.look, self.review.model, self.review.project.labels
+        own = {name: labels.class_for(name) for name in (model.classes if model else ())}
+        known = dict.fromkeys(each.name if each else name for name, each in own.items())
         self._modes: list[tuple[str, str | None]] = [("grade", None), ("confidence", None)]
-        self._modes += [("probability", name) for name in (model.classes if model else ())]
+        self._modes += [("probability", name) for name in known]
+        self._modes += [("tissue", None)]
         texts = [f"Probability of {name}" if name else mode.title() for mode, name in self._modes]
         chosen = look.mode, look.of_class if look.mode == "probability" else None
         if chosen not in self._modes:
@@ -55,7 +60,7 @@ class LookBar(Part):
         self.visible.setChecked(look.visible)
         self.least.setText(f" Hide below {look.threshold * 100:.0f} %")
         for label in self.scale:
-            label.setVisible(look.mode != "grade")
+            label.setVisible(look.mode in ("confidence", "probability"))
         for bar, value in ((self.opacity, look.opacity), (self.threshold, look.threshold)):
             with signals_blocked(bar):
                 bar.setValue(round(value * 100))

@@ -39,7 +39,8 @@ class Reasons(Part):
 
     def _refresh(self) -> None:
         review, cell = self.review, self._inspector.cell
-        shown, grades, model = review.shown, review.grades, review.model
+        shown, model = review.shown, review.model
+        grades = shown.grades if shown else None
         if not (shown and grades and model and cell is not None and grades.graded[cell]):
             self.heading.setText("Click a tile that the model has graded.")
             self.votes.set_bars([])
@@ -48,9 +49,7 @@ class Reasons(Part):
             return
         if review.graded_by != model.id:
             return  # the new model's grades are about to arrive
-        colours = [
-            each.colour for name in grades.classes for each in shown.classes if each.name == name
-        ]
+        colours = [each.colour for each in shown.classes]
         self.heading.setText("How each measure votes:")
         self.votes.set_bars(
             [
@@ -62,7 +61,7 @@ class Reasons(Part):
                 for member, votes in zip(model.members, grades.votes[cell], strict=True)
             ]
         )
-        if (question := (grades, cell)) != self._asked:
+        if (question := (review.grades, cell)) != self._asked:
             self._asked = question
             self._show_alike(question, [], "Looking for alike tiles…")
             self._inspector.find_alike(

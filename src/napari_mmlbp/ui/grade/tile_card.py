@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from qtpy.QtWidgets import QMenu
 
+from napari_mmlbp.classes import IGNORE
 from napari_mmlbp.review.inspection import percent
 from napari_mmlbp.review.shown import Shown
 from napari_mmlbp.review.wording import region_state, tile_state
@@ -53,6 +54,8 @@ class TileCard(Part):
             text = f"{each.name}\t{CLASS_KEYS[position : position + 1]}"
             item = self.menu_item(menu, text, partial(self._loop.correct, each.name))
             item.setIcon(swatch(each.colour))
+        item = self.menu_item(menu, IGNORE.name, partial(self._loop.correct, IGNORE.name))
+        item.setIcon(swatch(IGNORE.colour))
 
 
 def _probabilities(shown: Shown, cell: int) -> list[Bar]:
@@ -62,4 +65,5 @@ def _probabilities(shown: Shown, cell: int) -> list[Bar]:
     return [
         Bar(name, [(colours[name], share)], percent(share))
         for name, share in zip(grades.classes, grades.probabilities[cell], strict=True)
+        if name in shown.model_classes
     ]
