@@ -61,7 +61,7 @@ def test_it_survives_json_and_pickle(tmp_path):
 
 
 def test_answers_serve_for_the_references_too(tmp_path):
-    npy(tmp_path / "white", np.full((20, 30, 4), 500))
+    npy(tmp_path / "white_ref", np.full((20, 30, 4), 500))
     cube = Source(npy(tmp_path / "a", RAW.transpose(1, 2, 0)), axes="YXC").open()
     np.testing.assert_allclose(cube.data, RAW / 500, rtol=1e-6)
 

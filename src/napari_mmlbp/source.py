@@ -18,7 +18,12 @@ from napari_mmlbp.formats.fingerprints import fingerprint
 from napari_mmlbp.formats.folders import cube_in
 from napari_mmlbp.formats.kinds import files_of
 from napari_mmlbp.formats.questions import Ambiguous
-from napari_mmlbp.formats.references import find_reference, is_reference, possible_references
+from napari_mmlbp.formats.references import (
+    Confirmed,
+    find_reference,
+    is_reference,
+    possible_references,
+)
 from napari_mmlbp.formats.typed import parse_pixel_size, parse_wavelengths
 from napari_mmlbp.spectra.calibration import as_float, calibrate
 from napari_mmlbp.spectra.colour import band_limits
@@ -52,14 +57,14 @@ class Source:
     """A patch of bare glass that serves as white."""
     infrared: Path | None = None
     """A second cube of the same field, whose bands follow those of the first."""
-    confirmed: tuple[str, ...] | None = None
-    """Of the files nearby that are named like `White.tif`, those that are references. The rest are
-    specimens. With None, opening asks where it matters."""
+    confirmed: Confirmed = None
+    """Names of files nearby, each with whether it is a reference. Any other name that could be a
+    patient's, such as `White.tif`, is a specimen's. With None, opening asks where that matters."""
 
     def __post_init__(self) -> None:
         tidy: dict[str, Any] = dict.fromkeys(_PATHS, _absolute)
         tidy.update(wavelengths=parse_wavelengths, pixel_size=parse_pixel_size)
-        tidy["confirmed"] = tuple
+        tidy["confirmed"] = lambda pairs: tuple((str(name), bool(yes)) for name, yes in pairs)
         tidy["glass"] = lambda box: Box(*map(int, box))
         for name, convert in tidy.items():
             if (value := getattr(self, name)) is not None:
@@ -84,7 +89,7 @@ class Source:
             cube, wavelengths = corrected(cube, wavelengths), None
         cube = corrected(cube, pixel_size=self.pixel_size, rgb=self.rgb)
         if second := self._second():
-            cube = corrected(join(cube, second.open()), wavelengths)
+            cube = corrected(join(cube, _open_second(second)), wavelengths)
         return cube.with_key(key)
 
     def _second(self) -> "Source | None":
@@ -170,6 +175,19 @@ class Source:
         """Undo `to_json`."""
         paths = {name: Path(relative_to or "", saved[name]) for name in _PATHS if saved.get(name)}
         return cls(**{**saved, **paths})
+
+
+def _open_second(source: Source) -> Cube:
+    """`white` and `dark` belong to the first cube, so they cannot settle a doubt about this one."""
+    try:
+        return source.open()
+    except Ambiguous as doubt:
+        if doubt.choices[0].option not in ("white", "dark"):
+            raise
+        raise InputError(
+            f"{source.path}: {doubt.question}\nName its reference {doubt.choices[0].option.upper()}"
+            f"REF_{source.path.name}, or give --strict-references."
+        ) from doubt
 
 
 def _noting(cube: Cube, *notes: str) -> Cube:

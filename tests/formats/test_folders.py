@@ -73,7 +73,7 @@ def test_specimens_once_each_in_natural_order(tmp_path):
         envi(tmp_path / name, VALUES)
     COLOURS.save(tmp_path / "case2.png")
     ome_zarr(tmp_path / "case3", VALUES)
-    band_folder(tmp_path / "white", VALUES)
+    band_folder(tmp_path / "whiteref", VALUES)
     band_folder(tmp_path / "System Volume Information", VALUES)
     (tmp_path / "case4.raw").write_bytes(b"no header")
     found = [path.name for path in find_cubes(tmp_path)]
@@ -86,8 +86,8 @@ def test_specimens_once_each_in_natural_order(tmp_path):
         (["WHITEREF_a", "WHITEREF_b", "b"], "WHITEREF_a"),
         (["WHITEREF_b", "b"], None),
         (["WHITEREF_b"], "WHITEREF_b"),
-        (["whiteReference", "a_white"], "a_white"),
-        (["White"], "White"),
+        (["whiteReference"], "whiteReference"),
+        (["white", "dark"], "white"),
         (["../white_ref"], "white_ref"),
         (["white_ref_2024-05-01"], "white_ref_2024-05-01"),
         (["../WHITEREF_b"], None),

@@ -1,5 +1,7 @@
 """A patient may be called White, and a camera's folder holds more than its capture."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from formats.writers import band_folder, envi, noise, npy, ome_tiff
@@ -7,8 +9,8 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from napari_mmlbp.formats import read_cube
-from napari_mmlbp.formats.blank import shows_specimen
 from napari_mmlbp.formats.folders import find_cubes
+from napari_mmlbp.formats.questions import Ambiguous
 from napari_mmlbp.source import Source
 
 SHAPE = (4, 96, 128)
@@ -29,23 +31,52 @@ def lamp(shape=SHAPE):
 
 
 @pytest.mark.parametrize("write", [envi, ome_tiff, band_folder, npy])
-@pytest.mark.parametrize("name", ["White", "Smith white", "Dark"])
-def test_tissue_is_a_specimen_whatever_its_name(tmp_path, write, name):
-    smith, other = write(tmp_path / "Smith", tissue()), write(tmp_path / name, tissue(1))
+@pytest.mark.parametrize("name", ["White", "Smith white", "White ref 20417", "White Cal"])
+@pytest.mark.parametrize("pixels", [tissue, lamp])
+def test_a_name_that_could_be_a_patients_is_a_question(tmp_path, write, name, pixels):
+    smith, other = write(tmp_path / "Smith", tissue()), write(tmp_path / name, pixels())
     assert set(find_cubes(tmp_path)) == {smith, other}
-    cube = Source(smith, axes="CYX").open()
-    assert not cube.calibrated
-    assert any("seems to show tissue" in note for note in cube.assumptions) == (name != "Dark")
+    source = Source(smith, axes="CYX")
+    with pytest.raises(Ambiguous, match=r"--white .* or --no-calibration") as asked:
+        source.open()
+    used, unused = (replace(source, **{c.option: c.value}).open() for c in asked.value.choices)
+    np.testing.assert_allclose(used.data, tissue() / pixels(), rtol=1e-5)
+    assert other.name in used.assumptions[-1]
+    np.testing.assert_array_equal(unused.data, tissue())
+
+
+def test_two_patients_are_no_pair_of_references(tmp_path):
+    paths = {ome_tiff(tmp_path / name, tissue()) for name in ("White", "Dark", "Smith")}
+    assert set(find_cubes(tmp_path)) == paths
+
+
+def test_an_image_that_cannot_calibrate_another_raises_no_question(tmp_path):
+    ome_tiff(tmp_path / "White", tissue()[..., :100])
+    cube = Source(ome_tiff(tmp_path / "Smith", tissue())).open()
+    assert not cube.calibrated and "White.ome.tif is taken for a specimen" in cube.assumptions[-1]
+
+
+def test_a_doubtful_dark_reference_can_be_declined_alone(tmp_path):
+    for name in ("scan1_white", "Black ref 20417"):
+        envi(tmp_path / name, lamp())
+    source = Source(envi(tmp_path / "scan1", tissue()))
+    with pytest.raises(Ambiguous, match=r"--dark .* or --strict-references"):
+        source.open()
+    cube = replace(source, confirmed=()).open()
+    np.testing.assert_allclose(cube.data, tissue() / lamp(), rtol=1e-5)
 
 
 @pytest.mark.parametrize("write", [envi, ome_tiff, band_folder, npy])
-def test_empty_fields_are_references(tmp_path, write):
-    smith = write(tmp_path / "Smith", tissue())
-    write(tmp_path / "White", lamp())
-    write(tmp_path / "Smith_dark", dark := noise(SHAPE) // 30)
-    assert find_cubes(tmp_path) == [smith]
+@pytest.mark.parametrize(
+    "names", [("white", "dark"), ("s1_white", "s1_dark"), ("whiteref", "darkref")]
+)
+def test_clear_names_are_references(tmp_path, write, names):
+    scan = write(tmp_path / "s1", tissue())
+    write(tmp_path / names[0], lamp())
+    write(tmp_path / names[1], dark := noise(SHAPE) // 30)
+    assert find_cubes(tmp_path) == [scan]
     expected = (tissue() - 1.0 * dark) / (lamp() - dark)
-    np.testing.assert_allclose(Source(smith, axes="CYX").open().data, expected, rtol=1e-5)
+    np.testing.assert_allclose(Source(scan, axes="CYX").open().data, expected, rtol=1e-5)
 
 
 def test_a_patient_called_white_is_calibrated_like_the_others(tmp_path):
@@ -54,24 +85,15 @@ def test_a_patient_called_white_is_calibrated_like_the_others(tmp_path):
         np.testing.assert_allclose(Source(path).open().data, tissue() / lamp(), rtol=1e-5)
 
 
-def test_a_small_core_on_glass_shows_and_a_small_lamp_does_not(tmp_path):
-    values = lamp()
-    values[:, 30:66] = tissue()[:, 30:66]
-    assert shows_specimen(envi(tmp_path / "core", values))
-    assert not shows_specimen(envi(tmp_path / "small", lamp((4, 40, 40))[:, :20]))
-
-
-def test_real_references_and_tissue_are_told_apart(shared):
-    scans = sorted((shared / "formats/tiff/core_scan").iterdir())
-    assert [shows_specimen(path) for path in scans] == [True, False, False]
-    tiles = sorted((shared / "data/colon-grades").glob("*/*.*"))[::20]
-    assert tiles and all(map(shows_specimen, tiles))
+def test_a_real_cameras_references(shared):
+    (scan,) = find_cubes(shared / "formats/tiff/core_scan")
+    assert [path.name[:4] for path in Source(scan).references()] == ["WHIT", "DARK"]
 
 
 def test_tiles_neither_are_nor_have_references(tmp_path):
     place = " [x=0,y=0,w=128,h=96]"
     tiles = [ome_tiff(tmp_path / f"{name}{place}", lamp()) for name in ("X", "X white", "whiteref")]
-    ome_tiff(tmp_path / "white", lamp())
+    ome_tiff(tmp_path / "white_ref", lamp())
     assert set(find_cubes(tmp_path)) == set(tiles)
     assert not any(Source(tile).open().calibrated for tile in tiles)
 

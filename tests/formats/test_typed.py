@@ -109,3 +109,66 @@ def test_pixel_size():
     for bad in ("0", "-1", "nan", "inf", "a quarter"):
         with pytest.raises(InputError):
             parse_pixel_size(bad)
+
+
+LAYOUTS = [
+    "{}\n{}\n{}",
+    "# {}\n{}\n{}",
+    "band;{}\n1;{}\n2;{}",
+    "{}\n{} {}",
+    "{}\nband;x\n1;{}\n2;{}",
+]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("heading", "values"),
+    [
+        *(
+            (f"wavenumber{u}", (20000, 12500))
+            for u in (" (cm-1)", " [cm⁻¹]", " 1/cm", "_cm^-1", "")
+        ),
+        *((f"wavelength {u}", (5000, 8000)) for u in ("(Å)", "[Angstrom]", "in Ångström", "(A)")),
+        ("Å", (5000, 8000)),
+        ("λ/µm", (0.5, 0.8)),
+        ("wavelength_um", (0.5, 0.8)),
+        ("wavelength (mm)", (0.0005, 0.0008)),
+        ("wavelength (pm)", (500000, 800000)),
+        ("wavelength", (500, 800)),
+    ],
+)
+def test_a_lists_unit_is_converted(tmp_path, layout, heading, values):
+    (path := tmp_path / "a.txt").write_text(layout.format(heading, *values), encoding="utf-8")
+    if "x\n" in layout and heading.endswith("(mm)"):  # Nothing points to that column.
+        with pytest.raises(InputError, match="which column"):
+            parse_wavelengths(path)
+    else:
+        assert parse_wavelengths(path) == (500, 800)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "Raman shift (cm-1)",
+        "frequency (THz)",
+        "energy [meV]",
+        "wavenumber (m-1)",
+        "wavelength (px)",
+    ],
+)
+def test_a_list_in_another_unit_is_refused(tmp_path, layout, heading):
+    (path := tmp_path / "a.txt").write_text(layout.format(heading, 500, 800), encoding="utf-8")
+    with pytest.raises(InputError, match="known unit"):
+        parse_wavelengths(path)
+
+
+@pytest.mark.parametrize("text", ["5000 Å, 8000 Å", "20000 12500 cm-1"])
+def test_typed_units(text):
+    assert parse_wavelengths(text) == (500, 800)
+
+
+@pytest.mark.parametrize("title", ["# slit 2 mm", "# M. Smith, 3 pm", "Measured by Åsa"])
+def test_a_title_about_something_else_gives_no_unit(tmp_path, title):
+    (path := tmp_path / "a.txt").write_text(f"{title}\n5000\n8000", encoding="utf-8")
+    assert parse_wavelengths(path) == (5000, 8000)

@@ -2,17 +2,20 @@
 
 import csv
 import io
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from napari_mmlbp.batch.inputs import Inputs, each_input, find_sources, is_table
+from napari_mmlbp.batch.inputs import Account, Inputs, each_input, find_sources, is_table, open_each
+from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.export.destination import new_file
 from napari_mmlbp.files import guard_cell
+from napari_mmlbp.formats.folders import describe_left_out
 from napari_mmlbp.formats.tables import read_table
-from napari_mmlbp.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.jobs import Progress, no_progress
 from napari_mmlbp.learn import tile_files
 from napari_mmlbp.learn.cache import FeatureCache
 from napari_mmlbp.learn.extraction import Mapper, extract_tiles
@@ -44,19 +47,30 @@ def write_features(
     source_for: SourceMaker = Source,
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
+    account: Account | None = None,
 ) -> tuple[int, int]:
     """Stream the features of `inputs` to a table, and return the numbers of tiles and features.
 
     A project or a manifest gives its labelled tiles, as does a folder per class with `labelled`.
     Other images are cut into tiles. By `recipe`, the bands and their value ranges are settled
     from these inputs; by `model` they are the model's, so that separate tables can be compared.
+
+    With an `account`, the run goes on past an image that cannot be opened, and enters it there with
+    the notes and the files that were left out. Without one, such an image raises `InputError`, and
+    files that were left out give a warning.
     """
     if model is not None and any(choice is not None for choice in (recipe, tile, bands)):
         raise InputError("A model has its own recipe, tile size and bands. Leave those out.")
     model = model if model is None or isinstance(model, Model) else find_model(model)
     with new_file(Path(out), overwrite) as scratch:
         if not isinstance(inputs, TileSet):
-            inputs = _tiles(each_input(inputs), model, tile, labelled, source_for, progress)
+            said = account or Account()
+            inputs = _tiles(each_input(inputs), model, tile, labelled, source_for, progress, said)
+            if account is None:
+                if said.failures:
+                    raise InputError(said.failures[0][1])
+                for line in describe_left_out(said.left_out):
+                    warnings.warn(line, stacklevel=2)
         if not inputs.tiles:
             raise InputError("No tile is labelled, so there is nothing to measure.")
         extractor = model.extractor if model else _extractor(inputs, recipe, bands)
@@ -75,6 +89,7 @@ def _tiles(
     labelled: bool,
     source_for: SourceMaker,
     progress: Progress,
+    account: Account,
 ) -> TileSet:
     path = Path(inputs[0]) if len(inputs) == 1 and not isinstance(inputs[0], Source) else None
     size = model.tile_size if model else tile
@@ -82,17 +97,23 @@ def _tiles(
         with Project(path, read_only=True) as project:
             if size not in (None, project.tile_size):
                 raise InputError(f"{path}: its tiles are {project.tile_size} pixels, not {size}.")
-            return project.tiles()
+            return _noted(project.tiles(), path, account)
     if path and (labelled or _has_labels(path)):
-        return tile_files.read_tiles(path, size, source_for, progress)
+        return _noted(tile_files.read_tiles(path, size, source_for, progress), path, account)
     if labelled:
         raise InputError("Give one table, project or folder of class folders as labelled tiles.")
     one_band = bool(model and model.extractor.intake.cube_bands == 1)
-    sources = find_sources(inputs, source_for, single_band_images=one_band)
+    sources = find_sources(inputs, source_for, single_band_images=one_band, account=account)
     if model is None:
-        return tile_files.unlabelled_tiles(sources, tile, progress)
-    graded = parallel_map(lambda source: _graded_windows(model, source), sources)
-    return TileSet(tuple(tile for tiles in graded for tile in tiles))
+        usable = [source for source, _ in open_each(sources, account, progress)]
+        return tile_files.unlabelled_tiles(usable, tile, progress)
+    fitting = open_each(sources, account, progress, model.check)
+    return TileSet(tuple(tile for each in fitting for tile in _graded_windows(model, *each)))
+
+
+def _noted(tiles: TileSet, path: Path, account: Account) -> TileSet:
+    account.notes += [(path, note) for note in tiles.notes]
+    return tiles
 
 
 def _has_labels(path: Path) -> bool:
@@ -101,8 +122,7 @@ def _has_labels(path: Path) -> bool:
     return is_listing and any(row["label"] for row in read_table(table, ["path"], ["label"]))
 
 
-def _graded_windows(model: Model, source: Source) -> list[Tile]:
-    model.check(cube := source.open())
+def _graded_windows(model: Model, source: Source, cube: Cube) -> list[Tile]:
     grid = model.grid(cube)
     return [Tile(source, grid.window(cell), "") for cell in range(len(grid))]
 

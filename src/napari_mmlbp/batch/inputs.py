@@ -1,16 +1,40 @@
-"""Which images a command's INPUT arguments stand for."""
+"""Which images a command's INPUT arguments stand for, and which files they leave out."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
+from napari_mmlbp.batch.specimen import problem_with
+from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats.folders import find_cubes
+from napari_mmlbp.formats.folders import describe_left_out, scan_folder
+from napari_mmlbp.formats.kinds import files_of
+from napari_mmlbp.jobs import Progress, no_progress, parallel_map
 from napari_mmlbp.learn.tile_files import SourceMaker, listed_sources
 from napari_mmlbp.source import Source
 
 Input = Source | str | PathLike[str]
 Inputs = Input | Iterable[Input]
+
+
+@dataclass
+class Account:
+    """What a run has to say about its files. Each entry is a path and a sentence or reason.
+
+    Attributes
+    ----------
+    left_out : list of (Path, str)
+        Files that are no specimens, such as references and previews.
+    failures : list of (Path, str)
+        Specimens that could not be used.
+    notes : list of (Path, str)
+        What was assumed in reading a specimen, and what it was calibrated with.
+    """
+
+    left_out: list[tuple[Path, str]] = field(default_factory=list)
+    failures: list[tuple[Path, str]] = field(default_factory=list)
+    notes: list[tuple[Path, str]] = field(default_factory=list)
 
 
 def each_input(inputs: Inputs) -> list[Input]:
@@ -22,29 +46,90 @@ def is_table(path: Path) -> bool:
 
 
 def find_sources(
-    inputs: Inputs, source_for: SourceMaker = Source, *, single_band_images: bool = False
+    inputs: Inputs,
+    source_for: SourceMaker = Source,
+    *,
+    single_band_images: bool = False,
+    account: Account | None = None,
 ) -> list[Source]:
-    """The cubes among files, folders and tables with a `path` column, in order and each once."""
-    sources = [
-        source
-        for given in each_input(inputs)
-        for source in _sources_in(given, source_for, single_band_images)
-    ]
+    """The cubes among files, folders and tables with a `path` column, in order and each once.
+
+    The files in folders that are no specimens are added to `account.left_out`.
+    """
+    sources: list[Source] = []
+    left_out: list[tuple[Path, str]] = []
+    for given in each_input(inputs):
+        found, others = _sources_in(given, source_for, single_band_images)
+        if not found:
+            raise InputError(
+                " ".join([f"{given}: holds no images.", *describe_left_out(others, 3)])
+            )
+        sources += found
+        left_out += others
     if not sources:
         raise InputError("Give at least one image, folder or table.")
+    if account is not None:
+        used = {source.path for source in sources}
+        account.left_out += [each for each in dict.fromkeys(left_out) if each[0] not in used]
     return list(dict.fromkeys(sources))
 
 
-def _sources_in(given: Input, source_for: SourceMaker, single_band_images: bool) -> list[Source]:
+def _sources_in(
+    given: Input, source_for: SourceMaker, single_band_images: bool
+) -> tuple[list[Source], list[tuple[Path, str]]]:
     if isinstance(given, Source):
-        return [given]
+        return [given], []
     path = Path(given)
-    if path.is_dir():
-        found = list(map(source_for, find_cubes(path, single_band_images=single_band_images)))
-    elif is_table(path):
-        found = listed_sources(path, source_for)
-    else:
-        found = [source_for(path)]
-    if not found:
-        raise InputError(f"{path}: holds no images.")
-    return found
+    if not path.is_dir():
+        return listed_sources(path, source_for) if is_table(path) else [source_for(path)], []
+    scan = scan_folder(path, single_band_images=single_band_images)
+    found = list(map(source_for, scan.specimens))
+    chosen = {(getattr(each, role), role) for each in found for role in ("white", "dark")}
+    roles = {
+        file: f"given as the {role} reference"
+        for reference, role in chosen
+        if reference
+        for file in ([reference] if reference.is_dir() else files_of(reference))
+    }
+    left_out = [(file.absolute(), reason) for file, reason in scan.left_out]
+    left_out += [(each.path, roles[each.path]) for each in found if each.path in roles]
+    return [each for each in found if each.path not in roles], left_out
+
+
+def open_each(
+    sources: list[Source],
+    account: Account,
+    progress: Progress = no_progress,
+    check: Callable[[Cube], object] = lambda cube: None,
+) -> Iterator[tuple[Source, Cube]]:
+    """The sources that open and pass `check`. The others, and all notes, go into `account`.
+
+    Raises
+    ------
+    InputError
+        If none does.
+    """
+
+    def attempt(source: Source) -> Cube | str:
+        try:
+            check(cube := source.open())
+        except (InputError, OSError) as error:
+            if len(sources) == 1:
+                raise
+            return problem_with(source.path, error)
+        return cube
+
+    failures = []
+    for done, (source, cube) in enumerate(
+        zip(sources, parallel_map(attempt, sources), strict=True)
+    ):
+        progress("Opening images", done + 1, len(sources))
+        if isinstance(cube, str):
+            failures.append((source.path, cube))
+        else:
+            account.notes += [(source.path, note) for note in cube.assumptions]
+            yield source, cube
+    account.failures += failures
+    if len(failures) == len(sources):
+        first = " ".join(failures[0][1].splitlines())
+        raise InputError(f"None of the {len(sources):,} images can be used. The first:\n{first}")

@@ -6,12 +6,12 @@ import json
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
 from napari_mmlbp.batch.grading import grade_all
-from napari_mmlbp.batch.inputs import Inputs, find_sources
+from napari_mmlbp.batch.inputs import Account, Inputs, find_sources
 from napari_mmlbp.batch.journal import Journal, open_journal
 from napari_mmlbp.batch.specimen import Specimen
 from napari_mmlbp.errors import InputError
@@ -40,6 +40,10 @@ class Run:
     """The number of cells of each status."""
     failures: list[tuple[Path, str]]
     """The images that are not in the table, each with the reason."""
+    left_out: list[tuple[Path, str]] = field(default_factory=list)
+    """The files in folders that are no specimens, such as references, each with the reason."""
+    notes: list[tuple[Path, str]] = field(default_factory=list)
+    """Sentences about graded images: what was assumed, and which references were used."""
 
 
 def predict_files(
@@ -62,7 +66,8 @@ def predict_files(
     if out.exists() and not out.is_dir():
         raise InputError(f"{out}: is a file. Give a folder for the grades.")
     one_band = model.extractor.intake.cube_bands == 1
-    sources = find_sources(inputs, source_for, single_band_images=one_band)
+    account = Account()
+    sources = find_sources(inputs, source_for, single_band_images=one_band, account=account)
     specimens = []
     for source in sources:
         specimens.append(Specimen.of(source))
@@ -82,8 +87,11 @@ def predict_files(
         failures = [(each.source.path, problems[each]) for each in wanted if each in problems]
         _write_failures(out, failures, len(specimens))
         graded = [specimen for specimen in specimens if specimen not in problems]
-        tiles = _write_table(out / GRADES, model, journal, graded)
-        run = Run(out / GRADES, len(graded), len(specimens) - len(wanted), tiles, failures)
+        tiles = _write_table(out / GRADES, model, journal, graded, account)
+        reused = len(specimens) - len(wanted)
+        run = Run(
+            out / GRADES, len(graded), reused, tiles, failures, account.left_out, account.notes
+        )
         _write_summary(out / SUMMARY, model, overlap, run)
         if earlier:
             _drop_if_same(earlier, out)
@@ -114,14 +122,14 @@ def _write_failures(out: Path, failures: list[tuple[Path, str]], images: int) ->
     if failures:
         write_csv(out / FAILED, ["path", "problem"], [(str(path), why) for path, why in failures])
     if len(failures) == images:
-        first = failures[0][1].splitlines()[0]
+        first = " ".join(failures[0][1].splitlines())
         raise InputError(
             f"None of the {images} images could be graded; see {out / FAILED}.\n{first}"
         )
 
 
 def _write_table(
-    path: Path, model: Model, journal: Journal, specimens: Sequence[Specimen]
+    path: Path, model: Model, journal: Journal, specimens: Sequence[Specimen], account: Account
 ) -> dict[str, int]:
     counts = Counter[int]()
 
@@ -129,6 +137,7 @@ def _write_table(
         for specimen in specimens:
             grades = journal.grades(specimen)
             counts.update(grades.status.tolist())
+            account.notes += [(specimen.source.path, note) for note in grades.notes]
             yield specimen.source.path, grades
 
     write_grades(path, model.classes, counted())
@@ -136,6 +145,9 @@ def _write_table(
 
 
 def _write_summary(path: Path, model: Model, overlap: int, run: Run) -> None:
+    notes: dict[str, list[str]] = {}
+    for image, note in run.notes:
+        notes.setdefault(note, []).append(str(image))
     summary = {
         "model": model.id,
         "recipe": model.recipe,
@@ -144,6 +156,9 @@ def _write_summary(path: Path, model: Model, overlap: int, run: Run) -> None:
         "images_graded": run.graded,
         "images_failed": len(run.failures),
         "tiles": run.tiles,
+        "failed": [{"path": str(file), "problem": why} for file, why in run.failures],
+        "left_out": [{"path": str(file), "reason": why} for file, why in run.left_out],
+        "notes": [{"note": note, "images": images} for note, images in notes.items()],
     }
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")

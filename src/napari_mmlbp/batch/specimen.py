@@ -1,6 +1,7 @@
 """One cube of a run, and what its files were like at the start."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
@@ -28,8 +29,12 @@ class Specimen:
         return open_unchanged(self.source, self.key)
 
     def problem(self, error: Exception) -> str:
-        """An error's message, starting with the whole path, since cubes often share a name."""
-        path, message = self.source.path, str(error)
-        if message.startswith(str(path)):
-            return message
-        return f"{path}: {message.removeprefix(f'{path.name}: ')}"
+        return problem_with(self.source.path, error)
+
+
+def problem_with(path: Path, error: Exception) -> str:
+    """An error's message, starting with the whole path, since cubes often share a name."""
+    message = str(error)
+    if message.startswith(str(path)):
+        return message
+    return f"{path}: {message.removeprefix(f'{path.name}: ')}"

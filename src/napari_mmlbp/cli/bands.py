@@ -2,15 +2,18 @@
 
 import argparse
 import json
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from napari_mmlbp.cli._progress import progress_bar
 from napari_mmlbp.cli._reading import add_reading_options, source_for
+from napari_mmlbp.cli._remarks import print_failures, print_remarks
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.jobs import Progress
 
 if TYPE_CHECKING:
+    from napari_mmlbp.batch.inputs import Account
     from napari_mmlbp.cube import Cube
     from napari_mmlbp.spectra.mdi import BandChoice
     from napari_mmlbp.spectra.sampling import Regions
@@ -29,11 +32,13 @@ def add_to(commands: Any) -> None:
     parser.set_defaults(run=run)
 
 
-def run(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace) -> int:
+    from napari_mmlbp.batch.inputs import Account
     from napari_mmlbp.spectra.mdi import select_bands
 
+    account = Account()
     with progress_bar() as progress:
-        cubes, regions = _scope(options, progress)
+        cubes, regions = _scope(options, account, progress)
         choice = select_bands(
             cubes,
             options.count,
@@ -42,11 +47,19 @@ def run(options: argparse.Namespace) -> None:
             guard=options.guard,
             progress=progress,
         )
-    print(json.dumps(_as_json(cubes[0], choice)) if options.json else _in_words(cubes[0], choice))
+    if options.json:
+        said = {name: [[str(p), text] for p, text in each] for name, each in vars(account).items()}
+        print(json.dumps(_as_json(cubes[0], choice) | said))
+    else:
+        print(_in_words(cubes[0], choice))
+        print_remarks(account.left_out, account.notes)
+    return print_failures("failed and had no part in the choice.", account.failures)
 
 
-def _scope(options: argparse.Namespace, progress: Progress) -> "tuple[list[Cube], Regions | None]":
-    from napari_mmlbp.formats.folders import find_cubes
+def _scope(
+    options: argparse.Namespace, account: "Account", progress: Progress
+) -> "tuple[list[Cube], Regions | None]":
+    from napari_mmlbp.batch.inputs import find_sources, open_each
     from napari_mmlbp.review.band_scope import scope_of
     from napari_mmlbp.review.project import Project, is_project
 
@@ -54,19 +67,13 @@ def _scope(options: argparse.Namespace, progress: Progress) -> "tuple[list[Cube]
         if len(options.cubes) > 1:
             raise InputError("Give a project on its own, without other images.")
         with Project(options.cubes[0], read_only=True) as project:
-            return scope_of(project, labelled=options.labelled, progress=progress)
+            cubes, regions = scope_of(project, labelled=options.labelled, progress=progress)
+        account.notes += [(Path(c.path or c.name), note) for c in cubes for note in c.assumptions]
+        return cubes, regions
     if options.labelled:
         raise InputError("--labelled needs a project, since that is where labels are kept.")
-    paths = [
-        each for path in options.cubes for each in (find_cubes(path) if path.is_dir() else [path])
-    ]
-    if not paths:
-        raise InputError(f"There is no image in {options.cubes[0]}.")
-    cubes = []
-    for done, path in enumerate(paths):
-        progress("Opening images", done, len(paths))
-        cubes.append(source_for(path, options).open())
-    return cubes, None
+    sources = find_sources(options.cubes, partial(source_for, options=options), account=account)
+    return [cube for _, cube in open_each(sources, account, progress)], None
 
 
 def _as_json(cube: "Cube", choice: "BandChoice") -> dict[str, Any]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from napari_mmlbp.cli._learning import add_recipe_options, add_scheduler_option
 from napari_mmlbp.cli._progress import progress_bar
 from napari_mmlbp.cli._reading import source_for
+from napari_mmlbp.cli._remarks import print_failures, print_remarks
 
 
 def add_to(commands: argparse._SubParsersAction) -> None:
@@ -28,10 +29,12 @@ def add_to(commands: argparse._SubParsersAction) -> None:
     parser.set_defaults(run=run)
 
 
-def run(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace) -> int:
     from napari_mmlbp.batch.cluster import cluster
     from napari_mmlbp.batch.features import write_features
+    from napari_mmlbp.batch.inputs import Account
 
+    account = Account()
     with cluster(options.scheduler) as mapper, progress_bar() as progress:
         tiles, features = write_features(
             options.inputs,
@@ -45,5 +48,8 @@ def run(options: argparse.Namespace) -> None:
             source_for=partial(source_for, options=options),
             progress=progress,
             mapper=mapper,
+            account=account,
         )
+    print_remarks(account.left_out, account.notes)
     print(f"Wrote {options.out}: {features:,} features of {tiles:,} tile(s).")
+    return print_failures("failed and are not in that table.", account.failures)

@@ -6,6 +6,7 @@ from typing import Any
 
 from napari_mmlbp.cli._progress import progress_bar
 from napari_mmlbp.cli._reading import add_reading_options, source_for
+from napari_mmlbp.cli._remarks import print_remarks
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.texture.maps.features import FEATURES, SETTINGS, SETTINGS_USED, MapSettings
 
@@ -53,4 +54,5 @@ def run(options: argparse.Namespace) -> None:
     texture = texture_map(cube, options.feature, bands=bands, **given)
     with progress_bar() as progress:
         save_map(options.out, texture, progress, overwrite=options.overwrite)
+    print_remarks([], [(Path(options.cube), note) for note in cube.assumptions])
     print(f"Wrote {options.out}: {texture.bands} × {texture.height} × {texture.width} values.")

@@ -10,8 +10,8 @@ from pathlib import Path
 from napari_mmlbp.cli._learning import add_scheduler_option
 from napari_mmlbp.cli._progress import progress_bar
 from napari_mmlbp.cli._reading import add_reading_options, source_for
+from napari_mmlbp.cli._remarks import MOST_LISTED, print_failures, print_remarks
 
-_MOST_LISTED = 20
 _FIRST_LOG_SECONDS, _LOG_SECONDS = 3, 30
 
 
@@ -51,7 +51,7 @@ def add_to(commands: argparse._SubParsersAction) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from napari_mmlbp.batch.cluster import cluster
-    from napari_mmlbp.batch.predicting import FAILED, predict_files
+    from napari_mmlbp.batch.predicting import FAILED, SUMMARY, predict_files
 
     with cluster(options.scheduler) as mapper, progress_bar() as progress:
         done = predict_files(
@@ -66,14 +66,9 @@ def run(options: argparse.Namespace) -> int:
     reused = f" ({done.reused:,} finished earlier)" if done.reused else ""
     tiles = ", ".join(f"{count:,} {status}" for status, count in done.tiles.items())
     print(f"Graded {done.graded:,} image(s){reused}. Tiles: {tiles}.")
+    print_remarks(done.left_out, done.notes, MOST_LISTED)
+    if len(done.left_out) > MOST_LISTED:
+        print(f"{options.out / SUMMARY} names every file that was left out.")
     print(f"Wrote {done.table}", flush=True)
-    if not done.failures:
-        return 0
-    print(
-        f"mmlbp: {len(done.failures):,} image(s) failed and are not in that table; "
-        f"{options.out / FAILED} lists them.",
-        *(f"  {problem}" for _, problem in done.failures[:_MOST_LISTED]),
-        sep="\n",
-        file=sys.stderr,
-    )
-    return 1
+    lead = f"failed and are not in that table; {options.out / FAILED} lists them."
+    return print_failures(lead, done.failures, MOST_LISTED)

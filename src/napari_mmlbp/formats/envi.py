@@ -14,7 +14,7 @@ from napari_mmlbp.formats import units
 from napari_mmlbp.formats.axes import layout_of
 from napari_mmlbp.formats.blocks import Whole
 from napari_mmlbp.formats.lazy import LazyArray
-from napari_mmlbp.formats.limits import check_shape, check_text_size
+from napari_mmlbp.formats.limits import MAX_HEADER_BYTES, check_shape, check_text_size
 from napari_mmlbp.formats.questions import Answers
 from napari_mmlbp.formats.raw import Raw
 
@@ -42,7 +42,7 @@ def data_candidates(header: Path) -> list[Path]:
 
 def parse_header(path: Path) -> dict[str, str]:
     """The values by lower-case key, without their braces."""
-    check_text_size(path)
+    check_text_size(path, MAX_HEADER_BYTES)
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     lines = [line for line in map(str.strip, text.split("\n")) if line and line[0] != ";"]
     if not lines or not lines[0].upper().startswith("ENVI"):
@@ -162,6 +162,8 @@ def _pixels(
         with gzip.open(file) as stream:
             stream.seek(offset)
             values = stream.read(end - offset + 1)  # Reading past the end verifies the checksum.
+        if len(values) != end - offset:
+            raise InputError(f"{file}: unpacked, it is not as long as its header describes.")
         return layout.view(np.frombuffer(values, dtype).reshape(shape))
 
     if _integer(path, header, "file compression", 0):

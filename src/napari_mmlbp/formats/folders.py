@@ -24,6 +24,7 @@ _DERIVED = re.compile("^(REFLECTANCE|RGBBACKGROUND|RGBSCENE|RGBVIEWFINDER)_")
 _SIDE_FILE = re.compile(
     r"(?:(.+?)[ _.-]+)?(label|macro|overview|thumb(?:nail)?|preview|mask)", re.I
 )
+_PHOTOGRAPHS = ("label", "macro", "overview")
 _GENERAL_DATA = (".dat", ".bin")
 """Endings that ENVI's data files share with all sorts of files."""
 _DOCUMENTS = (
@@ -206,7 +207,7 @@ def _files(folder: Path) -> Iterator[tuple[Path, str | None]]:
             yield path, f"read as a part of {owners[path].name}"
         elif path.name.endswith("_binary_seg_maps.tif"):
             yield path, "a segmentation map of inForm"
-        elif side and (side[1] in stems if side[1] else len(stems) > 1):
+        elif side and (side[1] in stems or (side[0].lower() in _PHOTOGRAPHS and len(stems) > 1)):
             yield path, f"named as the {side[2].lower()} picture of another image"
         else:
             owners |= dict.fromkeys(files_of(path), path)

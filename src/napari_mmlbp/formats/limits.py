@@ -1,5 +1,6 @@
 """The sizes past which a file is refused, and the turning of libraries' errors into refusals."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,18 @@ MAX_SIDE = 2_000_000
 MAX_BYTES = 4 * 2**30
 """The most that one read, or one compressed part of a file, may put into memory."""
 MAX_TEXT_BYTES = 64 * 2**20
-"""The longest header, table or wavelength list."""
+"""The longest table."""
+MAX_HEADER_BYTES = 4 * 2**20
+"""The longest header or wavelength list."""
+_DECODERS = {
+    *("tifffile", "imagecodecs", "PIL", "h5py", "zarr", "numcodecs", "scipy", "numpy.lib"),
+    *("gzip", "zipfile", "zlib", "json", "xml", "csv", "_csv", "struct"),
+}
+"""The packages that decode files for us."""
+
+
+class ReaderError(InputError):
+    """Our own code failed on a file, which may well be sound. `__cause__` is the original error."""
 
 
 def check_memory(name: object, size: int) -> None:
@@ -23,9 +35,9 @@ def check_memory(name: object, size: int) -> None:
         )
 
 
-def check_text_size(path: Path) -> None:
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise InputError(f"{path}: text files are limited to {MAX_TEXT_BYTES // 2**20} MiB.")
+def check_text_size(path: Path, limit: int = MAX_TEXT_BYTES) -> None:
+    if path.stat().st_size > limit:
+        raise InputError(f"{path}: such text files are limited to {limit // 2**20} MiB.")
 
 
 def check_shape(name: object, shape: tuple[int, ...]) -> None:
@@ -49,7 +61,11 @@ def check_length(path: Path, needed: int) -> None:
 
 @contextmanager
 def refusing(name: object) -> Iterator[None]:
-    """Name the file in whatever goes wrong: decoders raise every kind of error on damaged input."""
+    """Name the file in whatever goes wrong in the block.
+
+    Decoders raise every kind of error on damaged input, so what counts is where an error arose.
+    Only a decoder's is blamed on the file; one from our own code becomes a `ReaderError`.
+    """
     try:
         yield
     except (InputError, Cancelled):
@@ -60,7 +76,25 @@ def refusing(name: object) -> Iterator[None]:
         if isinstance(error, OSError) and error.errno and error.strerror:
             raise InputError(f"{error.filename or name}: {_brief(error.strerror)}.") from error
         cause = _brief(str(error) or type(error).__name__)
-        raise InputError(f"{name}: the file is damaged or cut short ({cause}).") from error
+        modules, place = _origin(error)
+        if any(f"{m}.".startswith(f"{d}.") for m in modules for d in _DECODERS):
+            raise InputError(f"{name}: the file is damaged or cut short ({cause}).") from error
+        raise ReaderError(
+            f"{name}: napari-mmlbp failed on this file ({type(error).__name__} in {place}: "
+            f"{cause}).\nThat is a fault of the program. Please report it, with this message."
+        ) from error
+
+
+def _origin(error: Exception) -> tuple[list[str], str]:
+    """The modules that an error came through before it reached our code, and where it did."""
+    modules, place = [], ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith("napari_mmlbp."):
+            modules, place = [], f"{module.partition('.')[2]}, line {line}"
+        else:
+            modules.append(module)
+    return [*modules, type(error).__module__], place
 
 
 def _brief(text: str) -> str:

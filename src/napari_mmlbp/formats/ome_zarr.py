@@ -13,6 +13,7 @@ from napari_mmlbp.formats import units
 from napari_mmlbp.formats.arrays import Sliced, Vector, interpret, is_vector, letters
 from napari_mmlbp.formats.axes import Layout, settle
 from napari_mmlbp.formats.questions import Answers, choose_variable
+from napari_mmlbp.formats.side_pictures import side_pictures
 
 _DEEPEST_IMAGE = 3
 """A plate keeps its images under row, column and field."""
@@ -31,7 +32,12 @@ def read(path: Path, answers: Answers) -> Cube:
         if "multiscales" in _attributes(member) and "labels" not in name.split("/")
     }
     if images:
-        shapes = {name: _levels(path, image)[0].shape for name, image in images.items()}
+        titles = [str(_attributes(i)["multiscales"][0].get("name") or n) for n, i in images.items()]
+        shapes = {
+            name: _levels(path, images[name])[0].shape
+            for name, is_side in zip(images, side_pictures(path, titles), strict=True)
+            if not is_side
+        }
         return _read_image(path, images[choose_variable(path, shapes, answers.variable)], answers)
     arrays = {name: member for name, member in members.items() if isinstance(member, zarr.Array)}
     chosen = choose_variable(path, {name: a.shape for name, a in arrays.items()}, answers.variable)
@@ -66,6 +72,7 @@ def _levels(path: Path, image: Any) -> list[Any]:
 def _read_image(path: Path, image: Any, answers: Answers) -> Cube:
     attributes, levels = _attributes(image), _levels(path, image)
     multiscale = attributes["multiscales"][0]
+    side_pictures(path, [str(multiscale.get("name") or "")])
     axes = [a if isinstance(a, dict) else {"name": a} for a in multiscale.get("axes", "tczyx")]
     if len(axes) != levels[0].ndim:
         raise InputError(f"{path}: names {len(axes)} axes for an array of {levels[0].ndim}.")

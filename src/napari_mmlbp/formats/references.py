@@ -22,8 +22,8 @@ _PLAIN = re.compile(
 _BARE = re.compile(r"(?<![a-z])(white|dark|^flat$)(?![a-z])")
 _SURNAME = re.compile(r"(white|dark|black)[ _.-]")
 """A colour that stands as a word of its own, as in `Black ref 20417`."""
-_SERIAL = re.compile(r"[0-9]{0,2}|20[0-9]{2}[01][0-9][0-3][0-9]([0-9]{4}|[0-9]{6})?")
-"""What tells one reference from the next: nothing, a counter, or a date with or without a time."""
+_DATE = re.compile(r"(20[0-9]{2}[01][0-9][0-3][0-9]([0-9]{4}|[0-9]{6})?)?")
+"""What else a reference's name may hold: nothing, or a date with or without a time."""
 _ROLES = {"white": "white", "flat": "white", "dark": "dark", "black": "dark"}
 _TILE = re.compile(r"[\[,]x=\d+,y=\d+,w=\d+,h=\d+[\],]")
 """How we and QuPath name a part of an image, which neither is a reference nor fits one."""
@@ -32,8 +32,8 @@ _SPECIMEN = {
     "dark": Choice("confirmed", (), "it is a specimen", "--strict-references"),
 }
 
-Confirmed = tuple[str, ...] | None
-"""Which of the doubtful file names are references; None while nobody has said."""
+Confirmed = tuple[tuple[str, bool], ...] | None
+"""File names, each with whether it is a reference. None while nobody has said."""
 
 
 class _Name(NamedTuple):
@@ -82,9 +82,11 @@ def _survey(folder: Path) -> _Folder:
             if not _is_data_file(folder / name):
                 owner = rest if rest in specimens else ""
                 survey.by_specimen.setdefault((role, owner), []).append(name)
-    # `white.hdr` and `dark.hdr` side by side are a pair of references, and not two patients.
-    kinds = {(each.role, each.specimen, each.plain) for each in survey.names.values()}
-    for name, each in survey.names.items():
+    # `white.hdr` and `dark.hdr` side by side are a pair of references. `White` and `Dark`, with
+    # their capitals, could still be two patients.
+    lower = {n: each for n, each in survey.names.items() if any(word in n for word in _ROLES)}
+    kinds = {(each.role, each.specimen, each.plain) for each in lower.values()}
+    for name, each in lower.items():
         if all((role, each.specimen, each.plain) in kinds for role in ("white", "dark")):
             survey.names[name] = each._replace(certain=True)
     return survey
@@ -96,7 +98,7 @@ def _is_certain(found: re.Match[str], rest: str, names_specimen: bool) -> bool:
         return names_specimen and any(map(str.isdigit, rest))
     if not _SURNAME.match(found[0]):
         return True
-    return names_specimen or (bool(_SERIAL.fullmatch(rest)) and not found[0].endswith("cal"))
+    return names_specimen or (bool(_DATE.fullmatch(rest)) and not found[0].endswith("cal"))
 
 
 def _is_data_file(path: Path) -> bool:
@@ -131,13 +133,9 @@ def says_reference(path: Path) -> bool:
 
 
 def is_reference(path: Path, confirmed: Confirmed = None) -> bool:
-    """Whether a file is a reference beyond doubt: by its name, or as one of the `confirmed`."""
+    """Whether a file is a reference beyond doubt: as `confirmed` says, or else by its name."""
     name = _surveyed(path.parent).names.get(path.name)
-    if name is None:
-        return False
-    if confirmed is None:
-        return name.certain
-    return path.name in confirmed or (name.certain and name.plain)
+    return name is not None and dict(confirmed or ()).get(path.name, name.certain)
 
 
 def find_reference(path: Path, role: str, confirmed: Confirmed = None) -> Path | None:
@@ -154,7 +152,9 @@ def find_reference(path: Path, role: str, confirmed: Confirmed = None) -> Path |
             break
         if confirmed is None:
             doubtful += [each for each in candidates if _could_calibrate(each, path)]
-    choices = [Choice(role, str(each), each.name) for each in dict.fromkeys(doubtful + found)]
+    choices = [
+        Choice(role, str(each), f"use {each.name}") for each in dict.fromkeys(doubtful + found)
+    ]
     if doubtful:
         question = (
             f"has {doubtful[0].name} beside it, which may be a {role} reference or a specimen."

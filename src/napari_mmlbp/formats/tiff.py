@@ -21,11 +21,13 @@ from napari_mmlbp.formats.axes import Layout, settle
 from napari_mmlbp.formats.lazy import Computed, Stacked, as_index, window
 from napari_mmlbp.formats.pictures import without_alpha
 from napari_mmlbp.formats.questions import Answers, choose_variable
+from napari_mmlbp.formats.side_pictures import side_pictures
 from napari_mmlbp.formats.tiff_metadata import describe, imagej_labels
 from napari_mmlbp.formats.tiff_pixels import series_pixels
+from napari_mmlbp.formats.unsupported import refusal
 
 _NARROWEST_PAGE = 16
-_SIDE_PICTURES = ("thumbnail", "label", "macro", "overview")
+_SIDE_DESCRIPTION = re.compile(r"^(label|macro|overview)(?: [0-9]+x[0-9]+|$)", re.I | re.M)
 _LABEL_MAPS = re.compile("<(TissueClassMap|SegmentationImage|ProcessRegionImage)")
 _DAMAGE = re.compile("invalid page offset|corrupted|invalid offset to first|circular", re.I)
 _complaints: ContextVar[list[str] | None] = ContextVar("complaints", default=None)
@@ -47,6 +49,10 @@ def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
     token = _complaints.set(complaints)
     try:
         with tifffile.TiffFile(path) as tiff:
+            # A scanner's own format may be named .tif. A file converted from it keeps some tags.
+            for vendor in ("ndpi", "scn", "bif"):
+                if getattr(tiff, f"is_{vendor}") and not tiff.is_ome:
+                    raise refusal(path, f".{vendor}")
             if not tiff.series or any(map(_DAMAGE.search, complaints)):
                 raise InputError(f"{path}: the file is damaged or cut short: pages are missing.")
             if "BitsPerSample" not in tiff.series[0].keyframe.tags:
@@ -83,10 +89,9 @@ def read(path: Path, answers: Answers) -> Cube:
         if len(series) > 1:
             pyramid = [Stacked(path, [series_pixels(path, one, layout) for one in series])]
             notes = (f"The file's {len(series)} separate images are taken as bands.",)
-        elif first.kind == "generic" and len(tiff.series) > 1:
-            notes += (f"{len(tiff.series) - 1} other images in the file are left out.",)
+        left_out = () if len(series) > 1 else _others_left_out(path, tiff, first)
         fields = {"rgb": rgb, **describe(tiff, series, pyramid[0].shape[0])}
-    fields["assumptions"] += layout.notes + (() if answers.axes else notes)
+    fields["assumptions"] += layout.notes + (() if answers.axes else notes) + left_out
     return Cube(pyramid[0], levels=tuple(pyramid[1:]), **fields)
 
 
@@ -97,16 +102,40 @@ def _image_series(path: Path, tiff: tifffile.TiffFile, answers: Answers) -> list
         raise InputError(
             f"{path}: the file is damaged: its OME description does not fit its pages."
         )
-    others = [s for s in others if s.name.lower().partition(" ")[0] not in _SIDE_PICTURES]
-    if first.kind != "ome" and not answers.variable and (bands := _separate_bands(first, others)):
+    is_side = _are_side_pictures(path, tiff)
+    others = [one for one, side in zip(others, is_side[1:], strict=True) if not side]
+    if is_side[0]:
+        rivals = others
+    elif first.kind != "ome" and not answers.variable and (bands := _separate_bands(first, others)):
         return bands
-    # Smaller images behind the first are previews of it, except in OME, which lists real ones.
-    rivals = [s for s in others if s.size >= first.size or (first.kind == "ome" and s.ndim > 2)]
-    if not rivals or first.kind in ("svs", "qpi", "lsm", "ndpi"):
-        return [first]
+    else:
+        # Smaller images behind the first are previews of it, except in OME, which lists real ones.
+        rivals = [s for s in others if s.size >= first.size or (first.kind == "ome" and s.ndim > 2)]
+        if not rivals or first.kind in ("svs", "qpi", "lsm"):
+            return [first]
     images = {str(number): one for number, one in enumerate([first, *rivals], 1)}
+    if is_side[0]:
+        del images["1"]  # The others keep their numbers, which projects store.
     shapes = {name: one.shape for name, one in images.items()}
     return [images[choose_variable(path, shapes, answers.variable)]]
+
+
+def _are_side_pictures(path: Path, tiff: tifffile.TiffFile) -> list[bool]:
+    """For each series, by its own name, or else by what its first page is called."""
+
+    def name(series: Any) -> str:
+        if series.name or len(tiff.series) == 1:
+            return series.name
+        described = _SIDE_DESCRIPTION.search(series.keyframe.description)
+        return described[1] if described else str(series.keyframe.tags.valueof("PageName", ""))
+
+    return side_pictures(path, list(map(name, tiff.series)))
+
+
+def _others_left_out(path: Path, tiff: tifffile.TiffFile, chosen: Any) -> tuple[str, ...]:
+    is_side = _are_side_pictures(path, tiff)
+    count = sum(not side and s is not chosen for s, side in zip(tiff.series, is_side, strict=True))
+    return (f"{count} other image(s) in the file are left out.",) if count else ()
 
 
 def _separate_bands(first: Any, others: list[Any]) -> list[Any]:

@@ -1,20 +1,37 @@
 """Wavelengths and pixel sizes as users type them."""
 
+import io
 import math
 import os
 import re
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.formats import units
-from napari_mmlbp.formats.limits import MAX_BANDS
+from napari_mmlbp.formats.limits import MAX_BANDS, MAX_HEADER_BYTES, check_text_size, refusing
 from napari_mmlbp.formats.tables import read_text
 
 _NUMBER = r"[0-9]+(?:[.,][0-9]+)?"
-_UNIT = re.compile(r"(?<![a-z])(nm|[uµμ]m|microns?|(?:nano|micro)met(?:er|re)s?)(?![a-z])", re.I)
+_PER_CM = r"cm ?\^?[({]?[-−–⁻] ?[1¹][)}]?|(?<![0-9.,])1 ?/ ?cm|(?:/|per |inverse |reciprocal )cm"
+_UNIT = re.compile(
+    rf"(?:(?P<per_cm>{_PER_CM})|(?<![a-z])(?:[nuµμpmc]m|microns?|[Åå\u212b]|[aå]ngstr[oö]ms?"
+    r"|(?:pico|nano|micro|milli|centi)?met(?:er|re)s?))(?![^\W\d_])",
+    re.I,
+)
+_WAVENUMBER = re.compile(r"wave[ _-]?(number|num|no)|wellenzahl", re.I)
+_OTHER_QUANTITY = re.compile(
+    r"(?<![a-z])(raman|shift|frequency|energy|[mk]?ev|[kmgtp]?hz|(?:[nuµμm]?m) ?\^?[-−⁻][1¹]"
+    r"|1 ?/ ?[nuµμm]?m)(?![a-z])",
+    re.I,
+)
+_BRACKETED = re.compile(r"(?:[(\[]|/|_| in ) ?([^\W\d_]{1,3}) ?[)\]]?\W*$")
+"""A short word where headings have their unit, as in `λ (m)`, `λ/m` or `wavelength_m`."""
+_QUANTITY = re.compile(rf"[0-9] ?(?:{_UNIT.pattern})", re.I)
+_LONGEST_LINE = 40 * MAX_BANDS
 _THOUSANDS = re.compile(r"(?<=^[1-9])(,(?=[0-9]{3}\.)|\.(?=[0-9]{3},)|[\xa0\u202f](?=[0-9]{3}))")
 _COLUMN = re.compile("wave|lambda|λ|cent(er|re)|^wl|^nm$", re.I)
 _SEPARATING_COMMA = r"(?<![0-9]),|(?<!^0)(?<![ :]0),(?=[1-9][0-9]{2})|,(?![0-9])|,(?=[0-9]+\.)"
@@ -41,12 +58,36 @@ def format_wavelengths(wavelengths: np.ndarray) -> str:
 
 
 def _unit(text: str) -> str | None:
-    return found[1] if (found := _UNIT.search(text)) else None
+    found = _UNIT.search(text)
+    return ("cm-1" if found["per_cm"] else found[0]) if found else None
+
+
+def _unit_in_heading(path: Path, heading: str, *, of_column: bool) -> str | None:
+    """The unit that a column's heading, or a title, gives to the list."""
+    if not of_column:  # `slit 2 mm` is about something else.
+        heading = _QUANTITY.sub("", heading)
+    is_about_list = of_column or not _COLUMN.search(heading) or _WAVENUMBER.search(heading)
+    other = _OTHER_QUANTITY.search(heading) if is_about_list else None
+    unit = _unit(heading)
+    short = _BRACKETED.search(heading) if of_column or _COLUMN.search(heading) else None
+    if short and other is None and unit is None:
+        unit = {"A": "Å", "AA": "Å"}.get(short[1], short[1])
+        other = None if units.nanometres_in(unit) else short
+    if other:
+        raise InputError(
+            f"{path}: {heading.strip()[:40]!r} is no wavelength in a known unit. "
+            "Give the list in nm, µm, Å or cm-1."
+        )
+    if unit is None and _WAVENUMBER.search(heading):
+        return "cm-1"
+    return unit
 
 
 def _checked(name: object, values: list[float], unit: str | None) -> tuple[float, ...]:
     if not 0 < len(values) <= MAX_BANDS:
         raise InputError(f"{name}: expected 1 to {MAX_BANDS:,} wavelengths. {_EXAMPLES}")
+    if units.is_wavenumber(unit):
+        values, unit = [1e7 / value if value else 0 for value in values], "nm"
     factor = units.nanometres_in(unit) or (1000 if 0.2 <= min(values) < 1 > max(values) / 3 else 1)
     nanometres = tuple(round(value * factor, 6) for value in values)
     if outside := [value for value in nanometres if not 100 <= value <= 1e6]:
@@ -62,6 +103,8 @@ def _number(cell: str) -> float | None:
 
 
 def _from_line(name: object, text: str) -> list[float]:
+    if len(text) > _LONGEST_LINE:
+        raise InputError(f"{name}: has more than {MAX_BANDS:,} wavelengths.")
     text = re.sub(" ?: ?", ":", " ".join(_UNIT.sub("", text).strip(" []{}()\n").split()))
     if ";" not in text:
         text = re.sub(_SEPARATING_COMMA, " ", text)
@@ -88,18 +131,31 @@ def _range(name: object, first: float, step: float, last: float) -> list[float]:
 
 
 def _from_file(path: Path) -> tuple[float, ...]:
-    text = read_text(path)
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip(' ,;\t"\xa0')]
-    lines = [(n, line) for n, line in lines if not line.lstrip().startswith("#")]
+    with refusing(path):
+        check_text_size(path, MAX_HEADER_BYTES)
+    numbered = enumerate(io.StringIO(read_text(path)), 1)
+    filled = ((n, line.rstrip("\n")) for n, line in numbered if line.strip(' ,;\t"\xa0\n'))
+    lines = list(islice(filled, 2 * MAX_BANDS + 1))
     if len(lines) > 2 * MAX_BANDS:
         raise InputError(f"{path}: has more than {MAX_BANDS:,} wavelengths.")
-    start = next((i for i, (_, line) in enumerate(lines) if _has_numbers(line)), len(lines))
-    title, body = lines[start - 1][1] if start else "", lines[start:]
+    listed = [(n, line) for n, line in lines if not line.lstrip().startswith("#")]
+    start = next((i for i, (_, line) in enumerate(listed) if _has_numbers(line)), len(listed))
+    title, body = listed[start - 1][1][:2000] if start else "", listed[start:]
     if len(body) < 2:
-        line = body[0][1].replace('"', "") if body else ""
-        return _checked(path, _from_line(path, line), _unit(title + " " + line))
-    values, heading = _column(path, title, body)
-    return _checked(path, values, _unit(heading) or _unit(body[0][1]))
+        first = body[0][1].replace('"', "") if body else ""
+        values, heading = _from_line(path, first), None
+    else:
+        first = body[0][1]
+        values, heading = _column(path, title, body)
+    # The unit is in the heading, behind the numbers, or in a title or comment, the nearest first.
+    above = [line[:2000] for n, line in lines if body and n < body[0][0]]
+    titles = (line for line in reversed(above) if heading is None or line != title)
+    unit = (
+        (heading and _unit_in_heading(path, heading, of_column=True))
+        or _unit(first)
+        or next(filter(None, (_unit_in_heading(path, t, of_column=False) for t in titles)), None)
+    )
+    return _checked(path, values, unit)
 
 
 def _is_likely(cell: str) -> bool:
@@ -109,10 +165,10 @@ def _is_likely(cell: str) -> bool:
 
 def _has_numbers(line: str) -> bool:
     """Whether a line is one of the list's, rather than a title or a header."""
-    words = re.findall(r"[^\s,;:\"\[\](){}]+", _UNIT.sub("", line))
+    words = re.findall(r"[^\s,;:\"\[\](){}]+", _UNIT.sub("", line[:2000]))
     if words and all(_number(word) is not None for word in words):
         return True
-    cells = re.split("[,;\t]", line)
+    cells = re.split("[,;\t]", line[:2000])
     return _number(cells[0]) is not None or any(map(_is_likely, cells))
 
 
@@ -122,8 +178,8 @@ def _cells(line: str, separator: str) -> list[str]:
     return [c.strip() for c in re.split(f'{separator}(?=(?:[^"]*"[^"]*")*[^"]*$)', line[:2000])]
 
 
-def _column(path: Path, title: str, body: list[tuple[int, str]]) -> tuple[list[float], str]:
-    """The column of a table that holds the wavelengths, and its heading."""
+def _column(path: Path, title: str, body: list[tuple[int, str]]) -> tuple[list[float], str | None]:
+    """The column of a table that holds the wavelengths, and its heading if it has its own."""
     first = body[0][1].strip()
     separator = next((mark for mark in ";\t," if mark in first), " ")
     alone = all(_number(line) is not None for _, line in body) and "," not in title
@@ -133,7 +189,7 @@ def _column(path: Path, title: str, body: list[tuple[int, str]]) -> tuple[list[f
     rows = [[line] if alone else _cells(line, separator) for _, line in body]
     headings = [title] if alone else _cells(title, separator)
     named = [i for i, heading in enumerate(headings) if _COLUMN.search(heading)]
-    likely = [i for i, cell in enumerate(rows[0]) if _is_likely(cell)]
+    likely = [i for i, cell in enumerate(rows[0]) if alone or _is_likely(cell)]
     fitting = named if len(named) == 1 and len(headings) == len(rows[0]) else likely
     if len(fitting) != 1:
         raise InputError(f"{path}: cannot tell which column to use. Head it 'wavelength'.")
@@ -143,7 +199,8 @@ def _column(path: Path, title: str, body: list[tuple[int, str]]) -> tuple[list[f
         if value is None:
             raise InputError(f"{path}, line {line}: {text.strip()[:30]!r} holds no wavelength.")
         values.append(value)
-    return values, headings[fitting[0]] if fitting is named else title
+    is_own = fitting is named or (not alone and len(headings) == len(rows[0]))
+    return values, headings[fitting[0]] if is_own else None
 
 
 def parse_pixel_size(given: str | float) -> float:

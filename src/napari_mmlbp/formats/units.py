@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 _NANOMETRES = {
-    "pm": 1e-3, "å": 0.1, "angstrom": 0.1, "nm": 1.0, "nanometer": 1.0,
+    "pm": 1e-3, "å": 0.1, "angstrom": 0.1, "ångström": 0.1,
+    "nm": 1.0, "nanometer": 1.0,
     "um": 1e3, "micron": 1e3, "micrometer": 1e3, "mm": 1e6, "millimeter": 1e6,
     "cm": 1e7, "centimeter": 1e7, "m": 1e9, "meter": 1e9, "inch": 2.54e7,
 }  # fmt: skip
-_WAVENUMBERS = {"wavenumber", "cm-1", "cm^-1", "1/cm"}
+_WAVENUMBERS = {"wavenumber", "cm-1", "cm−1", "cm^-1", "1/cm"}
 _IN_NAME = re.compile(
     r"(?<![\d.])(\d{1,6}(?:\.\d+)?)[ _]?(nm|nanomet\w+|[uµμ]m|micromet\w+)(?![a-z])", re.I
 )
@@ -35,6 +36,11 @@ def nanometres_in(unit: str | None) -> float | None:
     return _NANOMETRES.get(_plain(unit or ""))
 
 
+def is_wavenumber(unit: str | None) -> bool:
+    """Whether a unit is the reciprocal centimetre."""
+    return _plain(unit or "") in _WAVENUMBERS
+
+
 def to_nanometres(values: Any, unit: str | None, bands: int) -> Wavelengths:
     """A file's wavelength list, if it has one positive number for each band and a usable unit."""
     try:
@@ -49,7 +55,7 @@ def to_nanometres(values: Any, unit: str | None, bands: int) -> Wavelengths:
         return None, ("The file gives every band the same wavelength, which is left out.",)
     if factor := nanometres_in(unit):
         return np.round(numbers * factor, 6), ()
-    if _plain(unit or "") in _WAVENUMBERS:
+    if is_wavenumber(unit):
         return np.round(1e7 / numbers, 6), ()
     if _plain(unit or "") not in ("", "unknown", "none"):
         return None, (f"The bands are given in {unit}, which is no unit of wavelength.",)

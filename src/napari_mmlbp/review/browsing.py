@@ -5,9 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from psygnal import Signal
+
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats.folders import find_cubes
+from napari_mmlbp.formats.folders import FolderScan, describe_left_out, grouped, scan_folder
 from napari_mmlbp.formats.questions import Ambiguous
 from napari_mmlbp.jobs import Progress
 from napari_mmlbp.review.cubes import Entry
@@ -15,6 +17,7 @@ from napari_mmlbp.review.state import Review
 from napari_mmlbp.source import Source
 
 Ask = Callable[[Source], tuple[Source, Cube] | None]
+_MOST_SHOWN = 3
 
 
 @dataclass
@@ -22,13 +25,46 @@ class _Found:
     entries: list[Entry] = field(default_factory=list)
     problems: dict[Path, str] = field(default_factory=dict)
     unclear: list[Path] = field(default_factory=list)
+    left_out: list[tuple[Path, str]] = field(default_factory=list)
+    notes: dict[Path, tuple[str, ...]] = field(default_factory=dict)
+
+    def take(self, source: Source, cube: Cube) -> None:
+        self.entries.append(Entry.of(source, cube=cube))
+        self.notes[source.path] = cube.assumptions
+
+    def leave_out_references(self) -> None:
+        """A file that the user has called a reference is no specimen."""
+        chosen = {path for each in self.entries for path in (each.source.white, each.source.dark)}
+        paths = [each.source.path for each in self.entries if each.source.path in chosen]
+        self.left_out += [(path, "chosen as a reference") for path in paths]
+        self.entries = [each for each in self.entries if each.source.path not in chosen]
+
+    def lines(self, most: int | None = None) -> list[str]:
+        """What failed, was left out and was assumed: all, or the first `most` of each."""
+        paths = (each.source.path for each in self.entries)
+        notes = grouped(((path, note) for path in paths for note in self.notes[path]), most)
+        kinds = [*self.problems.values()], describe_left_out(self.left_out, most), notes
+        return [line for lines in kinds for line in lines[:most]]
 
 
 class Browser:
+    added = Signal()
+
     def __init__(self, review: Review) -> None:
         self._review = review
         self.ask: Ask = lambda _: None
         """Has the user say how to read an ambiguous file; a window sets it."""
+        self.last_added: list[str] = []
+        """All that failed, was left out or was assumed when images were last added."""
+        self._told = ""
+        review.cube_changed.connect(self._tell_assumptions)
+
+    def _tell_assumptions(self) -> None:
+        """Say what was assumed in reading the current cube, unless something else is being said."""
+        review = self._review
+        if review.notice.text in ("", self._told):
+            self._told = " ".join(review.cube.assumptions) if review.cube else ""
+            review.say(self._told)
 
     def step(self, by: int) -> None:
         order, entry = [each.id for each in self._review.project.cubes], self._review.entry
@@ -69,26 +105,34 @@ class Browser:
         for path in found.unclear:
             if (answer := self.ask(Source(path))) is None:
                 break
-            found.entries.append(Entry.of(answer[0], cube=answer[1]))
+            found.take(*answer)
             del found.problems[path]
-        entries, problems = review.project.cubes.add_all(found.entries), [*found.problems.values()]
-        if problems:
-            total = len(entries) + len(problems)
-            lead = f"{len(problems)} of {total} images could not be added. " * (total > 1)
-            review.complain(lead + problems[0])
+        found.leave_out_references()
+        entries, failed = review.project.cubes.add_all(found.entries), len(found.problems)
+        self.last_added = found.lines()
+        self.added.emit()
+        if lines := found.lines(_MOST_SHOWN):
+            total = len(entries) + failed
+            lead = f"{failed} of {total} images could not be added. " * (failed > 0 and total > 1)
+            more = ["The Image tab has the whole list."] * (lines != self.last_added)
+            review.say(lead + "\n".join(lines + more), is_error=bool(failed))
         if entries:
             review.go_to(entries[0].id)
 
 
 def _describe(paths: list[Path], progress: Progress) -> _Found:
-    files = [file for path in paths for file in (find_cubes(path) if path.is_dir() else [path])]
+    found, files = _Found(), []
+    for path in paths:
+        scan = scan_folder(path) if path.is_dir() else FolderScan([path])
+        files += scan.specimens
+        found.left_out += scan.left_out
     if not files:
-        raise InputError(f"There is no image in {paths[0]}.")
-    found = _Found()
+        raise InputError(" ".join([f"There is no image in {paths[0]}.", *found.lines(_MOST_SHOWN)]))
     for done, file in enumerate(files):
         progress("Adding images", done, len(files))
         try:
-            found.entries.append(Entry.of(Source(file)))
+            source = Source(file)
+            found.take(source, source.open())
         except (InputError, OSError) as error:
             found.problems[file] = str(error)
             if isinstance(error, Ambiguous):

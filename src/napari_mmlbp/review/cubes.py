@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,8 +11,10 @@ import numpy as np
 
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
-from napari_mmlbp.jobs import Progress, no_progress
+from napari_mmlbp.formats.questions import Ambiguous
+from napari_mmlbp.jobs import Progress, no_progress, parallel_map
 from napari_mmlbp.review.database import Database
+from napari_mmlbp.review.format1 import has_fingerprint, is_format1, with_its_references
 from napari_mmlbp.review.links import OWN_CUBES, follow, link, moved, with_paths
 from napari_mmlbp.source import Source
 from napari_mmlbp.tiles import Box
@@ -66,6 +69,50 @@ class Cubes:
                 bool(reviewed),
             )
             (self._entries if listed else self._unlisted)[number] = entry
+        self._upgrade([*self, *self._unlisted.values()])
+
+    def _upgrade(self, entries: Sequence[Entry]) -> None:
+        """Give entries of format 1 today's fingerprint, and record which references they had.
+
+        One whose file is missing or has changed stays as it is. A reader stores nothing.
+        """
+        if not (old := [each for each in entries if is_format1(each.fingerprint)]):
+            return
+        writable = not self._database.value("PRAGMA query_only")
+
+        def upgraded(entry: Entry) -> Entry:
+            with suppress(InputError, OSError):  # Opening the image says what is wrong with it.
+                source = with_its_references(entry.source)
+                if not writable:
+                    return replace(entry, source=source)
+                if has_fingerprint(source, entry.fingerprint):
+                    return replace(entry, source=source, fingerprint=source.fingerprint())
+            return entry
+
+        new = [
+            each for each, was in zip(parallel_map(upgraded, old), old, strict=True) if each != was
+        ]
+        with self._database.guard:
+            for each in new:
+                (self._entries if each.id in self._entries else self._unlisted)[each.id] = each
+            if writable and new:
+                rows = [
+                    (link(each.source, self._folder), each.fingerprint, each.id) for each in new
+                ]
+                # On a full disk the project still opens, and this is done again the next time.
+                with suppress(InputError), self._database.transaction() as connection:
+                    connection.executemany(
+                        "UPDATE cubes SET source = ?, fingerprint = ? WHERE id = ?", rows
+                    )
+
+    def _recognise(self, new: Sequence[Entry]) -> None:
+        """Upgrade the entries of format 1 whose files were missing, and are among `new`."""
+        for old in [e for e in (*self, *self._unlisted.values()) if is_format1(e.fingerprint)]:
+            alike = (e.source for e in new if (e.height, e.width) == (old.height, old.width))
+            if old.source.path.exists():
+                self._upgrade([old])
+            elif same := next((s for s in alike if has_fingerprint(s, old.fingerprint)), None):
+                self._upgrade([replace(old, source=moved(old.source, same.path))])
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self._entries.values())
@@ -84,6 +131,7 @@ class Cubes:
 
     def add_all(self, new: Sequence[Entry]) -> list[Entry]:
         """Add entries. A file that is known already, or was moved, keeps its entry and labels."""
+        self._recognise(new)
         known = [*self._unlisted.values(), *self]
         by_place = {(each.identity, each.source.path): each for each in known}
         prints = {each.fingerprint for each in new}
@@ -154,12 +202,13 @@ class Cubes:
         """Point an entry at its file's new place. Any other file is refused."""
         entry = self[cube]
         source = moved(entry.source, path)
-        if source.fingerprint() != entry.fingerprint:
+        if not has_fingerprint(source, entry.fingerprint):
             raise InputError(
                 f"{source.path.name} is not the image that was labelled as {entry.name}: "
                 "its content differs."
             )
         self._update(cube, source=source)
+        self._upgrade([self[cube]])
 
     def is_missing(self, cube: int) -> bool:
         return cube not in self.held and not self[cube].source.path.exists()
@@ -173,9 +222,15 @@ class Cubes:
             raise InputError(f"{entry.name} is missing: it was at {entry.source.path}.")
         claim = entry.source.key, entry.fingerprint
         if entry.fingerprint and claim not in self._verified:
-            if entry.source.fingerprint() != entry.fingerprint:
+            if not has_fingerprint(entry.source, entry.fingerprint):
                 raise InputError(f"{entry.source.path} has changed since it joined the project.")
             self._verified.add(claim)
+            self._upgrade([entry])
+            entry = self[cube]
+        try:
+            entry.source.references()
+        except Ambiguous:  # It opened without a question when it joined: the doubt came later.
+            return replace(entry.source, confirmed=entry.source.confirmed or ())
         return entry.source
 
     def open(self, cube: int) -> Cube:

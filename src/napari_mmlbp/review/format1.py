@@ -1,8 +1,8 @@
 """The images of projects that were stored in format 1.
 
 Those projects hold another kind of fingerprint, and do not record whether a file such as
-`White.tif` was a reference: that followed from its pixels, on each opening. Both rules are kept here
-exactly as they were, to work out what such a project had. They decide nothing for any other image.
+`White.tif` was a reference: that followed from its pixels, on each opening. Both rules are kept
+here unchanged, to work out what such a project had. They decide nothing for any other image.
 """
 
 import hashlib
@@ -71,11 +71,11 @@ def with_its_references(source: Source) -> Source:
         return source
     cubes = list(filter(None, (source.path, source.infrared)))
     near = [p for c in cubes for role in ("white", "dark") for p in possible_references(c, role)]
-    doubtful = {p for p in cubes + near if is_named_like_reference(p) and not is_reference(p, ())}
-    if not doubtful:
+    named = filter(is_named_like_reference, cubes + near)
+    used = {path: says_reference(path) or not _is_specimen(path) for path in named}
+    if all(was_used and is_reference(path) for path, was_used in used.items()):
         return source
-    names = {path.name for path in doubtful if says_reference(path) or not _is_specimen(path)}
-    return replace(source, confirmed=tuple(sorted(names)))
+    return replace(source, confirmed=tuple(sorted((path.name, was) for path, was in used.items())))
 
 
 def _is_specimen(path: Path) -> bool:

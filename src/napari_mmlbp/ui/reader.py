@@ -8,6 +8,7 @@ from napari_mmlbp.formats import envi
 from napari_mmlbp.formats.band_folder import is_band_folder
 from napari_mmlbp.formats.folders import cube_in
 from napari_mmlbp.formats.kinds import READERS, ZARR_MARKERS, is_zarr
+from napari_mmlbp.formats.unsupported import unsupported_format
 
 
 def get_reader(path: str | Sequence[str]) -> Callable[[Any], list[Any]] | None:
@@ -21,6 +22,8 @@ def _listed(path: str | Path | Sequence[str]) -> list[str | Path]:
 
 
 def _is_cube(path: Path) -> bool:
+    if path.exists() and unsupported_format(path):
+        return True  # Reading it says how to convert it.
     if path.is_dir():
         return is_zarr(path) or is_band_folder(path) or cube_in(path) != path
     is_image = path.suffix.lower() in READERS or path.name in ZARR_MARKERS

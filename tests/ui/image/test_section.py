@@ -131,3 +131,28 @@ def test_without_a_window_the_question_is_a_refusal(section, tmp_path):
         window.hide()
     with pytest.raises(Ambiguous, match="--axes"):
         open_asking(Source(npy(tmp_path / "a", VALUES)))
+
+
+def test_what_was_assumed_is_said_on_opening(section, tmp_path):
+    review = drop(section, envi(tmp_path / "a", VALUES, extra="wavelength = {500, 510, 520, 530}"))
+    assert "nanometres are assumed" in review.notice.text
+    assert not drop(section, envi(tmp_path / "b", VALUES[::-1])).notice.text
+
+
+def test_adding_a_folder_accounts_for_every_file(section, tmp_path):
+    for name in ("Smith", "White"):
+        envi(tmp_path / name, VALUES)
+    for number in range(5):
+        (tmp_path / f"slide{number}.ndpi").write_bytes(b"II*\0")
+
+    def use_white(source):
+        answered = Source(source.path, white=tmp_path / "White.hdr")
+        return answered, answered.open()
+
+    section.session.loop.browser.ask = use_white
+    section.session.loop.browser.add([tmp_path])
+    review = settle(section)
+    assert [entry.name for entry in review.project.cubes] == ["Smith.hdr"]
+    assert review.notice.is_error and "5 of 6 images" in review.notice.text
+    assert "chosen as a reference (White.hdr)" in review.notice.text
+    assert section.last_added.toPlainText().count("NDPI format") == 5

@@ -1,5 +1,7 @@
 """Choosing what a cube is calibrated with."""
 
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +12,7 @@ from napari_mmlbp.errors import InputError
 from napari_mmlbp.source import Source
 from napari_mmlbp.tiles import Box
 from napari_mmlbp.ui import dialogs
+from napari_mmlbp.ui.image.asking import open_asking
 from napari_mmlbp.ui.image.pointing import Pointer
 from napari_mmlbp.ui.image.rereading import apply_to_others, reread
 from napari_mmlbp.ui.part import Part
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
     from napari.components import ViewerModel
 
 GLASS_SIDE = 24
+_SETTINGS = ("calibrate", "white", "dark", "glass", "confirmed")
 
 
 class CalibrationForm(Part):
@@ -43,13 +47,21 @@ class CalibrationForm(Part):
         self._picking = False
         white = dark = "none"
         if cube and cube.calibrated:
-            files = source.references() if source else (None, None)
+            files = self._references() if source else (None, None)
             white = files[0].name if files[0] else "the file is calibrated already"
             dark = files[1].name if files[1] else dark
             if source and source.glass:
                 white = f"bare glass at x {source.glass.x}, y {source.glass.y}"
         self.white.setText(white)
         self.dark.setText(dark)
+
+    def _references(self) -> tuple[Path | None, Path | None]:
+        """Those that the project reads the current cube with."""
+        with suppress(InputError):  # The file has gone or changed since it was opened.
+            image = self.review.project.cubes.image(self.review.need_cube()[0].id)
+            if isinstance(image, Source):
+                return image.references()
+        return None, None
 
     def _fill_menu(self, menu: QMenu) -> None:
         entry, cube = self.review.need_cube()
@@ -66,7 +78,7 @@ class CalibrationForm(Part):
         self.menu_item(
             menu,
             "Use this calibration for all images",
-            lambda: apply_to_others(self.review, "calibrate", "white", "dark", "glass"),
+            lambda: apply_to_others(self.review, *_SETTINGS),
         ).setEnabled(entry.source.glass is None)  # Another image has tissue there.
 
     def _use(self, **settings: Any) -> None:
@@ -83,11 +95,15 @@ class CalibrationForm(Part):
 
     def find_references(self) -> None:
         entry, _ = self.review.need_cube()
-        if Source(entry.source.path).references()[0] is None:
+        asked = replace(entry.source.stored(), calibrate=True, confirmed=None)
+        if (opened := open_asking(asked, self)) is None:
+            return
+        source = opened[0]
+        if source.calibrate and source.references()[0] is None:
             raise InputError(
                 f"No white reference, such as WHITEREF_{entry.name}, is beside the image."
             )
-        self._use(calibrate=True)
+        self._use(**{name: getattr(source, name) for name in _SETTINGS})
 
     def pick_glass(self) -> None:
         self._picking = True

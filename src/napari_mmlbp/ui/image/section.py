@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from qtpy.QtWidgets import QFormLayout, QWidget
+from qtpy.QtWidgets import QFormLayout, QPlainTextEdit, QWidget
 
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.spectra.facts import check_pixels, in_words, is_quick_to_check
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from napari.components import ViewerModel
 
 _CHECKING = "Checking the pixels"
+_LIST_HEIGHT = 90
 
 
 class ImageSection(Section):
@@ -41,7 +42,17 @@ class ImageSection(Section):
         self.calibration = CalibrationForm(napari_viewer)
         self.add(self.hint, self.facts, self.notes, row(self.colour, self.check), self.spectrum)
         self.add(rule(), self.corrections, rule(), self.calibration)
+        self.last_added = QPlainTextEdit()
+        self.last_added.setReadOnly(True)
+        self.last_added.setMaximumHeight(_LIST_HEIGHT)
+        self.add(self.last_added)
+        self.follow(self._show_last_added, self.session.loop.browser.added)
         self.follow(self._refresh, self.review.cube_changed, lazily=True)
+
+    def _show_last_added(self) -> None:
+        lines = self.session.loop.browser.last_added
+        self.last_added.setPlainText("\n".join(["When images were last added:", *lines]))
+        self.last_added.setVisible(bool(lines))
 
     def _refresh(self) -> None:
         cube = self.review.cube

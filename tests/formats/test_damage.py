@@ -1,0 +1,87 @@
+"""Damaged files are refused as such, and our own faults are not blamed on a file."""
+
+import os
+import tracemalloc
+
+import numpy as np
+import pytest
+from formats.writers import WRITERS, envi, noise
+from PIL import Image
+
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.formats import read_cube, units
+from napari_mmlbp.formats.kinds import files_of
+from napari_mmlbp.formats.limits import ReaderError
+from napari_mmlbp.formats.raw import Raw
+from napari_mmlbp.formats.typed import parse_wavelengths
+
+VALUES = noise((5, 34, 40))
+MUTATIONS = int(os.environ.get("MMLBP_MUTATIONS", 25))
+
+
+def picture(suffix):
+    def write(path, values):
+        colours = values[:3].astype("u1").transpose(1, 2, 0)
+        Image.fromarray(colours).save(path.with_suffix(suffix))
+        return path.with_suffix(suffix)
+
+    return write
+
+
+FORMATS = WRITERS | {suffix: picture(suffix) for suffix in (".png", ".jpg", ".bmp")}
+
+
+def mutated(sound, random):
+    """A few bytes changed, mostly near the ends, where formats keep their structure."""
+    changed = bytearray(sound)
+    for _ in range(random.integers(1, 4)):
+        near = int(random.integers(min(len(sound), 1200)))
+        place = random.choice([near, near // 4, -1 - near, random.integers(len(sound))])
+        changed[place] = random.choice([0, 255, ord("7"), ord("-"), random.integers(256)])
+    return changed
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", FORMATS)
+def test_a_mutated_file_is_read_or_refused(tmp_path, kind):
+    path = FORMATS[kind](tmp_path / "cube", VALUES)
+    files = files_of(path)
+    files = [file for file in files if file.name[0] in "z."] + files[:3]  # Zarr's metadata first
+    random, blamed_on_us = np.random.default_rng(0), []
+    for _ in range(MUTATIONS):
+        file = files[random.integers(len(files))]
+        sound = file.read_bytes()
+        file.write_bytes(mutated(sound, random))
+        try:
+            read_cube(path, axes="CYX").data[:8, :64, :64]
+        except ReaderError as error:
+            blamed_on_us.append(str(error))
+        except InputError as error:
+            assert "cube" in str(error) and len(str(error).splitlines()) <= 2
+        file.write_bytes(sound)
+    assert not blamed_on_us
+
+
+@pytest.mark.parametrize("fault", [AttributeError, KeyError, TypeError, ValueError])
+@pytest.mark.parametrize("where", [(units, "to_nanometres"), (Raw, "_read")])
+def test_our_own_fault_is_not_called_damage(tmp_path, monkeypatch, fault, where):
+    def fail(*_):
+        raise fault("oops")
+
+    monkeypatch.setattr(*where, fail)
+    with pytest.raises(ReaderError, match="fault of the program") as caught:
+        np.asarray(read_cube(envi(tmp_path / "a", VALUES)).data)
+    assert "damaged" not in str(caught.value) and isinstance(caught.value.__cause__, fault)
+
+
+@pytest.mark.parametrize("entry", ["500\n", "500,"])
+@pytest.mark.parametrize("megabytes", [3, 40])
+def test_a_huge_wavelength_list_is_refused_in_little_memory(tmp_path, entry, megabytes):
+    (path := tmp_path / "bands.txt").write_text(entry * (megabytes * 2**18))
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=r"limited to|more than"):
+            parse_wavelengths(path)
+        assert tracemalloc.get_traced_memory()[1] < 40 * 2**20
+    finally:
+        tracemalloc.stop()
