@@ -28,7 +28,7 @@ IGNORED = "Ignore*"
 LARGEST_COORDINATE = 1e9
 _COMPUTED_TYPES = ("detection", "cell", "tile")
 _WITHOUT_AREA = ("point", "multipoint", "linestring", "multilinestring", "linearring")
-_JSON_TYPES = {dict: "an object", list: "a list", str: "text"}
+_JSON_TYPES: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
 
 
 class _DamageError(Exception):
@@ -121,8 +121,8 @@ def _ring(points: Any) -> np.ndarray:
     if len(_checked(points, list, "an outline")) < 3:
         raise _DamageError("an outline has fewer than three corners")
     for point in points:
-        x, y, *_ = *_checked(point, list, "a corner"), None, None
-        if not (_is_number(x, LARGEST_COORDINATE) and _is_number(y, LARGEST_COORDINATE)):
+        pair = _checked(point, list, "a corner")[:2]
+        if len(pair) < 2 or not all(_is_number(each, LARGEST_COORDINATE) for each in pair):
             raise _DamageError(f"a corner is not two numbers within ±{LARGEST_COORDINATE:,.0f}")
     corners = np.array([point[:2] for point in points], float)
     return np.where(abs(corners) < 1e-30, 0, corners)  # products of smaller ones underflow in GEOS

@@ -121,6 +121,6 @@ def _clear(folder: Path) -> bool:
             shutil.rmtree(folder, ignore_errors=True)
     except Timeout:
         return False
-    except PermissionError:  # it is another user's
+    except OSError:  # it is another user's, or on a read-only drive
         pass
     return True
