@@ -13,8 +13,8 @@ PALETTE = (BLUE, YELLOW, RED, SKY, GREEN, "#CC79A7", "#E69F00", "#332288", "#882
 class TissueClass:
     """A grade or tissue type.
 
-    `severity` is 0 for tissue without a lesion, 1 for benign, 2 for premalignant and 3 for
-    malignant lesions, and None where the class is not known to be any of these.
+    `severity` is 0 for tissue without a lesion, 1 for benign, 2 for premalignant and 3 or more
+    for malignant lesions. It ranks the classes; one whose severity is None is not ranked.
     """
 
     name: str

@@ -1,3 +1,4 @@
+import os
 import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,8 @@ from reviewing import TILE, label_tile, label_top, labels_of, two_textures, writ
 
 from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
+from napari_mmlbp.learn.training import train
+from napari_mmlbp.review.band_scope import chosen_bands
 from napari_mmlbp.review.project import Project, suitable_tile_size
 from napari_mmlbp.source import Source
 from napari_mmlbp.tiles import Box
@@ -180,3 +183,44 @@ def test_the_basis_changes_with_what_training_sees_and_nothing_else(project):
     assert project.basis() == before
     project.cubes.set_source(1, replace(project.cubes[1].source, glass=Box(0, 0, 8, 8)))
     assert [name for name in before if project.basis()[name] != before[name]] == ["calibration 1"]
+
+
+def test_chosen_bands_are_the_same_wavelengths_in_a_cube_of_opposite_order(project):
+    for cube, order in ((1, (500, 550, 600, 650)), (2, (650, 600, 550, 500))):
+        project.cubes.set_source(cube, replace(project.cubes[cube].source, wavelengths=order))
+        label_top(project, cube)
+    project.configure(bands=(0, 1))
+    from_first = project.basis()
+    project.configure(cube=2)
+    project.configure(bands=(0, 1))
+    assert project.basis() != from_first
+    project.close()
+    with Project(project.folder) as again:
+        assert [chosen_bands(again, again.cubes.open(cube)) for cube in (1, 2)] == [[2, 3], [0, 1]]
+        assert train(again.tiles()).wavelengths.tolist() == [600, 650]
+        lacking = Cube(np.ones((4, 1, 1)), [450, 500, 550, 600])
+        assert chosen_bands(again, lacking) == []
+        with pytest.raises(InputError, match="lacks 650 nm"):
+            again.bands_in(lacking)
+        with pytest.raises(InputError, match="has 4 bands"):
+            again.configure(bands=[4])
+        again.configure(bands=())
+        assert again.settings.bands is again.tiles().settings.bands is None
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot sync folders")
+def test_a_copy_is_synced_before_it_gets_its_name_and_the_name_after(
+    project, tmp_path, monkeypatch
+):
+    project.cubes.keep(project.cubes.hold(Cube(two_textures(5)), "Sample").id)
+    copy, synced = tmp_path / "far" / "away", set()
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.add((os.fstat(fd).st_ino, copy.exists())))
+    project.copy_to(copy)
+    before = {(path.stat().st_ino, False) for path in (tmp_path, copy, *copy.rglob("*"))}
+    assert len(before) == 5
+    assert synced >= {*before, (copy.parent.stat().st_ino, True)}
+
+
+def test_commits_wait_for_the_disk(project):
+    asked = [project._database.value(f"PRAGMA {name}") for name in ("synchronous", "fullfsync")]
+    assert asked == [3, 1]

@@ -33,6 +33,11 @@ def scope_of(
 
 
 def chosen_bands(project: Project, cube: Cube) -> list[int]:
-    """The project's choice of bands; none if that is left to training, or does not fit `cube`."""
-    bands = project.settings.bands or ()
-    return sorted(bands) if all(band < cube.bands for band in bands) else []
+    """The project's choice of bands, as rising indices into `cube`.
+
+    It is empty if the choice is left to training, or if `cube` lacks any of the bands.
+    """
+    try:
+        return sorted(project.bands_in(cube) or ())
+    except InputError:
+        return []

@@ -1,9 +1,12 @@
 """What a model version learned from, in enough detail to train it again."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+from pydantic import AfterValidator, ConfigDict, Field, create_model
 
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.learn.tileset import Settings, Tile, TileSet
@@ -14,6 +17,27 @@ from napari_mmlbp.tiles import Box
 
 if TYPE_CHECKING:
     from napari_mmlbp.review.project import LabelledTile
+
+
+Length = Annotated[int, Field(ge=1, le=2**24)]
+"""Pixels along a side of an image or a tile."""
+
+_SOURCE_FIELDS: dict[str, Any] = {
+    each.name: (each.type, ... if each.default is MISSING else each.default)
+    for each in fields(Source)
+}
+# Not `Source` itself, which would look at the disk.
+_Reading = create_model("_Reading", __config__=ConfigDict(extra="forbid"), **_SOURCE_FIELDS)
+_Readings = create_model("_Readings", relative=(_Reading, ...), absolute=(_Reading, ...))
+
+
+def _readable(link: str) -> str:
+    _Readings.model_validate(json.loads(link))
+    return link
+
+
+Link = Annotated[str, AfterValidator(_readable)]
+"""How an image is read, as `links.link` writes it."""
 
 
 class Place(NamedTuple):
@@ -34,16 +58,20 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Lesson:
-    """Plain JSON values. The lesson of a model that was loaded is empty."""
+    """Stored as JSON. The lesson of a model that was loaded is empty."""
 
-    tiles: list[Any] = field(default_factory=list)
+    tiles: list[tuple[int, tuple[int, int, Length, Length], str]] = field(default_factory=list)
     """(cube id, window, label) of the project's tiles, in the order of training."""
-    cubes: list[Any] = field(default_factory=list)
+    cubes: list[tuple[int, Link, str | None]] = field(default_factory=list)
     """(cube id, how it was read, case)."""
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: Settings = field(default_factory=Settings)
     tile_folder: str | None = None
     """Whose tiles followed those of the project."""
-    tile_size: int | None = None
+    tile_size: Length | None = None
+
+    def __post_init__(self) -> None:
+        if not {tile[0] for tile in self.tiles} <= {cube[0] for cube in self.cubes}:
+            raise ValueError("a tile's cube is not listed")
 
     @classmethod
     def of(
@@ -58,7 +86,7 @@ class Lesson:
         return cls(
             [(tile.entry.id, tile.box, tile.annotation.label) for tile in tiles],
             [(each.id, link(each.source, home), each.case) for each in entries],
-            asdict(settings),
+            settings,
             tile_folder,
             tile_size,
         )
@@ -80,8 +108,5 @@ class Lesson:
             Tile(images[cube][0], Box(*box), label, images[cube][1])
             for cube, box, label in self.tiles
         ]
-        settings = Settings(
-            **{name: tuple(v) if isinstance(v, list) else v for name, v in self.settings.items()}  # type: ignore[arg-type]
-        )
-        more = [tile for tile in outside if tile.label in (settings.classes or ())]
-        return TileSet((*own, *more), settings)
+        more = [tile for tile in outside if tile.label in (self.settings.classes or ())]
+        return TileSet((*own, *more), self.settings)

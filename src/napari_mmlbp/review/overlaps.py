@@ -9,7 +9,8 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from napari_mmlbp.review.annotations import Annotation, area_of
+from napari_mmlbp.geometry import area_of
+from napari_mmlbp.review.annotations import Annotation
 
 _INSIDE_SHARE = 0.95  # a hand-drawn region may stray this little over the one around it
 _FOCUS_SHARE = 0.5  # an older mark under this share of a new outline's area is a focus within it

@@ -6,24 +6,30 @@ import shutil
 import sqlite3
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
+
+from pydantic import Field, NonNegativeInt, TypeAdapter, ValidationError
 
 from napari_mmlbp.classes import CLASS_SETS
+from napari_mmlbp.cube import Cube
 from napari_mmlbp.errors import InputError
-from napari_mmlbp.learn.tileset import Settings, Tile, TileSet
+from napari_mmlbp.files import make_folder, sync_folder, sync_tree
+from napari_mmlbp.learn.tileset import Settings, Tile, TileSet, opened
 from napari_mmlbp.review import database
 from napari_mmlbp.review.annotations import Annotation, CellLabels, label_cells
 from napari_mmlbp.review.cubes import Cubes, Entry
 from napari_mmlbp.review.labels import Labels
-from napari_mmlbp.review.lessons import Lesson, Place
+from napari_mmlbp.review.lessons import Length, Lesson, Link, Place
 from napari_mmlbp.review.links import OWN_CUBES
+from napari_mmlbp.review.migrations import migrate
 from napari_mmlbp.review.versions import MODELS, Basis, Version, Versions
 from napari_mmlbp.source import Source
+from napari_mmlbp.spectra.matching import BandLayout, match_bands
 from napari_mmlbp.tiles import Box, Grid
 
 if TYPE_CHECKING:
@@ -32,11 +38,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ProjectSettings:
-    tile_size: int | None = None
+    """What a project remembers besides its images, labels and models."""
+
+    tile_size: Annotated[int, Field(ge=0, le=2**24)] | None = None
     """Pixels; None until the first label fixes the size that suits its cube."""
     recipe: str = "default"
-    bands: tuple[int, ...] | None = None
-    """Indices into each cube; None lets training choose."""
+    bands: tuple[NonNegativeInt, ...] | None = None
+    """Indices into `band_layout`; None lets training choose. For an image, use `bands_in`."""
+    band_layout: BandLayout | None = None
+    """The wavelengths or stains of the image in which the bands were chosen."""
     live: bool = True
     tile_folder: str | None = None
     """Labelled tiles from outside the project, which training in the panel adds to its own."""
@@ -44,6 +54,15 @@ class ProjectSettings:
     """The id of the cube last shown."""
     model: int | None = None
     """The number of the model version in use."""
+    overlay: Mapping[str, bool | float | str | None] = field(default_factory=dict)
+    """How the overlay looks, by the name of each of its options."""
+
+
+_SETTINGS = TypeAdapter(ProjectSettings)
+_SETTING_ROWS: TypeAdapter[dict[str, Any]] = TypeAdapter(
+    dict[str, Annotated[Any, database.FROM_JSON]]
+)
+_CUBE_ROWS = TypeAdapter(list[tuple[Link, Length, Length]])
 
 
 class LabelledTile(NamedTuple):
@@ -81,13 +100,19 @@ class Project:
             raise InputError(f"{folder} is not a project: it has no {database.FILE_NAME}.")
         # Not a signal: its lock and the database's, taken by two threads, would deadlock.
         self.on_change: Callable[[str], object] = lambda part: None
-        self._database = database.Database(self.folder, read_only)
+        self._database = database.Database(self.folder, read_only, migrate)
         self._cells: dict[int, tuple[tuple[Annotation, ...], Grid, CellLabels]] = {}
+        self._layouts: dict[str, BandLayout] = {}
         try:
+            stored = self._database.rows("SELECT source, height, width FROM cubes")
+            self._database.checked(_CUBE_ROWS, stored, "an image's entry")
             self.cubes = Cubes(self.folder, self._database, self._tell)
             self.labels = Labels(self._database, self._on_labels)
             self.versions = Versions(self.folder, self._database, self._tell)
             self.settings = self._read_settings()
+            if self.settings.bands and not self.settings.band_layout and not read_only:
+                with suppress(database.SaveError):  # the next opening tries again
+                    self.configure(band_layout=self._first_layout())
         except BaseException:
             self.close()
             raise
@@ -111,11 +136,29 @@ class Project:
         self._database.close()
 
     def configure(self, **changes: Any) -> None:
-        """Change fields of `settings`."""
-        if changes.get("bands") is not None:
-            changes["bands"] = tuple(map(int, changes["bands"]))
+        """Change fields of `settings`.
+
+        `bands` are indices into the current image, or else the first, unless `band_layout` is
+        given too. Other images then use their bands of the same wavelengths or stains.
+
+        Raises
+        ------
+        InputError
+            If a value does not suit its setting.
+        """
+        if "bands" in changes:
+            bands = () if changes["bands"] is None else tuple(map(int, changes["bands"]))
+            cube = changes.get("cube", self.settings.cube)
+            layout = (changes.get("band_layout") or self._current_layout(cube)) if bands else None
+            if layout and max(bands) >= layout.count:
+                raise InputError(f"The image has {layout.count} bands, so some chosen are absent.")
+            changes.update(bands=bands or None, band_layout=layout)
         with self._database.guard:
-            settings = replace(self.settings, **changes)
+            try:
+                settings = _SETTINGS.validate_python(vars(replace(self.settings, **changes)))
+            except ValidationError as error:
+                first = error.errors()[0]
+                raise InputError(f"The setting {first['loc'][0]}: {first['msg']}.") from error
             if settings == self.settings:
                 return
             with self._database.transaction() as connection:
@@ -125,6 +168,29 @@ class Project:
                 )
             self.settings = settings
         self._tell("settings")
+
+    def bands_in(self, image: Source | Cube) -> tuple[int, ...] | None:
+        """The chosen bands as indices into `image`; None if the choice is left to training.
+
+        Raises
+        ------
+        InputError
+            If the image lacks any of them.
+        """
+        settings = self.settings
+        if not settings.bands:
+            return None
+        found = self._layout_of(image)
+        wanted = settings.band_layout or self._first_layout() or found
+        matches = dict(enumerate(match_bands(wanted, found)))
+        for band in settings.bands:
+            if matches.get(band) is None:
+                label = wanted.label(band) if band in matches else f"band {band + 1}"
+                raise InputError(
+                    f"{opened(image).name}: lacks {label}, which is among the project's chosen "
+                    "bands. Choose the bands again."
+                )
+        return tuple(index for band in settings.bands if (index := matches[band]) is not None)
 
     @property
     def tile_size(self) -> int:
@@ -173,7 +239,7 @@ class Project:
             ),
             Settings(
                 recipe=self.settings.recipe,
-                bands=self.settings.bands,
+                bands=self.bands_in(images[chosen[0].entry.id]) if chosen else self.settings.bands,
                 classes=tuple(name for name in self.labels.names if name in used),
             ),
         )
@@ -193,6 +259,8 @@ class Project:
             "bands": settings.bands,
             "settings": (settings.recipe, self.tile_size, settings.tile_folder),
         }
+        if settings.bands and (layout := settings.band_layout):
+            parts["bands by name"] = [layout.label(b) for b in settings.bands if b < layout.count]
         for entry, _ in labelled:
             parts[f"calibration {entry.id}"] = _reading(entry.source)
         return {
@@ -225,15 +293,19 @@ class Project:
         return list(dict.fromkeys(changed))
 
     def copy_to(self, folder: Path | str) -> None:
-        """Write a copy of the project to a folder that is new or empty."""
+        """Write a copy of the project to a folder that is new or empty.
+
+        All of it is on the disk when this returns, so the original may then be deleted.
+        """
         folder = Path(folder).resolve()
         _refuse_occupied(folder)
         if folder.is_relative_to(self.folder):
             raise InputError(f"{folder} is inside the project. Choose another place.")
         scratch = folder.with_name(f".{uuid.uuid4().hex[:12]}.unfinished")
         try:
-            scratch.mkdir(parents=True)
-            self._database.copy_to(scratch)
+            make_folder(folder.parent)
+            scratch.mkdir()
+            self._database.copy_to(scratch / database.FILE_NAME)
             with closing(sqlite3.connect(scratch / database.FILE_NAME)) as copy, copy:
                 copy.executemany(
                     "UPDATE cubes SET source = ? WHERE id = ?", self.cubes.links_from(folder)
@@ -241,10 +313,19 @@ class Project:
             for part in (MODELS, OWN_CUBES):
                 if (self.folder / part).is_dir():
                     unfinished = shutil.ignore_patterns("*.unfinished")
-                    shutil.copytree(self.folder / part, scratch / part, ignore=unfinished)
+                    shutil.copytree(
+                        self.folder / part,
+                        scratch / part,
+                        ignore=unfinished,
+                        copy_function=shutil.copyfile,
+                    )
+            if (old := self.folder / database.OLD_FILE_NAME).is_file():
+                shutil.copyfile(old, scratch / old.name)
+            sync_tree(scratch)
             if folder.exists():
                 folder.rmdir()
             scratch.rename(folder)
+            sync_folder(folder.parent)
         except (OSError, sqlite3.Error) as error:
             raise InputError(f"The project could not be saved in {folder} ({error}).") from error
         finally:
@@ -260,13 +341,25 @@ class Project:
         self._tell(part)
 
     def _read_settings(self) -> ProjectSettings:
-        stored = {
-            name: json.loads(text) for name, text in self._database.rows("SELECT * FROM settings")
-        }
-        if stored.get("bands") is not None:
-            stored["bands"] = tuple(stored["bands"])
-        names = {each.name for each in fields(ProjectSettings)}
-        return ProjectSettings(**{name: stored[name] for name in names & stored.keys()})
+        rows = dict(self._database.rows("SELECT name, value FROM settings"))
+        stored = self._database.checked(_SETTING_ROWS, rows, "a setting")
+        return self._database.checked(_SETTINGS, stored, "a setting")
+
+    def _layout_of(self, image: Source | Cube) -> BandLayout:
+        if (key := image.key) not in self._layouts:
+            self._layouts[key] = BandLayout.of(opened(image))
+        return self._layouts[key]
+
+    def _current_layout(self, cube: int | None) -> BandLayout | None:
+        entry = self.cubes.get(cube) or next(iter(self.cubes), None)
+        return self._layout_of(self.cubes.image(entry.id)) if entry else None
+
+    def _first_layout(self) -> BandLayout | None:
+        """What bands stored without a layout refer to: the first image that training reads."""
+        for entry in sorted(self.cubes, key=lambda each: not len(self.cell_labels(each.id).cells)):
+            with suppress(InputError):
+                return self._layout_of(self.cubes.image(entry.id))
+        return None
 
 
 @lru_cache(maxsize=4096)

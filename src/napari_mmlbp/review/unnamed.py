@@ -8,7 +8,7 @@ from pathlib import Path
 
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.files import replacing, user_folder
-from napari_mmlbp.review.database import FILE_NAME
+from napari_mmlbp.review.database import FILE_NAME, is_free
 from napari_mmlbp.review.project import Project, is_project
 
 
@@ -47,15 +47,22 @@ def remember(folder: Path) -> None:
 def earlier_work() -> list[Path]:
     """Unnamed projects with work in them and the last named one, newest first, unless in use."""
     folders = list(_home().glob("*"))
-    with suppress(OSError):
+    with suppress(OSError, UnicodeDecodeError):
         folders.append(Path((user_folder() / "last-project.txt").read_text(encoding="utf-8")))
-    found = []
-    for folder in filter(is_project, folders):
-        with suppress(InputError):
-            put_away(Project(folder))
-            if is_project(folder):
-                found.append(folder)
+    found = [each for each in folders if is_project(each) and is_free(each) and _is_offered(each)]
     return sorted(found, key=last_change, reverse=True)
+
+
+def _is_offered(folder: Path) -> bool:
+    """Clears an empty unnamed project away. Looking changes no other, whatever its format."""
+    if not is_unnamed(folder):
+        return True
+    with suppress(InputError):
+        with Project(folder, read_only=True) as project:
+            if has_work(project):
+                return True
+        put_away(Project(folder))
+    return False
 
 
 def last_change(folder: Path) -> float:

@@ -3,11 +3,13 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from napari_mmlbp.review.database import Database
+from pydantic import StringConstraints, TypeAdapter
+
+from napari_mmlbp.review.database import FROM_JSON, Database
 from napari_mmlbp.review.labels import timestamp
 from napari_mmlbp.review.lessons import Lesson, Place
 
@@ -19,6 +21,14 @@ RECENT_FILES = 20
 
 Basis = dict[str, str]
 """Hashes of what a model was trained from, by what to call each part: labels, bands, ..."""
+
+_ModelId = Annotated[str, StringConstraints(pattern=r"^[\w-]{1,64}$")]
+_Part = Annotated[str, StringConstraints(pattern=r"^(labels|cases|bands|settings|calibration)\b")]
+_Time = Annotated[str, StringConstraints(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d")]
+_ROW: TypeAdapter[tuple[int, str, str, str, Basis | None, bool]] = TypeAdapter(
+    tuple[int, _ModelId, _Time, str, Annotated[dict[_Part, str] | None, FROM_JSON], bool]
+)
+_LESSON: TypeAdapter[Lesson] = TypeAdapter(Annotated[Lesson, FROM_JSON])
 
 
 @dataclass(frozen=True)
@@ -38,15 +48,13 @@ class Versions:
 
     def __init__(self, folder: Path, database: Database, changed: Callable[[str], None]) -> None:
         self._folder, self._database, self._changed = folder, database, changed
+        rows = database.rows("SELECT number, id, time, summary, basis, live FROM models")
         self._versions = {
-            number: Version(number, id, time, summary, json.loads(basis), bool(live))
-            for number, id, time, summary, basis, live in database.rows(
-                "SELECT number, id, time, summary, basis, live FROM models"
-            )
+            row[0]: Version(*database.checked(_ROW, row, "a model version")) for row in rows
         }
 
     def __iter__(self) -> Iterator[Version]:
-        return iter(list(self._versions.values()))
+        return iter(self._versions.values())
 
     def __len__(self) -> int:
         return len(self._versions)
@@ -65,10 +73,10 @@ class Versions:
         with self._database.transaction() as connection:
             cursor = connection.execute(
                 "INSERT INTO models VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-                (*values, json.dumps(basis), live, json.dumps(vars(lesson))),
+                (*values, json.dumps(basis), live, json.dumps(asdict(lesson))),
             )
         version = Version(cursor.lastrowid or 0, *values, basis, live)
-        self._versions[version.number] = version
+        self._versions = self._versions | {version.number: version}
         self._changed("versions")
         return version
 
@@ -78,7 +86,7 @@ class Versions:
 
     def lesson(self, version: Version) -> Lesson:
         text = self._database.value("SELECT lesson FROM models WHERE number = ?", (version.number,))
-        return Lesson(**json.loads(text))
+        return self._database.checked(_LESSON, text, "a model version")
 
     def places(self, version: Version) -> list[Place]:
         """Where the tiles that a version learned from lie, in order; those of a folder follow."""

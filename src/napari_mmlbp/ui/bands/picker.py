@@ -8,9 +8,10 @@ from qtpy.QtWidgets import QSpinBox
 
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.jobs import Progress
-from napari_mmlbp.review.band_scope import scope_of
+from napari_mmlbp.review.band_scope import chosen_bands, scope_of
 from napari_mmlbp.review.training import training_tiles
 from napari_mmlbp.review.wording import counted
+from napari_mmlbp.spectra.matching import BandLayout
 from napari_mmlbp.spectra.mdi import BandChoice, select_bands
 from napari_mmlbp.ui.bands.plots import paint_counts
 from napari_mmlbp.ui.part import Part
@@ -63,13 +64,14 @@ class Picker(Part):
         only = None if self.scope.currentData() else [entry.id]
         count, labelled = self.count.value(), self.labelled.isChecked()
 
-        def work(progress: Progress) -> BandChoice:
+        def work(progress: Progress) -> tuple[BandChoice, BandLayout]:
             cubes, regions = scope_of(project, only, labelled=labelled, progress=progress)
-            return select_bands(cubes, count, regions, ahead=_AHEAD, progress=progress)
+            choice = select_bands(cubes, count, regions, ahead=_AHEAD, progress=progress)
+            return choice, BandLayout.of(cubes[0])
 
-        def done(choice: BandChoice) -> None:
-            self.choice = choice
-            project.configure(bands=choice.indices)
+        def done(picked: tuple[BandChoice, BandLayout]) -> None:
+            self.choice, layout = picked
+            project.configure(bands=self.choice.indices, band_layout=layout)
             self._draw()
 
         self.review.jobs.start(_PICKING, work, self.while_alive(done))
@@ -106,7 +108,8 @@ class Picker(Part):
             self._draw()
 
     def _draw(self) -> None:
-        bands = sorted(self.review.project.settings.bands or ())
+        cube = self.review.cube
+        bands = chosen_bands(self.review.project, cube) if cube else []
         choice = self.choice if self.choice and self.choice.indices == bands else None
         kept, lines = choice.kept if choice else (), []
         if choice:

@@ -14,6 +14,7 @@ from napari_mmlbp.errors import InputError
 from napari_mmlbp.review.band_scope import chosen_bands
 from napari_mmlbp.spectra.band_text import describe_bands, parse_bands, positions, preset
 from napari_mmlbp.spectra.colour import band_limits
+from napari_mmlbp.spectra.matching import BandLayout
 from napari_mmlbp.ui.bands.layers import MOST_LAYERS, BandLayers
 from napari_mmlbp.ui.bands.picker import Picker
 from napari_mmlbp.ui.bands.plots import Survey, paint_spectrum, survey
@@ -73,7 +74,8 @@ class BandsSection(Section):
 
     def choose(self, bands: Iterable[int]) -> None:
         """No bands at all leaves the choice to training."""
-        self.review.project.configure(bands=sorted(bands) or None)
+        layout = BandLayout.of(self.review.need_cube()[1])
+        self.review.project.configure(bands=sorted(bands), band_layout=layout)
         self._refresh()
 
     def _chosen(self) -> list[int]:

@@ -1,0 +1,190 @@
+"""Reading and writing the rows that hold classes and annotations, in the present format."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import astuple, replace
+from typing import Annotated, NamedTuple, get_args
+
+import shapely
+from pydantic import StringConstraints, TypeAdapter, ValidationError
+from shapely.geometry.base import BaseGeometry
+
+from napari_mmlbp.classes import TissueClass
+from napari_mmlbp.errors import InputError
+from napari_mmlbp.review.annotations import Annotation, Kind
+from napari_mmlbp.review.database import FROM_JSON, Database
+from napari_mmlbp.review.patches import PatchError, apply_patch, make_patch
+from napari_mmlbp.review.project_classes import ClassList, ProjectClass
+from napari_mmlbp.review.schema import NOW
+
+_Colour = Annotated[str, StringConstraints(pattern="^#[0-9A-Fa-f]{6}$")]
+_Name = Annotated[str, StringConstraints(pattern=r"\S")]
+CLASS_FIELDS = TypeAdapter(tuple[_Name, str, _Colour, int | None])
+"""Checks the fields of a `TissueClass`."""
+_FORMER_NAMES: TypeAdapter[tuple[str, ...]] = TypeAdapter(Annotated[tuple[str, ...], FROM_JSON])
+
+
+class Mark(NamedTuple):
+    """An annotation as the project holds it."""
+
+    id: str
+    """Unique across projects, and the same through every edit and in every copy."""
+    number: int
+    revision: int
+    """The numbers of its rows in this project's database."""
+    class_id: str
+    annotation: Annotation
+
+
+def read_classes(database: Database, step: int) -> ClassList:
+    """The classes as they are after `step`."""
+    rows = database.rows(
+        "SELECT id, former_names, name, description, colour, severity FROM classes "
+        f"WHERE {NOW} ORDER BY position",
+        (step,),
+    )
+    found = ClassList(
+        tuple(
+            ProjectClass(
+                class_id,
+                TissueClass(*database.checked(CLASS_FIELDS, fields, "a class")),
+                database.checked(_FORMER_NAMES, former, "a class"),
+            )
+            for class_id, former, *fields in rows
+        )
+    )
+    twins = any(found[each.tissue.name] is not each for each in found.members)
+    if twins or len(found.names_by_id) <= len(found.members):
+        raise database.damaged("a class is listed twice")
+    return found
+
+
+def write_classes(connection: sqlite3.Connection, step: int, classes: ClassList) -> None:
+    """Make `classes` the list from `step` on."""
+    connection.execute(f"UPDATE classes SET removed = ?1 WHERE {NOW}", (step,))
+    for position, (class_id, tissue, former) in enumerate(classes.members):
+        try:
+            fields = CLASS_FIELDS.validate_python(astuple(tissue))
+        except ValidationError as error:
+            raise InputError(
+                f"{tissue.name}: a class needs a colour such as #0072B2, and a whole number or "
+                "None as its severity."
+            ) from error
+        connection.execute(
+            "INSERT INTO classes VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)",
+            (class_id, position, *fields, json.dumps(former), step),
+        )
+
+
+def read_marks(
+    database: Database, step: int, cube: int, classes: ClassList, known: Sequence[Mark]
+) -> tuple[Mark, ...]:
+    """A cube's marks after `step`, oldest first. Those of `known` that still hold are reused."""
+    rows = database.rows(
+        "SELECT revisions.number, annotation, id, class, kind, model, confidence, reader, comment "
+        "FROM annotations CROSS JOIN revisions ON annotation = annotations.number "
+        f"WHERE cube = ?2 AND {NOW} ORDER BY annotations.number",
+        (step, cube),
+    )
+    by_revision, names = {each.revision: each for each in known}, classes.names_by_id
+    marks = []
+    for revision, number, mark_id, class_id, kind, *details in rows:
+        if class_id not in names or kind not in get_args(Kind):
+            raise database.damaged("an annotation is of an unknown class or kind")
+        if (mark := by_revision.get(revision)) is None:
+            geometry = _read_geometry(database, step, number)
+            annotation = Annotation(geometry, names[class_id], kind, *details)
+            mark = Mark(mark_id, number, revision, class_id, annotation)
+        elif mark.annotation.label != names[class_id]:
+            mark = mark._replace(annotation=replace(mark.annotation, label=names[class_id]))
+        marks.append(mark)
+    return tuple(marks)
+
+
+def _read_geometry(database: Database, step: int, number: int) -> BaseGeometry:
+    query = (
+        "SELECT patch FROM revisions WHERE annotation = ? AND added <= ? AND patch IS NOT NULL "
+        "ORDER BY added"
+    )
+    shape = b""
+    try:
+        for (patch,) in database.rows(query, (number, step)):
+            shape = apply_patch(shape, patch)
+    except PatchError as error:
+        raise database.damaged("an annotation's shape fails its checksum") from error
+    if not shape:
+        raise database.damaged("an annotation has no shape")
+    return shapely.from_wkb(shape)
+
+
+def add_mark(
+    connection: sqlite3.Connection,
+    step: int,
+    cube: int,
+    mark_id: str,
+    class_id: str,
+    new: Annotation,
+) -> Mark:
+    """Store an annotation that exists from `step` on."""
+    if new.kind not in get_args(Kind):
+        raise InputError(f"An annotation's kind must be one of: {', '.join(get_args(Kind))}.")
+    confidence = None if new.confidence is None else float(new.confidence)
+    number = connection.execute(
+        "INSERT INTO annotations VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+        (mark_id, cube, new.kind, new.model, confidence, new.reader, step),
+    ).lastrowid
+    mark = Mark(mark_id, number or 0, 0, class_id, new)
+    return _add_revision(connection, step, mark, make_patch(b"", _bytes(new.geometry)))
+
+
+def revise_mark(
+    connection: sqlite3.Connection, step: int, old: Mark, class_id: str, new: Annotation
+) -> Mark:
+    """Give a mark the class, and the comment and geometry of `new`, from `step` on."""
+    remove_mark(connection, step, old)
+    patch = None
+    if new.geometry is not old.annotation.geometry:
+        # Cutting starts each ring at another corner. In normal form, what was not cut stays equal.
+        new = replace(new, geometry=shapely.normalize(new.geometry))
+        patch = make_patch(_bytes(old.annotation.geometry), _bytes(new.geometry))
+    return _add_revision(connection, step, old._replace(class_id=class_id, annotation=new), patch)
+
+
+def remove_mark(connection: sqlite3.Connection, step: int, mark: Mark) -> None:
+    """End a mark at `step`."""
+    connection.execute("UPDATE revisions SET removed = ? WHERE number = ?", (step, mark.revision))
+
+
+def move_marks(connection: sqlite3.Connection, step: int, old: str, new: str | None) -> None:
+    """At `step`, give every mark of one class id another, or end it if `new` is None."""
+    if new is not None:
+        connection.execute(
+            "INSERT INTO revisions (annotation, class, comment, added) "
+            f"SELECT annotation, ?3, comment, ?1 FROM revisions WHERE class = ?2 AND {NOW}",
+            (step, old, new),
+        )
+    connection.execute(f"UPDATE revisions SET removed = ?1 WHERE class = ?2 AND {NOW}", (step, old))
+
+
+def forget_steps_after(connection: sqlite3.Connection, step: int) -> None:
+    """Delete what could have been redone."""
+    for table in ("revisions", "classes"):
+        connection.execute(f"DELETE FROM {table} WHERE added > ?", (step,))
+        connection.execute(f"UPDATE {table} SET removed = NULL WHERE removed > ?", (step,))
+    connection.execute("DELETE FROM annotations WHERE created > ?", (step,))
+    connection.execute("DELETE FROM steps WHERE id > ?", (step,))
+
+
+def _add_revision(
+    connection: sqlite3.Connection, step: int, mark: Mark, patch: bytes | None
+) -> Mark:
+    cursor = connection.execute(
+        "INSERT INTO revisions VALUES (NULL, ?, ?, ?, ?, NULL, ?)",
+        (mark.number, mark.class_id, mark.annotation.comment, step, patch),
+    )
+    return mark._replace(revision=cursor.lastrowid or 0)
+
+
+def _bytes(geometry: BaseGeometry) -> bytes:
+    return shapely.to_wkb(geometry, output_dimension=2, byte_order=1)
