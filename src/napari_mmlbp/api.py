@@ -15,6 +15,7 @@ from napari_mmlbp.learn.model import Model
 from napari_mmlbp.learn.recipes import Recipe
 from napari_mmlbp.learn.studies import plan_study
 from napari_mmlbp.learn.tileset import TileSet, assumption_notes, opened
+from napari_mmlbp.learn.tissue_tiles import without_glass
 from napari_mmlbp.review.project import Project, is_project
 from napari_mmlbp.samples.starter import find_model
 from napari_mmlbp.source import Source
@@ -97,6 +98,7 @@ def evaluate(
     protocol, cache = Protocol(split, folds, repeats, search), FeatureCache()
     tiles = read_tiles(tiles, tile, bands, progress=progress)
     training.check_classes(tiles)
+    tiles = without_glass(tiles, cache, progress)
     planned = [plan_study(name, tiles, cache) for name in dict.fromkeys(studies)]
     result = evaluation.evaluate(
         tiles, recipe, protocol, cache=cache, progress=progress, mapper=mapper

@@ -57,8 +57,8 @@ def test_grades_table(result, tmp_path):
 def test_the_final_table_has_the_persons_label_and_the_models_grade(result, tmp_path):
     write_final_grades(tmp_path / "grades.csv", [("a", result.shown)])
     lines = (tmp_path / "grades.csv").read_text("utf-8-sig").splitlines()
-    assert lines[1] == "a,0,0,32,32,IN,1.0,ok,0.0,1.0,0.0,person,BH"
-    assert lines[2] == "a,0,32,32,32,BH,0.9,ok,0.9,0.06,0.04,model,BH"
+    assert lines[1] == "a,0,0,32,32,IN,1.0,ok,0.0,1.0,0.0,person,BH,IN"
+    assert lines[2] == "a,0,32,32,32,BH,0.9,ok,0.9,0.06,0.04,model,BH,"
 
 
 def test_maps_lie_on_the_cube(result, tmp_path):
@@ -77,7 +77,9 @@ def test_summaries(result, tmp_path):
     one = Summary.of(result)
     unsized = Summary.of(replace(result, cube=replace(result.cube, pixel_size=None)))
     nameless = replace(one, case=None)
-    write_summaries(tmp_path / "s.csv", [one, *by_case([one, unsized, nameless, nameless])])
+    write_summaries(
+        tmp_path / "s.csv", [one, *by_case([one, unsized, nameless, nameless])], lambda _: []
+    )
     image, case, *alone = read_rows(tmp_path / "s.csv")
     tissue = 140 * 192 - 12 * 32
     assert (image["highest_grade"], image["higher_grade_suspected"]) == ("IN", "Ca")
@@ -155,7 +157,7 @@ def test_the_overlay_tints_exactly_the_graded_cells(result):
     )
     zoom = plain.shape[1] // 192
     assert np.array_equal(plain[128 * zoom :, 160 * zoom :], graded[128 * zoom :, 160 * zoom :])
-    cell = np.s_[32 * zoom : 64 * zoom, 32 * zoom : 64 * zoom]
+    cell = np.s_[33 * zoom : 64 * zoom, 33 * zoom : 64 * zoom]  # clear of the mark's outline
     assert np.abs(graded[cell] - (plain[cell] + ImageColor.getrgb(GREY)) / 2).max() < 1.5
 
 

@@ -54,13 +54,6 @@ def test_cached_rows_need_no_pixels_until_the_file_changes(tmp_path, monkeypatch
     assert (extract_tiles(extractor, tiles, FeatureCache(tmp_path / "cache")) != first).any()
 
 
-def test_a_row_cut_short_as_glass_is_not_reused_for_a_label():
-    extractor, cache = small_model().extractor, FeatureCache()
-    arguments = extractor, [cube_of(two_textures())], [Box(0, 0, TILE, TILE)]
-    assert not extract(*arguments, cache, least_contrast=9)[0, -20:].any()
-    np.testing.assert_array_equal(extract(*arguments, cache), extract(*arguments))
-
-
 def test_a_tile_outside_the_image_is_refused():
     with pytest.raises(InputError, match="outside the image"):
         extract(small_model().extractor, [cube_of(two_textures())], [Box(190, 0, TILE, TILE)])
@@ -101,7 +94,7 @@ def test_each_chunk_is_decoded_once_though_a_row_of_them_outgrows_the_cache(
 def test_ten_times_the_area_takes_about_the_same_memory(monkeypatch):
     monkeypatch.setenv("MMLBP_THREADS", "1")
     model, peaks = small_model(), []
-    model = replace(model, trust=replace(model.trust, least_contrast=np.array(9.0)))  # for speed
+    monkeypatch.setattr("napari_mmlbp.learn.tissue_mask._MOST_CELLS", 2**16)  # as on a slide
     for height in (512, 5120):
         cube = cube_of(Counted((height, 2048), (64, 64), two_textures()))
         tracemalloc.start()

@@ -53,7 +53,7 @@ def test_a_correction_shows_at_once_retrains_and_can_be_gone_back_on(trained):
     review.jobs.finish()
     assert review.model.id != first.id
     assert trained.grader.flipped == sum(map(str.__ne__, before, review.grades.labels))
-    assert f"(was {first.validation.accuracy * 100:.0f}\xa0%)" in model_state(trained)[0]
+    assert "(was" not in model_state(trained)[0]
     trained.trainer.restore(review.project.versions.get(1))
     review.jobs.finish()
     assert review.model.id == first.id

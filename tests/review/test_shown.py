@@ -3,7 +3,7 @@ import shapely
 from reviewing import HEIGHT, TILE, WIDTH, label_tile
 
 from napari_mmlbp.learn.grades import Grades, Status
-from napari_mmlbp.review.colouring import Look, cell_colours, rgb
+from napari_mmlbp.review.colouring import Look, piece_colours, rgb
 from napari_mmlbp.review.inspection import readout
 from napari_mmlbp.review.shown import GREY, show
 from napari_mmlbp.review.wording import region_state
@@ -28,7 +28,7 @@ def test_a_person_overrules_the_model_and_areas_count_cut_short_cells(project):
         "background",
         "BH (your label)",
     ]
-    assert shown.probability("BH")[[0, 8]].tolist() == [0.15, 1]
+    assert shown.probabilities[[0, 8], 0].tolist() == [0.15, 1]
     assert {each.name: each.pixels for each in shown.areas() if each.pixels} == {
         "BH": 20 * 32,
         "Ca": HEIGHT * WIDTH - 20 * 32 - 2 * 32 * 32,
@@ -56,6 +56,6 @@ def test_colours_show_grade_confidence_and_doubt(project):
     label_tile(project, 1, 3, "BH")
     shown = show(project, 1, grades)
     expected = [(*rgb("#D55E00"), 0.86), (*rgb(GREY), 1), (*rgb("#0072B2"), 1)]
-    np.testing.assert_allclose(cell_colours(shown)[[0, 1, 3]], expected, atol=1e-6)
-    assert cell_colours(shown)[2, 3] == 0
-    assert np.flatnonzero(cell_colours(shown, Look(threshold=0.9))[:, 3]).tolist() == [3]
+    np.testing.assert_allclose(piece_colours(shown)[[0, 1, 63]], expected, atol=1e-6)
+    assert piece_colours(shown)[2, 3] == 0
+    assert np.flatnonzero(piece_colours(shown, Look(threshold=0.9))[:, 3]).tolist() == [63]

@@ -10,7 +10,7 @@ import numpy as np
 from napari_mmlbp.classes import TissueClass
 from napari_mmlbp.export.results import Result
 from napari_mmlbp.learn.grades import Doubt
-from napari_mmlbp.learn.metrics import confusion_counts, weighted_kappa
+from napari_mmlbp.learn.metrics import confusion_counts, kappa, weighted_kappa
 from napari_mmlbp.review.lessons import Place
 from napari_mmlbp.review.project import Project
 
@@ -32,7 +32,9 @@ class Agreement:
     counts: np.ndarray
     """`(person's class, model's class)` tile counts."""
     kappa: float
-    """Quadratically weighted; NaN where only one class occurs."""
+    """Cohen's; NaN where only one class occurs."""
+    weighted: bool
+    """Whether `kappa` has quadratic weights, as it does if all classes are ranked."""
     accepted: int
     """How many of the labels began as a model's grade."""
     held_out: int
@@ -40,14 +42,15 @@ class Agreement:
 
     @classmethod
     def of(cls, pairs: Sequence[Pair], classes: Sequence[TissueClass]) -> "Agreement":
-        if all(each.severity is not None for each in classes):
+        if ranked := all(each.severity is not None for each in classes):
             classes = sorted(classes, key=lambda each: each.severity or 0)
         names = tuple(each.name for each in classes)
         person, model = np.array([[names.index(name) for name in pair[:2]] for pair in pairs]).T
         return cls(
             names,
             confusion_counts(person, model, len(names)),
-            weighted_kappa(person, model, len(names)),
+            (weighted_kappa if ranked else kappa)(person, model, len(names)),
+            ranked,
             Counter(pair.origin for pair in pairs)["accepted"],
             sum(pair.held_out for pair in pairs),
         )

@@ -21,6 +21,7 @@ from napari_mmlbp.learn.metrics import Scores, score
 from napari_mmlbp.learn.recipes import Recipe, find_recipe
 from napari_mmlbp.learn.survey import survey
 from napari_mmlbp.learn.tileset import TileSet
+from napari_mmlbp.learn.tissue_tiles import without_glass
 from napari_mmlbp.learn.training import check_classes, check_rows, fit_model
 
 MOST_REPEATS = 100
@@ -177,6 +178,7 @@ def evaluate(
     """Cross-validate a recipe. With `band_count`, each fold chooses that many bands by MDI."""
     recipe, cache = find_recipe(recipe or tiles.settings.recipe), cache or FeatureCache()
     check_classes(tiles)
+    tiles = without_glass(tiles, cache, progress)
     survey(tiles, cache)  # refuses images that do not go together before any work is done
     by_tile = protocol.split == "tile"
     copies = find_copies(tiles, cache, progress)
@@ -222,7 +224,7 @@ def _hold_out(
     extractor, rows = prepare(known)
     grouping = group_tiles(known, copies[~held])
     model = fit_model(extractor, known, rows[~held], grouping, protocol.search)
-    verdicts = model.judge(rows[held], every=True)
+    verdicts = model.judge(rows[held])
     probabilities = np.zeros((len(verdicts), len(tiles.classes)))
     probabilities[:, [tiles.classes.index(name) for name in model.classes]] = verdicts.probabilities
     return probabilities, verdicts.status

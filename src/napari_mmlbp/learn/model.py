@@ -120,9 +120,7 @@ class Model:
         check_overlap(overlap)
         return Grid(cube.height, cube.width, self.extractor.intake.window_size(cube), overlap)
 
-    def judge(
-        self, rows: np.ndarray, coverage: np.ndarray | None = None, *, every: bool = False
-    ) -> Verdicts:
+    def judge(self, rows: np.ndarray, coverage: np.ndarray | None = None) -> Verdicts:
         """The verdicts on extracted rows, given each one's `Coverage`; by default that is full."""
         coverage = np.full(len(rows), Coverage.FULL) if coverage is None else coverage
         tissue = coverage != Coverage.NONE

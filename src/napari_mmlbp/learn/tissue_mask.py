@@ -30,13 +30,14 @@ BACKGROUND, CLEAR, STAINED = 0, 1, 2
 """What a mask cell holds. `CLEAR` is tissue that looks like background, such as a lumen."""
 
 _FINEST_STEP = 4  # pixels; also the most samples along a cell's side
-_MOST_CELLS = 2**22
+_MOST_CELLS = 2_500_000
 _BLOCK_SAMPLES = 2**18  # of one band, read at once
 _MOST_BANDS = 8
+_ONE = np.zeros(1, int)  # a single band, as a group of its own
 
 # Brightness is relative to the image's brightest parts.
 _SMOOTH = 0.012  # the most that background varies among neighbouring cells, noise aside
-_NOISIEST = 0.05
+_COARSEST_GLASS = 0.17  # the grain of glass in a very noisy band
 _DIMMEST_GLASS = 0.6  # vignetting darkens the corners of a field
 _FAINTEST_STAIN = 0.05  # the least that tissue absorbs, or glows, beside the background near it
 _BLACK = 0.02
@@ -48,8 +49,9 @@ _THICKEST_MEMBRANE = 7  # cells
 
 LEAST_TISSUE = 0.05
 """A tile with less than this share of tissue is background."""
-ENOUGH_TISSUE = 0.6
+ENOUGH_TISSUE = 0.9
 """With less than this, a tile's texture is too much that of glass to learn from or to trust."""
+_ENOUGH_OF_A_FIELD = 0.5  # an image that is one tile cuts through lumens, which then pass for glass
 _LEAST_STAINED = 0.03  # a tile that is all lumen has no texture either
 
 
@@ -68,7 +70,7 @@ class TissueMask:
     Attributes
     ----------
     grid : Grid
-        The cells: 4 pixels wide, or wider on an image of over 67 megapixels.
+        The cells: 4 pixels wide, or wider on an image of over 40 megapixels.
     cells : ndarray of uint8, shape grid.shape
         `BACKGROUND`, `CLEAR` or `STAINED`.
     """
@@ -107,7 +109,9 @@ class TissueMask:
             return np.full(len(windows), Coverage.FULL, np.uint8)
         areas = np.reshape(windows, (-1, 4))[:, 2:].prod(axis=1)
         tissue, stained = self.pixels(windows) / areas, self.pixels(windows, stained=True) / areas
-        full = (tissue >= ENOUGH_TISSUE) & (stained >= _LEAST_STAINED)
+        is_field = areas == self.grid.height * self.grid.width
+        enough = np.where(is_field, _ENOUGH_OF_A_FIELD, ENOUGH_TISSUE)
+        full = (tissue >= enough) & (stained >= _LEAST_STAINED)
         return (tissue >= LEAST_TISSUE).astype(np.uint8) + full
 
     @cachedmethod(lambda self: self._by_grid, key=lambda self, grid: ("coverage", grid))
@@ -176,9 +180,9 @@ def find_tissue(
     grid = Grid(cube.height, cube.width, step)
 
     def segment() -> np.ndarray:
-        planes, noise = _reduce(cube, grid, progress)
+        planes, noises = _reduce(cube, grid, progress)
         widest = _WIDEST_LUMEN_UM / cube.pixel_size if cube.pixel_size else _WIDEST_LUMEN_PIXELS
-        return _segment(planes, noise, cube.rgb, widest / step)
+        return _segment(planes, noises, cube.rgb, widest / step)
 
     if cache is None:
         return TissueMask(grid, segment())
@@ -190,10 +194,11 @@ def find_tissue(
     return mask
 
 
-def _reduce(cube: Cube, grid: Grid, progress: Progress) -> tuple[np.ndarray, float]:
-    """Each cell's mean in up to three groups of bands, and the noise of those groups' mean.
+def _reduce(cube: Cube, grid: Grid, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's mean in up to three groups of bands, and the noise in a pixel and in a cell.
 
-    The means have the shape (group, row, column), and are NaN where the file has no data.
+    The means have the shape (group + 1, row, column), and are NaN where the file has no data.
+    The last plane is the grain: how much neighbouring pixels differ, which a mean would hide.
     """
     fine_enough = [each for each in cube.levels if each.shape[2] * grid.step >= 2 * cube.width]
     pixels = fine_enough[-1] if fine_enough else cube.data
@@ -201,7 +206,7 @@ def _reduce(cube: Cube, grid: Grid, progress: Progress) -> tuple[np.ndarray, flo
     bands = sorted(band for group in groups for band in group)
     group_of = np.array([n for band in bands for n, group in enumerate(groups) if band in group])
 
-    def read(block: tuple[range, range]) -> tuple[np.ndarray, float]:
+    def read(block: tuple[range, range]) -> tuple[np.ndarray, np.ndarray]:
         (rows, row_starts), (columns, column_starts) = (
             _samples(cells, grid.step * stored / full, stored)
             for cells, stored, full in zip(
@@ -210,17 +215,19 @@ def _reduce(cube: Cube, grid: Grid, progress: Progress) -> tuple[np.ndarray, flo
         )
         values = np.ascontiguousarray(as_float(cube, window(pixels, bands, rows, columns)))
         means = _cell_means(values, group_of, row_starts, column_starts)
+        grain = _cell_means(_differences(values[len(bands) // 2]), _ONE, row_starts, column_starts)
         some_rows = values[:, :: max(2 * _FINEST_STEP, len(rows) // 8)]
-        return means, _pixel_noise(some_rows) / math.sqrt(values[0].size / means[0].size)
+        noises = _pixel_noise(some_rows) / np.sqrt([1, values.size / grain.size])
+        return np.concatenate([means, grain]), noises
 
     blocks = list(_blocks(pixels, grid))
-    planes, noises = np.empty((len(groups), *grid.shape), np.float32), []
+    planes, noises = np.empty((len(groups) + 1, *grid.shape), np.float32), []
     reading = parallel_map if len(blocks) > 1 else map
     for (rows, columns), (part, noise) in zip(blocks, reading(read, blocks), strict=True):
         planes[:, rows.start : rows.stop, columns.start : columns.stop] = part
         noises.append(noise)
         progress("Finding the tissue", len(noises), len(blocks))
-    return planes, float(np.median([noise for noise in noises if noise] or 0))
+    return planes, np.median([noise for noise in noises if noise.any()] or noises, axis=0)
 
 
 def _band_groups(cube: Cube) -> list[list[int]]:
@@ -287,6 +294,17 @@ def _cell_means(
     return means
 
 
+@kernel
+def _differences(band: np.ndarray) -> np.ndarray:
+    """`(1, y, x)`: how far each pixel is from the one above it or to its left, whichever is more."""
+    differences = np.zeros((1, *band.shape), np.float32)
+    for y in range(1, len(band)):
+        above, row, out = band[y - 1, 1:], band[y], differences[0, y, 1:]
+        for x in range(len(out)):
+            out[x] = max(abs(row[x + 1] - above[x]), abs(row[x + 1] - row[x]))
+    return differences
+
+
 def _known_mean(values: np.ndarray) -> np.ndarray:
     """The mean over the first axis without its NaNs; NaN where there is nothing else."""
     if (known := ~np.isnan(values)).all():
@@ -296,16 +314,17 @@ def _known_mean(values: np.ndarray) -> np.ndarray:
 
 
 def _pixel_noise(values: np.ndarray) -> float:
-    """The standard deviation of the band mean's noise, from second differences along rows."""
+    """The standard deviation of the noise, from second differences along rows."""
     with np.errstate(invalid="ignore", over="ignore"):
-        bends = np.abs(np.diff(_known_mean(values), n=2))
+        bends = np.abs(np.diff(values, n=2))
     bends = bends[np.isfinite(bends)]
     # For Gaussian noise, a quarter of these lie below 0.78 standard deviations.
     return float(np.partition(bends, len(bends) // 4)[len(bends) // 4] / 0.78) if bends.size else 0
 
 
-def _segment(planes: np.ndarray, noise: float, rgb: bool, widest_lumen: float) -> np.ndarray:
+def _segment(planes: np.ndarray, noises: np.ndarray, rgb: bool, widest_lumen: float) -> np.ndarray:
     """`TissueMask.cells` from the cells' means. `widest_lumen` is in cells."""
+    planes, grain = planes[:-1], planes[-1]
     brightness = _known_mean(planes)
     absent = np.isnan(brightness)
     if absent.all():
@@ -318,7 +337,7 @@ def _segment(planes: np.ndarray, noise: float, rgb: bool, widest_lumen: float) -
     if np.isnan(planes).any():
         planes = np.nan_to_num(np.where(np.isnan(planes), brightness, planes), nan=zero)
     planes = (planes - zero) / span
-    brightness, noise = planes.mean(axis=0), min(noise / span, _NOISIEST)
+    brightness, (pixel_noise, noise) = planes.mean(axis=0), noises / span
     spread = _local_spread(brightness)
 
     dark = _dark_background(brightness, (spread < _SMOOTH / 4 + noise) & ~absent, noise)
@@ -327,7 +346,9 @@ def _segment(planes: np.ndarray, noise: float, rgb: bool, widest_lumen: float) -
         clear = dark
     else:
         absent |= _without_specks(dark)  # unscanned, so never a lumen
-        clear = _glass(planes, spread < _SMOOTH + 1.5 * noise, noise, rgb)
+        coarsest = min(_FAINTEST_STAIN + 4 * pixel_noise, _COARSEST_GLASS)
+        smooth = (spread < _SMOOTH + 1.5 * noise) & ~(grain > coarsest * span)
+        clear = _glass(planes, smooth, noise, rgb)
     if not (clear | absent).any():
         return np.full(absent.shape, STAINED, np.uint8)
     stained = _without_specks(~clear & ~absent)
@@ -404,5 +425,6 @@ def _with_lumens(stained: np.ndarray, widest: float) -> np.ndarray:
         if np.count_nonzero(solid) < 0.1 * sizes[0] and sizes[0] >= LEAST_TISSUE * closed.size:
             return np.ones_like(closed)
     rim = np.concatenate([spaces[0], spaces[-1], spaces[:, 0], spaces[:, -1]])
-    enclosed = (sizes <= widest**2) & (np.bincount(rim, minlength=count + 1) == 0)
+    # A space that the image's edge cuts is enclosed if it is wider inside than at the cut.
+    enclosed = (sizes <= widest**2) & (np.bincount(rim, minlength=count + 1) ** 2 < sizes)
     return closed | enclosed[spaces]

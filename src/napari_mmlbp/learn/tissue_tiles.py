@@ -18,8 +18,8 @@ def shows_tissue(
 ) -> np.ndarray:
     """For each tile, whether it shows enough tissue to learn from.
 
-    A window of a larger image must be mostly tissue. An image that is one tile was chosen by a
-    person, and cuts through lumens that the mask can then not tell from glass: some is enough.
+    A tile that an export cut out was judged then, with its surroundings in view. Without those,
+    its lumens may pass for glass, so any tissue is enough.
     """
     cache, places = cache or FeatureCache(), defaultdict(list)
     for place, tile in enumerate(tiles):
@@ -28,8 +28,8 @@ def shows_tissue(
     def judge(image: Image) -> np.ndarray:
         boxes = [tiles[place].box for place in places[image]]
         mask = cache.mask(image.key) or find_tissue(opened(image), cache)
-        is_whole = boxes[0] == (0, 0, mask.grid.height, mask.grid.width)
-        return mask.coverage(boxes) >= (Coverage.SPARSE if is_whole else Coverage.FULL)
+        is_exported = tiles[places[image][0]].origin is not None
+        return mask.coverage(boxes) >= (Coverage.SPARSE if is_exported else Coverage.FULL)
 
     usable = np.zeros(len(tiles), bool)
     for done, (own, found) in enumerate(

@@ -18,6 +18,7 @@ from napari_mmlbp.learn.model import HeldOut, Model, Validation
 from napari_mmlbp.learn.recipes import Recipe, find_recipe
 from napari_mmlbp.learn.survey import survey
 from napari_mmlbp.learn.tileset import MIN_TILES, Tile, TileSet, opened
+from napari_mmlbp.learn.tissue_tiles import without_glass
 from napari_mmlbp.learn.trust import learn_trust
 
 MOST_CLASSES = 64
@@ -42,10 +43,12 @@ def train(
     if search not in SEARCHES:
         raise InputError(f"There is no search '{search}'. Choose from {', '.join(SEARCHES)}.")
     check_classes(tiles)
-    extractor = Extractor(recipe, survey(tiles, cache or FeatureCache()))
+    known = cache or FeatureCache()  # without the caller's cache, rows are not kept twice
+    tiles = without_glass(tiles, known, progress)
+    extractor = Extractor(recipe, survey(tiles, known))
     rows = extract_tiles(extractor, tiles, cache, progress, mapper)
     check_rows(tiles, rows)
-    copies = find_copies(tiles, cache or FeatureCache(), progress)
+    copies = find_copies(tiles, known, progress)
     model = fit_model(extractor, tiles, rows, group_tiles(tiles, copies), search, progress)
     return replace(model, notes=(*tiles.notes, *copy_notes(tiles, copies)))
 

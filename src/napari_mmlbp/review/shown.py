@@ -312,7 +312,7 @@ def _without_ignored(grades: Grades, marks: Marks, tissue: TissueMask | None) ->
     """Treat what is marked Ignore as glass: a tile needs enough other tissue for its grade."""
     areas = grades.grid.areas()
     left = (tissue.pixels_of(grades.grid) if tissue else areas) - marks.ignored
-    spoiled = grades.graded & (marks.ignored > 0)
+    spoiled = grades.graded & (marks.ignored > 0.01 * areas)
     sparse, empty = (spoiled & (left < share * areas) for share in (ENOUGH_TISSUE, LEAST_TISSUE))
     grades.status[sparse], grades.doubt[sparse] = Status.UNCERTAIN, Doubt.GLASS
     grades.status[empty], grades.probabilities[empty] = Status.BACKGROUND, 0

@@ -1,5 +1,6 @@
 """The state of a review in words for a pathologist."""
 
+from napari_mmlbp.learn.accuracy import accuracy_in_words
 from napari_mmlbp.learn.grades import Doubt, Status
 from napari_mmlbp.review.annotating import Tool
 from napari_mmlbp.review.caveats import is_guessing, never_given, weakness
@@ -10,6 +11,7 @@ from napari_mmlbp.review.shown import Area, Shown, square_millimetres
 from napari_mmlbp.review.state import FINDING_TISSUE
 from napari_mmlbp.review.training import TRAINING
 
+_MAKERS = "on its makers' data"
 _TOOL_HINTS = {
     Tool.INSPECT: "Click a tile to see its grade. If it is wrong, press the right class's key.",
     Tool.REGION: "Draw around a region to see its grade. Hold Space to move the image.",
@@ -62,10 +64,10 @@ def tested_on(loop: Loop) -> str:
 
 
 def _accuracy(loop: Loop) -> str:
-    validation = loop.review.need_model().validation
+    model = loop.review.need_model()
     if loop.trainer.is_loaded:
-        return f"Loaded model, {validation.accuracy * 100:.0f} % right on its makers' data."
-    return f"{validation.accuracy * 100:.0f} % right {tested_on(loop)}."
+        return f"Loaded model: {accuracy_in_words(model, _MAKERS)}."
+    return f"{accuracy_in_words(model, tested_on(loop))}."
 
 
 def _warnings(loop: Loop, busy: bool) -> list[str]:
