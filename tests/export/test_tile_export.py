@@ -296,5 +296,19 @@ def test_cubes_in_opposite_band_order_give_the_chosen_wavelengths(tmp_path, firs
             assert tile.wavelengths[rising].tolist() == [450, 520]
             assert np.array_equal(np.asarray(tile.data)[rising], cut(pixels(seed)[:2], row))
         again = train(read_tiles(export(project, "all")[0]))
-        assert again.intake.wavelengths.tolist() == [450, 520]
+        assert again.wavelengths.tolist() == [450, 520]
         assert again.id == train(project.tiles()).id
+
+
+def test_tiles_on_glass_are_left_out_and_counted(tmp_path):
+    from slides import slide
+
+    tissue = np.zeros((256, 512), bool)
+    tissue[:, :256] = True
+    with Project.create(tmp_path / "project") as project:
+        project.configure(tile_size=128)
+        entry = project.cubes.hold(slide(tissue), "half")
+        project.labels.annotate(entry.id, [Annotation(rectangle(Box(0, 0, 256, 512)), "Ca")])
+        done = export_tiles(project, tmp_path / "out")
+    assert [row["x"] for row in read_rows(done.manifest)] == ["0", "128", "0", "128"]
+    assert "left out as mostly glass: 4." in str(done)

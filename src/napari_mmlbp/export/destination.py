@@ -14,7 +14,7 @@ from pathvalidate import sanitize_filename
 
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.export.staging import clear_inside, is_staging, staging_folder
-from napari_mmlbp.files import replacing
+from napari_mmlbp.files import replacing, sync_folder
 
 CONTENTS = ".mmlbp-export"
 """Lists the files of an export, so that replacing it later removes those and nothing else."""
@@ -84,6 +84,7 @@ def new_file(path: Path, overwrite: bool = False) -> Iterator[Path]:
             yield scratch
         check_free(path, overwrite)
         _move_all([(work / "new", path)], path)
+        sync_folder(path.parent)
 
 
 @contextmanager

@@ -4,11 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
 from napari_mmlbp.export.tile_choice import TileOptions
 from napari_mmlbp.export.tile_pixels import TileWriter
 from napari_mmlbp.learn.intake import stain_names
-from napari_mmlbp.review.band_scope import chosen_bands
 from napari_mmlbp.review.cubes import Entry
 from napari_mmlbp.review.project import Project
 
@@ -33,12 +31,12 @@ class Cutter:
 
     def chosen_in_first(self) -> tuple[int, ...] | None:
         """The project's chosen bands as indices into the first image, if any are chosen."""
-        return tuple(self._chosen(self._first)) if self._project.settings.bands else None
+        return self._project.bands_in(self._first)
 
     def _chosen(self, cube: Cube) -> list[int]:
-        if bands := chosen_bands(self._project, cube):
-            return bands
-        raise InputError(f"{cube.name} lacks some of the chosen bands. Choose bands that it has.")
+        """The chosen bands of `cube`, in the order in which the first image stores them."""
+        pairs = zip(self.chosen_in_first() or (), self._project.bands_in(cube) or (), strict=True)
+        return [own for _, own in sorted(pairs)]
 
     def writer(self, entry: Entry) -> TileWriter:
         cube = self._open(entry)

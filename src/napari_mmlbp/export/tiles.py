@@ -75,9 +75,12 @@ def export_tiles(
         grader = Grader.of(project, model)
         for own in picks.values():
             own.add_predictions(grader, options.predictions, progress)
+    on_glass = sum(own.on_glass for own in picks.values())
+    left_out = [f"Labelled tiles left out as mostly glass: {on_glass}."] if on_glass else []
     picks = {entry: own for entry, own in picks.items() if own}
     if not picks:
-        raise InputError("There are no labelled tiles to export. Label or accept some first.")
+        problem = "There are no labelled tiles to export. Label or accept some first."
+        raise InputError(" ".join([problem, *left_out]))
     layout = _Layout(project, picks, options)
     cutter = Cutter(project, list(picks), options)
     keeps_bands = not (options.png or options.chosen_bands)
@@ -97,7 +100,7 @@ def export_tiles(
             key.unlink()
         raise
     origins = Counter(pick.origin for own in picks.values() for pick in own)
-    notes = (*_notes(project, picks, options), *cutter.notes())
+    notes = (*left_out, *_notes(project, picks, options), *cutter.notes())
     return ExportedTiles(out / MANIFEST, origins, key, notes)
 
 
