@@ -4,6 +4,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -124,3 +125,10 @@ def test_format_2_keeps_readers_comments_bands_look_and_model(tmp_path):
         assert project.bands_in(Cube(np.ones((4, 1, 1)), [500, 550, 600, 650])) == (3, 2, 0)
         assert project.settings.overlay == {"mode": "confidence", "opacity": 0.25, "visible": True}
         assert project.versions.load(project.version).classes == ("Lésion 1/2", "Ca")
+
+
+def test_recording_the_references_of_format_1_leaves_its_model_up_to_date(stored):
+    before = stored.basis()
+    stored.cubes.set_source(1, replace(stored.cubes[1].source, confirmed=()))
+    assert stored.stale_parts() == []
+    assert stored.basis() != before

@@ -263,6 +263,8 @@ class Project:
             parts["bands by name"] = [layout.label(b) for b in settings.bands if b < layout.count]
         for entry, _ in labelled:
             parts[f"calibration {entry.id}"] = _reading(entry.source)
+            # Apart, since a basis from format 1 lacks it, and is no less up to date for that.
+            parts[f"calibration {entry.id} references"] = entry.source.confirmed
         return {
             name: hashlib.sha256(repr(part).encode()).hexdigest()[:16]
             for name, part in parts.items()
@@ -366,9 +368,8 @@ class Project:
 def _reading(source: Source) -> str:
     """How a file is read, whatever it is called and wherever it lies."""
     saved = source.to_json()
-    return json.dumps(
-        {name: str(value).split("/")[-1] for name, value in saved.items() if name != "path"}
-    )
+    settings = (name for name in saved if name not in ("path", "confirmed"))
+    return json.dumps({name: str(saved[name]).split("/")[-1] for name in settings})
 
 
 def _refuse_occupied(folder: Path) -> None:

@@ -124,3 +124,15 @@ def test_labels_give_regions_and_an_accuracy_curve(section):
     section.picker.labelled.setChecked(True)
     section.picker.pick_button.click()
     assert len(chosen(section)) == suggested_count(section.picker.accuracy)
+
+
+def test_the_choice_keeps_its_wavelengths_in_a_cube_of_opposite_order(section):
+    section.choose([0, 1])
+    first = section.review.entry
+    section.review.visit(Cube(specimen().data[::-1].copy(), NM[::-1]))
+    section.review.jobs.finish()
+    ticked = [band for band, item in section._items() if item.checkState() == Qt.CheckState.Checked]
+    assert ticked == [7, 6]
+    section.choose([0])
+    project = section.review.project
+    assert project.bands_in(project.cubes.open(first.id)) == (7,)
