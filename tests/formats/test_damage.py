@@ -5,6 +5,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.io
+import tifffile
 from formats.writers import WRITERS, envi, noise
 from PIL import Image
 
@@ -28,7 +30,13 @@ def picture(suffix):
     return write
 
 
+def zipped_matlab(path, values):
+    scipy.io.savemat(path.with_suffix(".mat"), {"scan": {"cube": values}}, do_compression=True)
+    return path.with_suffix(".mat")
+
+
 FORMATS = WRITERS | {suffix: picture(suffix) for suffix in (".png", ".jpg", ".bmp")}
+FORMATS["matlab 7"] = zipped_matlab
 
 
 def mutated(sound, random):
@@ -60,6 +68,26 @@ def test_a_mutated_file_is_read_or_refused(tmp_path, kind):
             assert "cube" in str(error) and len(str(error).splitlines()) <= 2
         file.write_bytes(sound)
     assert not blamed_on_us
+
+
+@pytest.mark.parametrize("code", [0, 14, 255])
+def test_a_wrong_type_code_in_a_matlab_file_is_no_crash(tmp_path, code):
+    path = WRITERS["matlab 5 struct"](tmp_path / "cube", VALUES)
+    tag = np.array([4, VALUES.nbytes], "<u4").tobytes()
+    path.write_bytes(path.read_bytes().replace(tag, bytes([code]) + tag[1:]))
+    with pytest.raises(InputError, match="damaged"):
+        read_cube(path)
+
+
+def test_a_chain_of_pages_that_runs_in_a_circle(tmp_path):
+    path = WRITERS["tiff pages"](tmp_path / "cube", VALUES)
+    with tifffile.TiffFile(path) as tiff:
+        first, last_link = tiff.pages.first.offset, tiff.pages.next_page_offset
+    with path.open("r+b") as file:
+        file.seek(last_link)
+        file.write(first.to_bytes(4, "little"))
+    with pytest.raises(InputError, match="damaged"):
+        read_cube(path)
 
 
 @pytest.mark.parametrize("fault", [AttributeError, KeyError, TypeError, ValueError])

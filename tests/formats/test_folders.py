@@ -88,6 +88,7 @@ def test_specimens_once_each_in_natural_order(tmp_path):
         (["WHITEREF_b"], "WHITEREF_b"),
         (["whiteReference"], "whiteReference"),
         (["white", "dark"], "white"),
+        (["white", "scan2"], "white"),
         (["../white_ref"], "white_ref"),
         (["white_ref_2024-05-01"], "white_ref_2024-05-01"),
         (["../WHITEREF_b"], None),

@@ -31,7 +31,7 @@ def lamp(shape=SHAPE):
 
 
 @pytest.mark.parametrize("write", [envi, ome_tiff, band_folder, npy])
-@pytest.mark.parametrize("name", ["White", "Smith white", "White ref 20417", "White Cal"])
+@pytest.mark.parametrize("name", ["White", "white", "Smith white", "White ref 20417", "White Cal"])
 @pytest.mark.parametrize("pixels", [tissue, lamp])
 def test_a_name_that_could_be_a_patients_is_a_question(tmp_path, write, name, pixels):
     smith, other = write(tmp_path / "Smith", tissue()), write(tmp_path / name, pixels())

@@ -172,3 +172,8 @@ def test_typed_units(text):
 def test_a_title_about_something_else_gives_no_unit(tmp_path, title):
     (path := tmp_path / "a.txt").write_text(f"{title}\n5000\n8000", encoding="utf-8")
     assert parse_wavelengths(path) == (5000, 8000)
+
+
+def test_a_thousands_mark_in_a_wavenumber_is_not_misread():
+    with pytest.raises(InputError, match="too low"):
+        parse_wavelengths("20.000; 12.500 cm-1")

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from napari_mmlbp.errors import InputError
 from napari_mmlbp.formats.lazy import LazyArray, as_index
 from napari_mmlbp.formats.limits import MAX_BYTES, check_memory
 
@@ -142,5 +143,7 @@ class Whole(Blocks):
     def _decode(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
         values = self._load()
         if values.shape != self.shape:
-            raise ValueError(f"it holds {values.shape} values in place of {self.shape}")
+            raise InputError(
+                f"{self.name}: is damaged, or has changed: it is not of its stated size."
+            )
         return values

@@ -55,6 +55,7 @@ def _datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
     found = {}
 
     def note(name: str, item: Any) -> None:
+        name = _text(name)
         is_numeric = isinstance(item, h5py.Dataset) and item.dtype.kind in "buif" and item.shape
         if is_numeric and name[0] != "#" and _text(item.attrs.get("MATLAB_class")) != "char":
             found[name] = item
@@ -69,7 +70,7 @@ def _vectors(dataset: h5py.Dataset, datasets: dict[str, h5py.Dataset]) -> list[V
     for holder in (dataset, dataset.parent, dataset.file):
         unit = holder.attrs.get("wavelength_units", holder.attrs.get("wavelength units"))
         for name in holder.attrs:
-            if "wav" in name.lower() or "lambda" in name.lower():
+            if isinstance(name, str) and ("wav" in name.lower() or "lambda" in name.lower()):
                 values = np.asarray(holder.attrs[name])
                 if values.dtype.kind in "uif" and is_vector(values.shape):
                     vectors.append(Vector(name, values.ravel(), unit and _text(unit)))

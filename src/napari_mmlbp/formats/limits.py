@@ -23,6 +23,10 @@ _DECODERS = {
 """The packages that decode files for us."""
 
 
+class Malformed(ValueError):
+    """Our own check has found something in a file that cannot be. `refusing` names the file."""
+
+
 class ReaderError(InputError):
     """Our own code failed on a file, which may well be sound. `__cause__` is the original error."""
 
@@ -64,7 +68,8 @@ def refusing(name: object) -> Iterator[None]:
     """Name the file in whatever goes wrong in the block.
 
     Decoders raise every kind of error on damaged input, so what counts is where an error arose.
-    Only a decoder's is blamed on the file; one from our own code becomes a `ReaderError`.
+    Only a decoder's, or `Malformed`, is blamed on the file; any other from our own code becomes a
+    `ReaderError`.
     """
     try:
         yield
@@ -77,7 +82,9 @@ def refusing(name: object) -> Iterator[None]:
             raise InputError(f"{error.filename or name}: {_brief(error.strerror)}.") from error
         cause = _brief(str(error) or type(error).__name__)
         modules, place = _origin(error)
-        if any(f"{m}.".startswith(f"{d}.") for m in modules for d in _DECODERS):
+        if isinstance(error, Malformed) or any(
+            f"{m}.".startswith(f"{d}.") for m in modules for d in _DECODERS
+        ):
             raise InputError(f"{name}: the file is damaged or cut short ({cause}).") from error
         raise ReaderError(
             f"{name}: napari-mmlbp failed on this file ({type(error).__name__} in {place}: "

@@ -5,7 +5,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -15,7 +15,11 @@ from napari_mmlbp.formats.arrays import Vector, interpret, is_vector
 from napari_mmlbp.formats.limits import check_memory
 from napari_mmlbp.formats.questions import Answers, choose_variable
 
-_HEADER_BYTES, _ZIPPED = 128, 15
+_HEADER_BYTES, _MATRIX, _ZIPPED = 128, 14, 15
+_VALUE_TYPES = (1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18)
+_PARTS = {4: 4, 5: 6} | dict.fromkeys(range(6, 16), 4)
+"""How many elements a real array has, by its class: text, sparse, or numbers."""
+_COMPLEX = 0x800
 _TYPES = {"double": "f8", "single": "f4", "logical": "?"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
@@ -25,10 +29,12 @@ def read(path: Path, answers: Answers) -> Cube:
     from scipy.io import matlab
 
     with path.open("rb") as file:
-        if matlab.matfile_version(file)[0] == 2:
+        if (version := matlab.matfile_version(file)[0]) == 2:
             from napari_mmlbp.formats import hdf5
 
             return hdf5.read(path, answers)
+        if version == 1:
+            _check_structure(path, file)
         listed = matlab.whosmat(file)
 
     def load(names: list[str], typed: bool = False) -> dict[str, np.ndarray]:
@@ -60,6 +66,55 @@ def read(path: Path, answers: Answers) -> Cube:
             raise InputError(f"{path}: {chosen} is complex or sparse, and so no image.")
         arrays[chosen] = stored_values[chosen].astype(dtype, copy=False)
     return found.cube(found.layout.view(arrays[chosen]))
+
+
+def _check_structure(path: Path, file: BinaryIO) -> None:
+    """SciPy trusts each element's type code, and a wrong one crashes the whole process."""
+    file.seek(0)
+    tag = struct.Struct("<II" if file.read(_HEADER_BYTES).endswith(b"IM") else ">II")
+    damaged = InputError(
+        f"{path}: the file is damaged or cut short: its parts do not fit together."
+    )
+
+    def pair() -> tuple[int, int]:
+        if len(found := file.read(tag.size)) < tag.size:
+            raise damaged
+        return tag.unpack(found)
+
+    def check_matrix(end: int) -> None:
+        kinds, flags = [], 0
+        while (start := file.tell()) < end:
+            kind, size = pair()
+            if kind >> 16:  # Up to four bytes of data share the tag's eight.
+                kind, size = kind & 0xFFFF, 0
+            if not kinds:
+                if size != tag.size:
+                    raise damaged
+                flags = pair()[0]
+            elif kind == _MATRIX:
+                check_matrix(file.tell() + size)
+            kinds.append(kind)
+            file.seek(start + tag.size + size + -size % 8)
+        parts = _PARTS.get(flags & 0xFF)
+        allowed = _VALUE_TYPES if parts else (*_VALUE_TYPES, _MATRIX)
+        if set(kinds).difference(allowed) or (
+            parts and len(kinds) < parts + bool(flags & _COMPLEX)
+        ):
+            raise damaged
+
+    length = path.stat().st_size
+    while file.tell() < length:
+        kind, size = pair()
+        if (end := file.tell() + size) > length:
+            raise damaged
+        if kind == _ZIPPED:  # Unzipping it to its end verifies its checksum.
+            stream = zlib.decompressobj()
+            while block := file.read(min(2**16, end - file.tell())):
+                stream.decompress(block)
+        else:
+            check_matrix(end)
+        file.seek(end)
+    file.seek(0)
 
 
 def _stored_sizes(path: Path) -> Iterator[int]:

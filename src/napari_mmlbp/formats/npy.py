@@ -29,7 +29,7 @@ def read(path: Path, answers: Answers) -> Cube:
         file.seek(0)
         shape, fortran, dtype = _header(file)
         offset = file.tell()
-    if dtype.kind not in "buif" or sum(side > 1 for side in shape) < 2:
+    if dtype.kind not in "buif" or sum(side > 1 for side in shape) < 2 or min(shape) < 1:
         raise InputError(f"{path}: holds no array of numbers that could be an image.")
     check_length(path, offset + math.prod(shape) * dtype.itemsize)
     found = interpret(path, shape, dtype, answers)

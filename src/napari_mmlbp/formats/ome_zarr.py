@@ -12,6 +12,7 @@ from napari_mmlbp.errors import InputError
 from napari_mmlbp.formats import units
 from napari_mmlbp.formats.arrays import Sliced, Vector, interpret, is_vector, letters
 from napari_mmlbp.formats.axes import Layout, settle
+from napari_mmlbp.formats.limits import Malformed
 from napari_mmlbp.formats.questions import Answers, choose_variable
 from napari_mmlbp.formats.side_pictures import side_pictures
 
@@ -32,7 +33,7 @@ def read(path: Path, answers: Answers) -> Cube:
         if "multiscales" in _attributes(member) and "labels" not in name.split("/")
     }
     if images:
-        titles = [str(_attributes(i)["multiscales"][0].get("name") or n) for n, i in images.items()]
+        titles = [str(_multiscale(i).get("name") or n) for n, i in images.items()]
         shapes = {
             name: _levels(path, images[name])[0].shape
             for name, is_side in zip(images, side_pictures(path, titles), strict=True)
@@ -54,6 +55,17 @@ def _attributes(node: Any) -> dict[str, Any]:
     return attributes.get("ome", attributes)
 
 
+def _multiscale(image: Any) -> dict[str, Any]:
+    """The description of an image's pyramid, once it is clear that it names its levels and axes."""
+    match _attributes(image)["multiscales"]:
+        case [{"datasets": [_, *_] as levels} as found, *_]:
+            axes = [axis for axis in found.get("axes", ()) if not isinstance(axis, str)]
+            named = [*((level, "path") for level in levels), *((axis, "name") for axis in axes)]
+            if all(isinstance(one, dict) and isinstance(one.get(key), str) for one, key in named):
+                return found
+    raise Malformed("its multiscales do not name their levels and axes")
+
+
 def _read_bare(path: Path, array: Any, vectors: list[Vector], answers: Answers) -> Cube:
     names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
     found = interpret(path, array.shape, array.dtype, answers, vectors, letters(names or ()))
@@ -61,7 +73,7 @@ def _read_bare(path: Path, array: Any, vectors: list[Vector], answers: Answers) 
 
 
 def _levels(path: Path, image: Any) -> list[Any]:
-    names = [dataset["path"] for dataset in _attributes(image)["multiscales"][0]["datasets"]]
+    names = [dataset["path"] for dataset in _multiscale(image)["datasets"]]
     levels = [image.get(name) for name in names]
     for name, level in zip(names, levels, strict=True):
         if not isinstance(level, zarr.Array):
@@ -71,7 +83,7 @@ def _levels(path: Path, image: Any) -> list[Any]:
 
 def _read_image(path: Path, image: Any, answers: Answers) -> Cube:
     attributes, levels = _attributes(image), _levels(path, image)
-    multiscale = attributes["multiscales"][0]
+    multiscale = _multiscale(image)
     side_pictures(path, [str(multiscale.get("name") or "")])
     axes = [a if isinstance(a, dict) else {"name": a} for a in multiscale.get("axes", "tczyx")]
     if len(axes) != levels[0].ndim:

@@ -24,6 +24,8 @@ _SURNAME = re.compile(r"(white|dark|black)[ _.-]")
 """A colour that stands as a word of its own, as in `Black ref 20417`."""
 _DATE = re.compile(r"(20[0-9]{2}[01][0-9][0-3][0-9]([0-9]{4}|[0-9]{6})?)?")
 """What else a reference's name may hold: nothing, or a date with or without a time."""
+_NAME_LIKE = re.compile(r"(?!(raw|data|scan|cube|sample|capture)$)[^\W\d_]{2,}([ ,'-]+[^\W\d_]+)*")
+_SLIDE_FAMILIES = ("tiff", "pictures")
 _ROLES = {"white": "white", "flat": "white", "dark": "dark", "black": "dark"}
 _TILE = re.compile(r"[\[,]x=\d+,y=\d+,w=\d+,h=\d+[\],]")
 """How we and QuPath name a part of an image, which neither is a reference nor fits one."""
@@ -89,6 +91,11 @@ def _survey(folder: Path) -> _Folder:
     for name, each in lower.items():
         if all((role, each.specimen, each.plain) in kinds for role in ("white", "dark")):
             survey.names[name] = each._replace(certain=True)
+    # So is `white.hdr` alone, in a spectral camera's format, unless `smith.hdr` lies beside it.
+    alone = [n for n in lower if stems[n] in _ROLES and _family(folder / n) not in _SLIDE_FAMILIES]
+    others = (s for n, s in stems.items() if n not in survey.names and _is_image(folder / n))
+    if alone and not any(map(_NAME_LIKE.fullmatch, others)):
+        survey.names.update({name: survey.names[name]._replace(certain=True) for name in alone})
     return survey
 
 

@@ -53,7 +53,9 @@ def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
             for vendor in ("ndpi", "scn", "bif"):
                 if getattr(tiff, f"is_{vendor}") and not tiff.is_ome:
                     raise refusal(path, f".{vendor}")
-            if not tiff.series or any(map(_DAMAGE.search, complaints)):
+            # Counting the pages notices a chain that runs in a circle; `series` would follow it.
+            is_broken = not len(tiff.pages) or any(map(_DAMAGE.search, complaints))
+            if is_broken or not tiff.series or any(map(_DAMAGE.search, complaints)):
                 raise InputError(f"{path}: the file is damaged or cut short: pages are missing.")
             if "BitsPerSample" not in tiff.series[0].keyframe.tags:
                 raise InputError(f"{path}: the file is damaged: it gives no bit depth.")
@@ -83,6 +85,8 @@ def read(path: Path, answers: Answers) -> Cube:
     with _opened(path) as tiff:
         series = _image_series(path, tiff, answers)
         first = series[0]
+        if 0 in first.shape:
+            raise InputError(f"{path}: the image holds no pixels.")
         stated, notes = _stated_axes(tiff, first)
         layout = settle(path, first.shape, stated, answers)
         pyramid, rgb = _pyramid(path, first, layout)

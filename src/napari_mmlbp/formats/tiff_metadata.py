@@ -10,6 +10,7 @@ import numpy as np
 import tifffile
 
 from napari_mmlbp.formats import units
+from napari_mmlbp.formats.limits import Malformed
 
 Fields = dict[str, Any]
 OWN_NAMESPACE = "napari-mmlbp/cube"
@@ -117,6 +118,8 @@ def _ome(fields: Fields, tiff: tifffile.TiffFile, image: int, bands: int) -> Non
 
 
 def _own(fields: Fields, saved: dict[str, Any], bands: int) -> None:
+    if not {"bands", "bad_bands", "seams", "calibrated", "rgb", "nodata", "named"} <= set(saved):
+        raise Malformed("its notes on bands and calibration are incomplete")
     if saved["bands"] != bands:  # Another program has taken bands out and kept the annotation.
         return
     for name in ("bad_bands", "seams"):
@@ -137,7 +140,9 @@ def _gdal(fields: Fields, xml: str, bands: int) -> None:
         return [items.get((name, str(band))) for band in range(bands)]
 
     _set_names(fields, per_band("description"), bands)
-    fields["bad_bands"] = tuple(b for b, ok in enumerate(per_band("bbl")) if ok and not float(ok))
+    fields["bad_bands"] = tuple(
+        b for b, ok in enumerate(per_band("bbl")) if ok and not units.number(ok)
+    )
     if all(listed := per_band("wavelength")):
         unit = items.get(("wavelength_units", "0")) or items.get(("wavelength_units", None))
         _set_wavelengths(fields, units.to_nanometres(listed, unit, bands))

@@ -15,7 +15,7 @@ from napari_mmlbp.errors import InputError
 from napari_mmlbp.formats.axes import Layout, layout_of
 from napari_mmlbp.formats.blocks import Blocks, Whole
 from napari_mmlbp.formats.lazy import Stacked
-from napari_mmlbp.formats.limits import check_length, check_memory, check_shape
+from napari_mmlbp.formats.limits import Malformed, check_length, check_memory, check_shape
 from napari_mmlbp.formats.raw import Raw
 
 _JPEG = (6, 7, 33007, 34892)
@@ -36,6 +36,9 @@ class _Band(NamedTuple):
 def series_pixels(path: Path, series: tifffile.TiffPageSeries, layout: Layout) -> Pixels:
     """The lazy `(band, y, x)` array of one series or pyramid level."""
     key, shape = series.keyframe, series.shape
+    sizes = key.bitspersample, key.tilelength, key.tilewidth, key.rowsperstrip, *key.shaped, *shape
+    if not all(isinstance(size, int | np.integer) for size in sizes) or series.dtype is None:
+        raise Malformed("its sizes or its type of value make no sense")
     check_shape(path, layout.arrange(shape))
     dtype = np.dtype(key.parent.byteorder + series.dtype.char)
     if key.is_final and series.dataoffset is not None and not series.is_multifile:
@@ -82,6 +85,8 @@ def _checked_pages(path: Path, series: tifffile.TiffPageSeries) -> list[Any]:
         if min(len(page.dataoffsets), len(page.databytecounts)) < segments:
             raise InputError(f"{path}: the file is damaged: it lists too few strips or tiles.")
         last = page.dataoffsets.index(max(page.dataoffsets))
+        if last >= len(page.databytecounts):
+            raise Malformed("a strip or tile has no length")
         end = page.dataoffsets[last] + page.databytecounts[last]
         check_length(Path(page.parent.filehandle.path), end)
     return pages

@@ -87,7 +87,9 @@ def _checked(name: object, values: list[float], unit: str | None) -> tuple[float
     if not 0 < len(values) <= MAX_BANDS:
         raise InputError(f"{name}: expected 1 to {MAX_BANDS:,} wavelengths. {_EXAMPLES}")
     if units.is_wavenumber(unit):
-        values, unit = [1e7 / value if value else 0 for value in values], "nm"
+        if min(values) < 100:  # as when 20,000 has been read with a decimal comma
+            raise InputError(f"{name}: {min(values):g} cm-1 is too low. Write 20000, not 20,000.")
+        values, unit = [1e7 / value for value in values], "nm"
     factor = units.nanometres_in(unit) or (1000 if 0.2 <= min(values) < 1 > max(values) / 3 else 1)
     nanometres = tuple(round(value * factor, 6) for value in values)
     if outside := [value for value in nanometres if not 100 <= value <= 1e6]:

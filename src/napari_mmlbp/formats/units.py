@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from napari_mmlbp.formats.limits import Malformed
+
 _NANOMETRES = {
     "pm": 1e-3, "å": 0.1, "angstrom": 0.1, "ångström": 0.1,
     "nm": 1.0, "nanometer": 1.0,
@@ -101,4 +103,12 @@ def square_pixel(width: float | None, height: float | None) -> tuple[float | Non
 
 def micrometres(value: Any, unit: str | None) -> float | None:
     factor = nanometres_in(unit)
-    return float(value) * factor / 1000 if factor and value else None
+    return number(value) * factor / 1000 if factor and value else None
+
+
+def number(value: Any) -> float:
+    """A value from a file's metadata that has to be a number. Raises `Malformed` otherwise."""
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise Malformed(f"{value!r} is no number") from None
