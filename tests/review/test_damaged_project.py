@@ -90,6 +90,13 @@ def test_damage_never_gives_a_raw_error(tmp_path, name, damage):
     assert ROUNDS / 10 < refused < ROUNDS
 
 
+def test_a_damaged_index_definition_is_refused_before_migrating(tmp_path):
+    file = shutil.copytree(STORED / "format-1", tmp_path / "p") / "project.sqlite"
+    file.write_bytes(file.read_bytes().replace(b"annotations (removed)", b'annotations ("emovd")'))
+    with pytest.raises(InputError, match="definition of annotations_removed"):
+        Project(file.parent)
+
+
 def test_a_changed_corner_is_noticed(project):
     label_top(project)
     project.close()

@@ -199,10 +199,10 @@ class Database:
         return version
 
     def _check_tables(self, version: int) -> None:
-        stored = dict(self.rows("SELECT name, sql FROM sqlite_master WHERE type = 'table'"))
+        stored = dict(self.rows("SELECT name, sql FROM sqlite_master WHERE sql IS NOT NULL"))
         for table, (statement, columns) in _layout(version).items():
             if "".join(str(stored.get(table)).split()) != "".join(statement.split()):
-                raise self.damaged(f"the table {table} is missing or altered")
+                raise self.damaged(f"the definition of {table} is missing or altered")
             mistyped = " OR ".join(
                 f"typeof({name}) NOT IN ('{kind.lower()}', 'null')" for name, kind in columns
             )
@@ -296,10 +296,10 @@ def _unless_busy(status: int, *_: int) -> None:
 
 @cache
 def _layout(version: int) -> dict[str, tuple[str, list[tuple[str, str]]]]:
-    """By table of a format: the statement that makes it, and its typed columns with their types."""
+    """By table or index of a format: the statement that makes it, and its columns' types."""
     with closing(sqlite3.connect(":memory:")) as empty:
         empty.executescript(";".join(TABLES[version]))
-        tables = empty.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'")
+        tables = empty.execute("SELECT name, sql FROM sqlite_master WHERE sql IS NOT NULL")
         query = "SELECT name, type FROM pragma_table_info(?) WHERE type != ''"
         return {
             name: (statement, empty.execute(query, (name,)).fetchall())

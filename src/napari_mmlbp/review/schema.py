@@ -29,6 +29,9 @@ _LABELS_1 = (
     id INTEGER PRIMARY KEY AUTOINCREMENT, cube INTEGER NOT NULL, position INTEGER NOT NULL,
     label TEXT NOT NULL, kind TEXT NOT NULL, model TEXT, confidence REAL,
     added INTEGER NOT NULL, removed INTEGER, geometry BLOB NOT NULL)""",
+    "CREATE INDEX annotations_of_cube ON annotations (cube, position, added, removed)",
+    "CREATE INDEX annotations_added ON annotations (added)",
+    "CREATE INDEX annotations_removed ON annotations (removed)",
 )
 
 LABELS_2 = (
@@ -53,4 +56,4 @@ LABELS_2 = (
 )
 
 TABLES = {1: (*_COMMON, *_LABELS_1), 2: (*_COMMON, *LABELS_2)}
-"""By format: the statements that make its tables."""
+"""By format: the statements that make its tables and indexes."""
