@@ -74,7 +74,7 @@ def _vectors(dataset: h5py.Dataset, datasets: dict[str, h5py.Dataset]) -> list[V
                 values = np.asarray(holder.attrs[name])
                 if values.dtype.kind in "uif" and is_vector(values.shape):
                     vectors.append(Vector(name, values.ravel(), unit and _text(unit)))
-    group = dataset.parent.name.strip("/")
+    group = _text(dataset.parent.name).strip("/")
     for name in sorted(datasets, key=lambda name: name.rpartition("/")[0] != group):
         other = datasets[name]
         if is_vector(other.shape) and other.size in dataset.shape and not other.external:

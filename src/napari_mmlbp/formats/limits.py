@@ -94,7 +94,8 @@ def refusing(name: object) -> Iterator[None]:
 
 def _origin(error: Exception) -> tuple[list[str], str]:
     """The modules that an error came through before it reached our code, and where it did."""
-    modules, place = [], ""
+    modules: list[str] = []
+    place = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
         module = frame.f_globals.get("__name__", "")
         if module.startswith("napari_mmlbp."):

@@ -82,7 +82,8 @@ def _check_structure(path: Path, file: BinaryIO) -> None:
         return tag.unpack(found)
 
     def check_matrix(end: int) -> None:
-        kinds, flags = [], 0
+        kinds: list[int] = []
+        flags = 0
         while (start := file.tell()) < end:
             kind, size = pair()
             if kind >> 16:  # Up to four bytes of data share the tag's eight.
