@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import shapely
+from shapely.errors import GEOSException
 from shapely.geometry.base import BaseGeometry
 
 from napari_mmlbp.errors import InputError
@@ -51,10 +52,15 @@ def covered_areas(geometry: BaseGeometry, grid: Grid) -> tuple[np.ndarray, np.nd
     inside = shapely.covers(geometry, boxes)
     areas = np.where(inside, shapely.area(boxes), 0.0)
     crossed = ~inside & shapely.intersects(geometry, boxes)
-    areas[crossed] = [
-        shapely.clip_by_rect(geometry, *bounds).area for bounds in shapely.bounds(boxes[crossed])
-    ]
+    areas[crossed] = [_area_within(geometry, box) for box in boxes[crossed]]
     return cells[areas > 0], areas[areas > 0]
+
+
+def _area_within(geometry: BaseGeometry, box: BaseGeometry) -> float:
+    try:
+        return shapely.clip_by_rect(geometry, *box.bounds).area
+    except GEOSException:  # the quick way fails on hair-thin parts
+        return geometry.intersection(box).area
 
 
 def rasterise(geometry: BaseGeometry, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ def test_the_report_is_self_contained_and_agrees_with_the_tables(trained, tmp_pa
     assert "jones" not in words(page).lower()
     assert not page.xpath("//script | //link | //*[@href]")
     sources = page.xpath("//@src")
-    assert len(sources) == 2 * 2 + 6 + 2 * 5  # each image twice, the marks, and unmarked tiles
+    assert len(sources) == 2 * 2 + 6 + 2 * 6  # each image twice, the marks, and unmarked tiles
     for source in sources:
         Image.open(io.BytesIO(base64.b64decode(source.split(";base64,")[1]))).load()
 

@@ -95,6 +95,7 @@ def test_ten_times_the_area_takes_about_the_same_memory(monkeypatch):
     monkeypatch.setenv("MMLBP_THREADS", "1")
     model, peaks = small_model(), []
     monkeypatch.setattr("napari_mmlbp.learn.tissue_mask._MOST_CELLS", 2**16)  # as on a slide
+    monkeypatch.setattr("napari_mmlbp.formats.blocks.CACHE_BYTES", 2**20)
     for height in (512, 5120):
         cube = cube_of(Counted((height, 2048), (64, 64), two_textures()))
         tracemalloc.start()

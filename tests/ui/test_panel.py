@@ -153,7 +153,7 @@ def test_a_sample_brings_its_classes_and_its_accuracy_is_called_synthetic(panel,
 def test_own_classes_are_one_click_away(panel, monkeypatch):
     monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("Tumour, Fat", True))
     table = panel.open("Grade").classes.table
-    table.itemClicked.emit(table.topLevelItem(3), 0)
+    table.itemClicked.emit(table.topLevelItem(4), 0)
     assert list(panel.review.project.labels.names) == ["Tumour", "Fat"]
 
 

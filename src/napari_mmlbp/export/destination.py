@@ -15,12 +15,11 @@ from pathvalidate import sanitize_filename
 from napari_mmlbp.errors import InputError
 from napari_mmlbp.export.staging import clear_inside, is_staging, staging_folder
 from napari_mmlbp.files import replacing, sync_folder
+from napari_mmlbp.learn.tile_files import INCOMPLETE
 
 CONTENTS = ".mmlbp-export"
 """Lists the files of an export, so that replacing it later removes those and nothing else."""
 
-INCOMPLETE = "INCOMPLETE EXPORT.txt"
-"""Lies in a folder for as long as only a part of an export is in it."""
 
 _CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 

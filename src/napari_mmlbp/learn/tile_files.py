@@ -19,6 +19,8 @@ from napari_mmlbp.source import Source
 from napari_mmlbp.tiles import Box, Grid
 
 MANIFEST = "manifest.csv"
+INCOMPLETE = "INCOMPLETE EXPORT.txt"
+"""Lies in an export's folder while only some of its files are there."""
 USUAL_TILE = 128
 _LARGEST_WHOLE_TILE = 512
 _POSITION = re.compile("[0-9]{1,9}")
@@ -51,6 +53,8 @@ def read_tiles(
     path = Path(path)
     if (path / MANIFEST).is_file():
         path /= MANIFEST
+    if ((path if path.is_dir() else path.parent) / INCOMPLETE).exists():
+        raise InputError(f"{path}: is part of an export that was interrupted. Export again.")
     if path.is_dir():
         filed, notes = read_class_folders(path)
         images = [_Labelled(source_for(file), label, case) for file, label, case in filed]

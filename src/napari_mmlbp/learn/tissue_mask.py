@@ -31,7 +31,7 @@ BACKGROUND, CLEAR, STAINED = 0, 1, 2
 
 _FINEST_STEP = 4  # pixels; also the most samples along a cell's side
 _MOST_CELLS = 2_500_000
-_BLOCK_SAMPLES = 2**18  # of one band, read at once
+_BLOCK_PIXELS = 2**18  # of one band, read at once
 _MOST_BANDS = 8
 _ONE = np.zeros(1, int)  # a single band, as a group of its own
 
@@ -44,7 +44,7 @@ _BLACK = 0.02
 _DARK_FIELD = 0.35  # an image is dark-field if most of what it shows is dimmer than this
 
 _SMALLEST_FRAGMENT = 8  # cells; anything smaller is dust
-_WIDEST_LUMEN_UM, _WIDEST_LUMEN_PIXELS = 600, 320  # pixels where their size is unknown
+_WIDEST_LUMEN_UM, _WIDEST_LUMEN_PIXELS = 400, 320  # pixels where their size is unknown
 _THICKEST_MEMBRANE = 7  # cells
 
 LEAST_TISSUE = 0.05
@@ -245,14 +245,15 @@ def _band_groups(cube: Cube) -> list[list[int]]:
 def _blocks(pixels: Pixels, grid: Grid) -> Iterator[tuple[range, range]]:
     """Rows and columns of cells to read together, shaped to follow the order of the file."""
     down, across = grid.shape
-    cells = _BLOCK_SAMPLES // _FINEST_STEP**2
+    side = max(_FINEST_STEP, grid.step * pixels.shape[2] / grid.width)  # in stored pixels
+    cells = max(1, int(_BLOCK_PIXELS / side**2))
     _, tall, wide = chunks_of(pixels)
     if wide == pixels.shape[2]:
         height, width = max(1, cells // across), across
     elif tall == pixels.shape[1]:
         height, width = down, max(1, cells // down)
     else:
-        height = width = math.isqrt(cells)
+        height = width = max(math.isqrt(cells), round(max(tall, wide) / side))
     for top, left in product(range(0, down, height), range(0, across, width)):
         yield range(down)[top : top + height], range(across)[left : left + width]
 
@@ -338,6 +339,7 @@ def _segment(planes: np.ndarray, noises: np.ndarray, rgb: bool, widest_lumen: fl
         planes = np.nan_to_num(np.where(np.isnan(planes), brightness, planes), nan=zero)
     planes = (planes - zero) / span
     brightness, (pixel_noise, noise) = planes.mean(axis=0), noises / span
+    noise = min(noise, _SMOOTH)  # any more is fine texture
     spread = _local_spread(brightness)
 
     dark = _dark_background(brightness, (spread < _SMOOTH / 4 + noise) & ~absent, noise)
