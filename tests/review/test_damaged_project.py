@@ -90,9 +90,14 @@ def test_damage_never_gives_a_raw_error(tmp_path, name, damage):
     assert ROUNDS / 10 < refused < ROUNDS
 
 
-def test_a_damaged_index_definition_is_refused_before_migrating(tmp_path):
+@pytest.mark.parametrize(
+    ("whole", "damaged"),
+    [(b"(removed)", b'("emovd")'), (b"\x173#\x01\x7findex", b"\x163#\x01\x7findex")],
+    ids=["a column turns into text", "the word index turns into a blob"],
+)
+def test_a_damaged_index_definition_is_refused_before_migrating(tmp_path, whole, damaged):
     file = shutil.copytree(STORED / "format-1", tmp_path / "p") / "project.sqlite"
-    file.write_bytes(file.read_bytes().replace(b"annotations (removed)", b'annotations ("emovd")'))
+    file.write_bytes(file.read_bytes().replace(whole, damaged))
     with pytest.raises(InputError, match="definition of annotations_removed"):
         Project(file.parent)
 

@@ -19,6 +19,10 @@ from napari_mmlbp.review.schema import APPLICATION_ID, FORMAT, TABLES
 FILE_NAME = "project.sqlite"
 OLD_FILE_NAME = "project.format-1.sqlite"
 _LOCK_NAME = "project.lock"
+_DEFINITIONS = (
+    "SELECT name, type || tbl_name || sql FROM sqlite_master "
+    "WHERE typeof(type) = 'text' AND typeof(tbl_name) = 'text' AND typeof(sql) = 'text'"
+)
 
 _DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}
 # Faults of the disk or of other programs. Any code that is in neither set means a mistake of ours.
@@ -199,7 +203,7 @@ class Database:
         return version
 
     def _check_tables(self, version: int) -> None:
-        stored = dict(self.rows("SELECT name, sql FROM sqlite_master WHERE sql IS NOT NULL"))
+        stored = dict(self.rows(_DEFINITIONS))
         for table, (statement, columns) in _layout(version).items():
             if "".join(str(stored.get(table)).split()) != "".join(statement.split()):
                 raise self.damaged(f"the definition of {table} is missing or altered")
@@ -296,10 +300,10 @@ def _unless_busy(status: int, *_: int) -> None:
 
 @cache
 def _layout(version: int) -> dict[str, tuple[str, list[tuple[str, str]]]]:
-    """By table or index of a format: the statement that makes it, and its columns' types."""
+    """By table or index of a format: its definition, and its columns' types."""
     with closing(sqlite3.connect(":memory:")) as empty:
         empty.executescript(";".join(TABLES[version]))
-        tables = empty.execute("SELECT name, sql FROM sqlite_master WHERE sql IS NOT NULL")
+        tables = empty.execute(_DEFINITIONS)
         query = "SELECT name, type FROM pragma_table_info(?) WHERE type != ''"
         return {
             name: (statement, empty.execute(query, (name,)).fetchall())
