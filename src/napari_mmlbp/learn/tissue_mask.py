@@ -297,7 +297,7 @@ def _cell_means(
 
 @kernel
 def _differences(band: np.ndarray) -> np.ndarray:
-    """`(1, y, x)`: how far each pixel is from the one above it or to its left, whichever is more."""
+    """`(1, y, x)`: how far each pixel is from the one above it or to its left, if that is more."""
     differences = np.zeros((1, *band.shape), np.float32)
     for y in range(1, len(band)):
         above, row, out = band[y - 1, 1:], band[y], differences[0, y, 1:]
