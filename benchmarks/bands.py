@@ -13,8 +13,8 @@ from scipy.ndimage import zoom
 from threadpoolctl import threadpool_limits
 from timing import DATA, best, duration, table
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.formats.lazy import Computed
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.io.lazy import Computed
 from napari_mmlbp.spectra.information import SharedInformation
 from napari_mmlbp.spectra.mdi import LEVELS, SAMPLE_SIZE, select_bands, to_levels
 

@@ -11,7 +11,7 @@ import tifffile
 from timing import DATA
 
 import napari_mmlbp as mm
-from napari_mmlbp.files import replacing
+from napari_mmlbp.core.files import replacing
 
 TILE = 128
 CHUNK = 256
@@ -100,7 +100,7 @@ def _mean_light() -> float:
 
 def tile_files(folder: Path, count: int, bands: int = 16) -> Path:
     """A manifest of `count` different tiles, each an OME-TIFF of its own, from ten cases."""
-    from napari_mmlbp.formats.ome_writer import write_ome_tiff
+    from napari_mmlbp.io.images.ome_writer import write_ome_tiff
 
     manifest = folder / "manifest.csv"
     if not manifest.exists():

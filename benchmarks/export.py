@@ -16,10 +16,10 @@ import shapely
 import tifffile
 from timing import duration, table
 
+from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.export.tiles import export_tiles
-from napari_mmlbp.review.annotations import Annotation
-from napari_mmlbp.review.project import Project
-from napari_mmlbp.source import Source
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.project.project import Project
 
 WAVELENGTHS = list(range(500, 651, 10))
 COLUMNS = 50
@@ -43,7 +43,7 @@ def make_project(folder: Path, count: int, size: int) -> Project:
     pixels.flush()
     project = Project.create(folder / "project")
     project.configure(tile_size=size)
-    entry = project.cubes.add(Source(folder / "cube.ome.tif"), "case")
+    entry = project.cubes.add(ImageRef(folder / "cube.ome.tif"), "case")
     project.labels.annotate(entry.id, [Annotation(shapely.box(0, 0, shape[2], shape[1]), "Ca")])
     return project
 

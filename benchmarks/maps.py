@@ -13,7 +13,7 @@ from skimage.feature import graycomatrix, graycoprops, local_binary_pattern
 from texture_kernels import LEVELS, numpy_ssgldm
 from timing import DATA, best, table
 
-from napari_mmlbp.cube import Cube
+from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.texture.cooccurrence import quantise
 from napari_mmlbp.texture.maps.lazy import texture_map
 

@@ -20,11 +20,11 @@ import zarr
 from PIL import Image
 from timing import DATA, best, duration, table
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.formats import read_cube
-from napari_mmlbp.learn.blocks import blocks, grid_tasks
-from napari_mmlbp.learn.extraction import read_windows
-from napari_mmlbp.tiles import Grid
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.grid import Grid
+from napari_mmlbp.features.extraction import read_windows
+from napari_mmlbp.features.reading_order import blocks, grid_tasks
+from napari_mmlbp.io.images import read_cube
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from formats import writers

@@ -8,14 +8,13 @@ import numpy as np
 from accuracy import real_tiles
 from timing import table
 
-from napari_mmlbp.learn.cache import FeatureCache
-from napari_mmlbp.learn.extraction import extract_tiles
-from napari_mmlbp.learn.extractor import Extractor
-from napari_mmlbp.learn.folds import assign_folds, group_tiles
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.extraction import Extractor, extract_tiles
+from napari_mmlbp.features.input_spec import infer_input_spec
+from napari_mmlbp.features.tileset import MIN_TILES
 from napari_mmlbp.learn.recipes import RECIPES
-from napari_mmlbp.learn.survey import survey
-from napari_mmlbp.learn.tileset import MIN_TILES
-from napari_mmlbp.learn.training import fit_model
+from napari_mmlbp.model.folds import assign_folds, group_tiles
+from napari_mmlbp.model.training import fit_model
 
 COUNTS = (50, 100, 150, 200, 250, 400)
 BATCH = 5
@@ -33,7 +32,9 @@ def simulate(tiles, extractor, rows, seed):
         return fit_model(extractor, known, rows[chosen], group_tiles(known))
 
     def accuracy(model):
-        return np.mean(model.judge(rows[unseen], every=True).grade == tiles.truth[unseen])
+        return np.mean(
+            model.predict_features(rows[unseen], every=True).grade == tiles.truth[unseen]
+        )
 
     at_random = [accuracy(trained((start + others)[:count])) for count in COUNTS]
     by_queue, chosen = [], list(start)
@@ -42,13 +43,15 @@ def simulate(tiles, extractor, rows, seed):
         if len(chosen) in COUNTS:
             by_queue.append(accuracy(model))
         left = np.setdiff1d(pool, chosen)
-        chosen += list(left[np.argsort(-model.judge(rows[left]).teaching)[:BATCH]])
+        chosen += list(
+            left[np.argsort(-model.predict_features(rows[left]).margin_uncertainty)[:BATCH]]
+        )
     return at_random, by_queue
 
 
 def main():
     tiles = real_tiles("colon-grades")
-    extractor = Extractor(RECIPES["default"], survey(tiles, FeatureCache()))
+    extractor = Extractor(RECIPES["default"], infer_input_spec(tiles, FeatureCache()))
     rows = extract_tiles(extractor, tiles)
     means = np.mean([simulate(tiles, extractor, rows, seed) for seed in range(10)], axis=0)
     named = zip(("at random", "by the queue"), means, strict=True)

@@ -7,10 +7,10 @@ from skimage.color import rgb_from_hed
 from timing import table
 
 import napari_mmlbp as mm
-from napari_mmlbp.learn.cache import FeatureCache
-from napari_mmlbp.learn.folds import assign_folds, group_tiles
-from napari_mmlbp.learn.intake import resize
-from napari_mmlbp.learn.training import train
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.input_spec import resize
+from napari_mmlbp.model.folds import assign_folds, group_tiles
+from napari_mmlbp.model.training import train
 
 RANDOM = np.random.default_rng(0)
 SIDE = 224
@@ -52,10 +52,10 @@ def pixels(tile):
     return np.asarray(tile.image.open().data, np.float32)
 
 
-def verdicts(model, tiles):
+def predictions(model, tiles):
     stored = (np.clip(tile, 0, 255).round().astype(np.uint8) for tile in tiles)
     rows = np.array([model.extractor.row(tile[::-1], SIDE) for tile in stored])
-    return model.judge(rows, every=True)
+    return model.predict_features(rows, every=True)
 
 
 def main():
@@ -68,7 +68,7 @@ def main():
         right, ok = [], []
         for fold, model in enumerate(models):
             held = np.flatnonzero(folds == fold)
-            said = verdicts(model, (change(originals[index]) for index in held))
+            said = predictions(model, (change(originals[index]) for index in held))
             right += list(said.probabilities.argmax(axis=1) == tiles.truth[held])
             ok += list(said.status == mm.Status.OK)
         return f"{100 * np.mean(right):.1f}", f"{100 * np.mean(ok):.1f}"
@@ -76,7 +76,7 @@ def main():
     def foreign(label):
         chosen = [pixels(t) for t in real_tiles("colon-tissues").tiles if t.label == label]
         mirrored = [np.pad(tile, ((0, 0), (0, 74), (0, 74)), "symmetric") for tile in chosen]
-        said = verdicts(models[0], mirrored + [resize(tile, SIDE) for tile in chosen])
+        said = predictions(models[0], mirrored + [resize(tile, SIDE) for tile in chosen])
         return f"{100 * np.mean(said.status == mm.Status.OK):.1f}"
 
     table(["tiles", "accuracy, %", "`ok`, %"], ((n, *measure(f)) for n, f in ALTERED.items()))

@@ -25,11 +25,11 @@ from timing import DATA, best, duration, table
 import napari_mmlbp as mm
 from napari_mmlbp.batch.cluster import cluster
 from napari_mmlbp.batch.predicting import predict_files
-from napari_mmlbp.formats.lazy import chunks_of
-from napari_mmlbp.jobs import parallel_map
-from napari_mmlbp.learn import training
-from napari_mmlbp.learn.cache import FeatureCache
-from napari_mmlbp.learn.fitting import ridge, stack
+from napari_mmlbp.core.jobs import parallel_map
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.io.lazy import chunks_of
+from napari_mmlbp.model import base_learners as ridge
+from napari_mmlbp.model import stack, training
 
 CUBES = 200
 

@@ -20,8 +20,8 @@ from timing import best, duration, table
 from transformers import AutoModel
 
 import napari_mmlbp as mm
-from napari_mmlbp.learn.folds import assign_folds, group_tiles
-from napari_mmlbp.learn.intake import resize
+from napari_mmlbp.features.input_spec import resize
+from napari_mmlbp.model.folds import assign_folds, group_tiles
 
 MEAN, SD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)[..., None, None]
 

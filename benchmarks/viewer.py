@@ -19,12 +19,13 @@ import numpy as np
 from qtpy.QtCore import QTimer
 from timing import duration, table
 
-from napari_mmlbp.formats.ome_writer import write_ome_tiff
-from napari_mmlbp.learn.cache import FeatureCache
-from napari_mmlbp.review.annotations import Annotation, rectangle
-from napari_mmlbp.review.project import Project
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.geometry import rectangle
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.images.ome_writer import write_ome_tiff
+from napari_mmlbp.project.project import Project
 from napari_mmlbp.samples.phantoms import phantom
-from napari_mmlbp.source import Source
 from napari_mmlbp.ui.session import close_sessions
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
@@ -39,7 +40,7 @@ def build(folder: Path) -> None:
         for seed in range(CUBES):
             made, path = phantom("colorectal", seed, (SIDE, SIDE)), folder / f"{seed}.ome.tif"
             write_ome_tiff(path, made.cube, compress=False)
-            entry = project.cubes.add(Source(path), case=f"case {seed}")
+            entry = project.cubes.add(ImageRef(path), case=f"case {seed}")
             grid = project.grid(entry.id)
             tiles = [
                 max(
@@ -117,7 +118,7 @@ def measure(user: User) -> Iterator[tuple[str, float, float]]:
 
     def correct(n: int) -> None:
         loop.inspector.inspect(300 + 128 * n, 1000)
-        user.key(str((review.shown.grade[loop.inspector.cell] + 1) % 3 + 1))
+        user.key(str((review.grade_map.grade[loop.inspector.cell] + 1) % 3 + 1))
 
     yield "correction → own label shown", *watch.median(correct, 5)
     loop.trainer.set_live(True)

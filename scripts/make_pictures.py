@@ -14,8 +14,8 @@ import shapely
 from PIL import Image
 from qtpy.QtWidgets import QDockWidget, QToolTip
 
+from napari_mmlbp.core.predictions import Status
 from napari_mmlbp.export.demo import PROJECT, make_demo
-from napari_mmlbp.learn.grades import Status
 from napari_mmlbp.samples.phantoms import phantom
 from napari_mmlbp.ui.session import close_sessions
 
@@ -49,10 +49,10 @@ def stroke_within(region: shapely.Geometry) -> list[tuple[float, float]]:
 
 
 def inspect_surest(user: User, name: str) -> None:
-    shown = user.review.shown
-    wanted = shown.grade == [each.name for each in shown.classes].index(name)
-    wanted &= (shown.status == Status.OK) & ~shown.by_person
-    box = shown.grid.cell(int(np.argmax(shown.confidence * wanted)))
+    grade_map = user.review.grade_map
+    wanted = grade_map.grade == [each.name for each in grade_map.classes].index(name)
+    wanted &= (grade_map.status == Status.OK) & ~grade_map.by_person
+    box = grade_map.grid.cell(int(np.argmax(grade_map.confidence * wanted)))
     user.key("Q")
     user.click(box.y + box.height / 2, box.x + box.width / 2)
 
@@ -69,7 +69,7 @@ def first_model(user: User) -> None:
     for _ in range(40):  # the first ones are half glass, and make a poor picture
         user.key("N")
         user.wait()
-        if user.review.shown.status[user.loop.inspector.cell] == Status.UNCERTAIN:
+        if user.review.grade_map.status[user.loop.inspector.cell] == Status.UNCERTAIN:
             break
     capture(user, "doubtful")
     user.key("Escape")

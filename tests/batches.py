@@ -7,14 +7,14 @@ import numpy as np
 from formats import writers
 from reviewing import BORDER, TILE, two_textures
 
-from napari_mmlbp.cube import Cube
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.features.tileset import Tile, TileSet
 from napari_mmlbp.learn.families import Lbp
-from napari_mmlbp.learn.recipes import Ingredient, Recipe
-from napari_mmlbp.learn.tileset import Tile, TileSet
-from napari_mmlbp.learn.training import train
-from napari_mmlbp.tiles import Box
+from napari_mmlbp.learn.recipes import FeatureSpec, Recipe
+from napari_mmlbp.model.training import train
 
-QUICK = Recipe(name="quick", ingredients=(Ingredient(family=Lbp(), learner="ridge"),))
+QUICK = Recipe(name="quick", ingredients=(FeatureSpec(family=Lbp(), learner="ridge"),))
 
 
 def cube_of(values):

@@ -3,8 +3,9 @@
 import itertools
 import os
 
-from napari_mmlbp.review.annotations import Annotation, rectangle
-from napari_mmlbp.review.project import Project
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.geometry import rectangle
+from napari_mmlbp.project.project import Project
 
 CELLS, NAMES = 20, ("BH", "IN", "Ca")
 

@@ -5,11 +5,11 @@ import csv
 import numpy as np
 import shapely
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.formats.ome_writer import write_ome_tiff
-from napari_mmlbp.review.annotations import Annotation
-from napari_mmlbp.review.project import Project
-from napari_mmlbp.source import Source
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.images.ome_writer import write_ome_tiff
+from napari_mmlbp.project.project import Project
 
 WAVELENGTHS = [450.0, 520.0, 580.0, 640.0]
 SHAPE = (140, 192)
@@ -32,7 +32,7 @@ def strips(classes=CLASSES):
 def add_image(project, name, case, seed, classes=CLASSES, pixel_size=0.5):
     path = project.folder.parent / "images" / f"{name}.ome.tif"
     write_ome_tiff(path, Cube(pixels(seed), WAVELENGTHS, pixel_size))
-    entry = project.cubes.add(Source(path), case)
+    entry = project.cubes.add(ImageRef(path), case)
     project.labels.annotate(entry.id, strips(classes))
     return entry
 

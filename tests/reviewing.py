@@ -4,10 +4,11 @@ import numpy as np
 import tifffile
 from scipy.ndimage import gaussian_filter
 
-from napari_mmlbp.review.annotations import Annotation, rectangle
-from napari_mmlbp.review.project import Project
-from napari_mmlbp.source import Source
-from napari_mmlbp.tiles import Box
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.geometry import rectangle
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.project.project import Project
 
 TILE = 32
 HEIGHT, WIDTH = 6 * TILE + 10, 8 * TILE + 20
@@ -36,7 +37,7 @@ def make_project(folder, cubes=1):
     project = Project.create(folder / "study")
     project.configure(tile_size=TILE, recipe="mmlbp")
     for seed in range(cubes):
-        project.cubes.add(Source(write_cube(folder / "images" / f"cube{seed}.ome.tif", seed)))
+        project.cubes.add(ImageRef(write_cube(folder / "images" / f"cube{seed}.ome.tif", seed)))
     return project
 
 

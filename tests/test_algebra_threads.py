@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import scipy.linalg  # noqa: F401
 from threadpoolctl import threadpool_info
 
-from napari_mmlbp.jobs import single_threaded_algebra
+from napari_mmlbp.core.jobs import single_threaded_algebra
 
 
 def blas_threads():

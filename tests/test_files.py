@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from napari_mmlbp.files import guard_cell, replacing, unguard_cell
+from napari_mmlbp.core.files import guard_cell, replacing, unguard_cell
 
 
 @given(st.text("'=+-@\ta1", max_size=5))

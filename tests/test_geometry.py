@@ -6,8 +6,8 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from napari_mmlbp.geometry import area_of, covered_areas, rasterise
-from napari_mmlbp.tiles import Grid
+from napari_mmlbp.core.geometry import area_of, covered_areas, rasterise
+from napari_mmlbp.core.grid import Grid
 
 
 @given(st.integers(0, 999), st.integers(1, 4))

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from napari_mmlbp.tiles import Box, Grid
+from napari_mmlbp.core.grid import Box, Grid
 
 grids = st.builds(
     Grid, st.integers(1, 70), st.integers(1, 70), st.integers(4, 32), st.integers(1, 4)

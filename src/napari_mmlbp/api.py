@@ -5,21 +5,21 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.jobs import Progress, no_progress
-from napari_mmlbp.learn import evaluation, tile_files, training
-from napari_mmlbp.learn.cache import FeatureCache
-from napari_mmlbp.learn.evaluation import Evaluation, Protocol
-from napari_mmlbp.learn.extraction import Mapper
-from napari_mmlbp.learn.model import Model
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Progress, no_progress
+from napari_mmlbp.features import tile_files
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.extraction import Mapper
+from napari_mmlbp.features.tile_checks import without_glass
+from napari_mmlbp.features.tileset import TileSet, assumption_notes, opened
+from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.learn.recipes import Recipe
-from napari_mmlbp.learn.studies import plan_study
-from napari_mmlbp.learn.tileset import TileSet, assumption_notes, opened
-from napari_mmlbp.learn.tissue_tiles import without_glass
-from napari_mmlbp.review.project import Project, is_project
+from napari_mmlbp.model import evaluation, training
+from napari_mmlbp.model.evaluation import CrossValidation, Evaluation, plan_study
+from napari_mmlbp.model.model import Model
+from napari_mmlbp.project.project import Project, is_project
 from napari_mmlbp.samples.starter import find_model
-from napari_mmlbp.source import Source
-from napari_mmlbp.spectra.band_text import parse_bands
+from napari_mmlbp.spectra.bands import parse_bands
 
 Tiles = TileSet | str | PathLike[str]
 Bands = str | Sequence[int] | None
@@ -29,7 +29,7 @@ def read_tiles(
     tiles: Tiles,
     tile: int | None = None,
     bands: Bands = None,
-    source_for: tile_files.SourceMaker = Source,
+    source_for: tile_files.ImageRefMaker = ImageRef,
     progress: Progress = no_progress,
 ) -> TileSet:
     """The labelled tiles of a `path,label,case` table, a folder per class, or a project.
@@ -86,16 +86,16 @@ def evaluate(
     *,
     tile: int | None = None,
     bands: Bands = None,
-    split: str = Protocol.split,
-    folds: int = Protocol.folds,
-    repeats: int = Protocol.repeats,
-    search: str = Protocol.search,
+    split: str = CrossValidation.split,
+    folds: int = CrossValidation.folds,
+    repeats: int = CrossValidation.repeats,
+    search: str = CrossValidation.search,
     studies: Sequence[str] = (),
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
 ) -> Evaluation:
     """Cross-validate a recipe, keeping cases whole, and run any of `learn.studies.STUDIES`."""
-    protocol, cache = Protocol(split, folds, repeats, search), FeatureCache()
+    protocol, cache = CrossValidation(split, folds, repeats, search), FeatureCache()
     tiles = read_tiles(tiles, tile, bands, progress=progress)
     training.check_classes(tiles)
     tiles = without_glass(tiles, cache, progress)

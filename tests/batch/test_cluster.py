@@ -12,11 +12,11 @@ from napari_mmlbp.batch import cluster as clusters
 from napari_mmlbp.batch.cluster import cluster
 from napari_mmlbp.batch.predicting import predict_files
 from napari_mmlbp.cli import main
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats.lazy import LazyArray
-from napari_mmlbp.learn.extraction import extract_tiles
-from napari_mmlbp.learn.model_file import load_model
-from napari_mmlbp.source import Source
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.features.extraction import extract_tiles
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.lazy import LazyArray
+from napari_mmlbp.model.model_file import load_model
 
 distributed = pytest.importorskip("distributed")
 
@@ -66,7 +66,7 @@ def test_workers_read_the_files_and_give_the_local_table(address, study, tmp_pat
 
 
 def test_features_from_workers_equal_local_ones(address, study):
-    tiles = tiles_of(*map(Source, sorted(study.glob("*.hdr"))))
+    tiles = tiles_of(*map(ImageRef, sorted(study.glob("*.hdr"))))
     with cluster(address) as mapper:
         rows = extract_tiles(small_model().extractor, tiles, mapper=mapper)
     np.testing.assert_array_equal(rows, extract_tiles(small_model().extractor, tiles))
@@ -87,7 +87,7 @@ def test_train_and_evaluate_give_the_local_results(address, study, tmp_path):
 
 def test_a_refusal_on_a_worker_arrives_as_it_is(address, tmp_path):
     with cluster(address) as mapper, pytest.raises(InputError, match="no such file"):
-        list(mapper(Source.open, [Source(tmp_path / "absent.tif")]))
+        list(mapper(ImageRef.open, [ImageRef(tmp_path / "absent.tif")]))
 
 
 def test_a_worker_killed_in_mid_run_changes_nothing(address, study, tmp_path):

@@ -6,7 +6,7 @@ from reviewing import TILE, label_top, make_project, two_textures
 from napari_mmlbp.batch import features
 from napari_mmlbp.batch.features import write_features
 from napari_mmlbp.cli import main
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.texture.lbp import mmlbp_histograms
 
 

@@ -10,11 +10,11 @@ from PIL import Image
 from reviewing import BORDER, TILE, two_textures
 
 from napari_mmlbp.batch.predicting import predict_files
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats import read_cube
-from napari_mmlbp.jobs import Cancelled
-from napari_mmlbp.learn.training import train
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Cancelled
+from napari_mmlbp.io.images import read_cube
+from napari_mmlbp.model.training import train
 
 
 @pytest.fixture

@@ -6,15 +6,16 @@ import tifffile
 from scipy.ndimage import gaussian_filter
 
 from napari_mmlbp.cli import main
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.formats import read_cube
-from napari_mmlbp.formats.ome_writer import write_ome_tiff
-from napari_mmlbp.review.annotations import Annotation, rectangle
-from napari_mmlbp.review.project import Project
-from napari_mmlbp.source import Source
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.geometry import rectangle
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.images import read_cube
+from napari_mmlbp.io.images.ome_writer import write_ome_tiff
+from napari_mmlbp.project.project import Project
 from napari_mmlbp.spectra.mdi import select_bands
 from napari_mmlbp.texture.maps.lazy import texture_map
-from napari_mmlbp.tiles import Box
 
 
 @pytest.fixture
@@ -42,7 +43,7 @@ def test_bands_as_json_and_in_words(cube, capsys):
 
 def test_bands_within_a_projects_labels(cube, tmp_path, capsys):
     with Project.create(tmp_path / "study") as project:
-        entry = project.cubes.add(Source(cube))
+        entry = project.cubes.add(ImageRef(cube))
         assert run("bands", project.folder, "--labelled") == 2
         project.labels.annotate(entry.id, [Annotation(rectangle(Box(0, 0, 64, 96)), "Ca")], "Mark")
         assert run("bands", project.folder, "--labelled", "--count", 3, "--json") == 0

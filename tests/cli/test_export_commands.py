@@ -2,8 +2,8 @@ import pytest
 from export_projects import make_project, read_rows
 
 from napari_mmlbp.cli import main
-from napari_mmlbp.learn.training import train
-from napari_mmlbp.review.project import Project
+from napari_mmlbp.model.training import train
+from napari_mmlbp.project.project import Project
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from reviewing import two_textures
 
 from napari_mmlbp.batch.features import write_features
 from napari_mmlbp.cli import main
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.errors import InputError
 
 NOTE = "The wavelengths have no unit; nanometres are assumed"
 

@@ -10,7 +10,7 @@ def project(tmp_path):
 
 @pytest.fixture
 def trained(project):
-    from napari_mmlbp.learn.training import train
+    from napari_mmlbp.model.training import train
 
     project.use_model(train(project.tiles()))
     return project

@@ -7,11 +7,11 @@ from export_projects import add_image, read_rows, strips
 from lxml import html
 from PIL import Image
 
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Cancelled
 from napari_mmlbp.export.case_report import write_report
 from napari_mmlbp.export.folders import export_results
 from napari_mmlbp.export.pages import percent
-from napari_mmlbp.jobs import Cancelled
 
 
 def words(page):
@@ -76,8 +76,8 @@ def test_cancelling_leaves_nothing(trained, tmp_path, export):
 
 
 def test_rounding_never_hides_a_small_share():
-    shown = [percent(share).replace("\u00a0", " ") for share in (0, 0.001, 0.5, 0.999, 1)]
-    assert shown == ["0 %", "<1 %", "50 %", ">99 %", "100 %"]
+    grade_map = [percent(share).replace("\u00a0", " ") for share in (0, 0.001, 0.5, 0.999, 1)]
+    assert grade_map == ["0 %", "<1 %", "50 %", ">99 %", "100 %"]
 
 
 def test_a_change_of_classes_under_way_cannot_shift_the_columns(trained, tmp_path):

@@ -12,9 +12,9 @@ import tifffile
 from export_projects import SHAPE
 from PIL import Image
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.export import masks, qupath
+from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.export.importing import import_annotations, read_regions
+from napari_mmlbp.io.annotations import masks, qupath
 
 ROUNDS = int(os.environ.get("MMLBP_MUTATIONS", 200))
 OUTER, HOLE = [[0, 0], [90, 0], [90, 90], [0, 90], [0, 0]], [[9, 9], [20, 9], [20, 20], [9, 9]]

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pathvalidate import is_valid_filename
 
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Cancelled
 from napari_mmlbp.export.destination import (
     class_folders,
     distinct_names,
@@ -11,7 +12,6 @@ from napari_mmlbp.export.destination import (
     new_folder,
     safe_name,
 )
-from napari_mmlbp.jobs import Cancelled
 
 
 def contents(folder):

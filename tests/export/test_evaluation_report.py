@@ -7,13 +7,13 @@ from export_projects import pixels
 from lxml import html
 from sklearn import metrics as peer
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box
 from napari_mmlbp.export.evaluation_report import write_evaluation
-from napari_mmlbp.learn.evaluation import Evaluation, Protocol, Study
-from napari_mmlbp.learn.folds import SPLIT_BY_TILE, group_tiles
-from napari_mmlbp.learn.tileset import Settings, Tile, TileSet
-from napari_mmlbp.tiles import Box
+from napari_mmlbp.features.tileset import Settings, Tile, TileSet
+from napari_mmlbp.model.evaluation import CrossValidation, Evaluation, Study
+from napari_mmlbp.model.folds import SPLIT_BY_TILE, group_tiles
 
 CLASSES = ("<b>", r"$\oops$", "_Lésion 1/2")
 
@@ -27,7 +27,7 @@ def evaluation():
     answers = np.random.default_rng(0).dirichlet((9, 9, 0.5), (2, 30))
     status = np.tile([1, 1, 2], (2, 10))
     study = Study("bands", "Bands", [("2 bands", 0.5, 0.01)])
-    protocol = Protocol(folds=3, repeats=2)
+    protocol = CrossValidation(folds=3, repeats=2)
     return Evaluation(tiles, "lbp", protocol, group_tiles(tiles), answers, status, [study])
 
 

@@ -14,8 +14,8 @@ from slides import disc, slide
 
 import napari_mmlbp as mm
 from napari_mmlbp.cli import main
-from napari_mmlbp.geometry import stroke
-from napari_mmlbp.review.annotations import Annotation
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.geometry import stroke
 
 SHAPE = (384, 384)
 FRAGMENT = disc(SHAPE, 190, 200, 130)

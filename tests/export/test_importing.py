@@ -8,8 +8,10 @@ from export_projects import SHAPE, add_image
 from PIL import Image
 from shapely.geometry import mapping, shape
 
-from napari_mmlbp.classes import CLASS_SETS
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.classes import CLASS_SETS
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.geometry import stroke
 from napari_mmlbp.export.folders import export_annotations
 from napari_mmlbp.export.importing import (
     apply_import,
@@ -17,8 +19,7 @@ from napari_mmlbp.export.importing import (
     plan_import,
     read_regions,
 )
-from napari_mmlbp.review.annotations import Annotation, stroke
-from napari_mmlbp.review.project import Project
+from napari_mmlbp.project.project import Project
 
 
 @pytest.fixture

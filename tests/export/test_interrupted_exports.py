@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from export_projects import read_rows
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.export import staging
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.export import destination as staging
 from napari_mmlbp.export.destination import CONTENTS, INCOMPLETE, new_folder
 from napari_mmlbp.export.tile_choice import TileOptions
 from napari_mmlbp.export.tiles import export_tiles

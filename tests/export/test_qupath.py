@@ -3,9 +3,9 @@ import json
 import pytest
 import shapely
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.export.qupath import read_geojson
-from napari_mmlbp.export.regions import UNCLASSIFIED
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.io.annotations.qupath import read_geojson
+from napari_mmlbp.io.annotations.regions import UNCLASSIFIED
 
 SQUARE = {"type": "Polygon", "coordinates": [[[0, 0], [4, 0], [4, 4], [0, 4], [0, 0]]]}
 

@@ -12,21 +12,19 @@ from export_projects import CLASSES, SHAPE, add_image, read_rows
 from PIL import ImageColor
 from shapely.geometry import shape
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.export.agreement import Agreement, graded_pairs
-from napari_mmlbp.export.final_table import write_final_grades
-from napari_mmlbp.export.grade_regions import write_grade_regions
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.geometry import rectangle
+from napari_mmlbp.core.grade_map import GREY
+from napari_mmlbp.core.predictions import Grades, Status
+from napari_mmlbp.export.case_report import Agreement, graded_pairs
 from napari_mmlbp.export.importing import import_annotations
-from napari_mmlbp.export.maps import write_grade_map, write_probability_map
-from napari_mmlbp.export.pictures import Overview, scale_bar
-from napari_mmlbp.export.qupath import read_geojson
-from napari_mmlbp.export.results import Result
-from napari_mmlbp.export.summary import Summary, by_case, write_summaries
-from napari_mmlbp.export.tables import write_grades
-from napari_mmlbp.learn.grades import Grades, Status
-from napari_mmlbp.review.annotations import Annotation, rectangle
-from napari_mmlbp.review.lessons import Place
-from napari_mmlbp.review.shown import GREY, show
+from napari_mmlbp.export.maps import write_grade_map, write_grade_regions, write_probability_map
+from napari_mmlbp.export.pictures import PagePicture, scale_bar
+from napari_mmlbp.export.results import Result, Summary, by_case, write_summaries
+from napari_mmlbp.export.tables import write_final_grades, write_grades
+from napari_mmlbp.io.annotations.qupath import read_geojson
+from napari_mmlbp.project.versions import Place
 
 # The cells as shown: 1 BH, 2 IN (the person's), 4 uncertain, 5 unfamiliar. The last row is 12 high.
 LEGEND = np.ones((5, 6), int)
@@ -42,11 +40,11 @@ def result(project):
     grades.probabilities[29], grades.status[29] = 0, Status.BACKGROUND
     grades.status[16] = Status.UNFAMILIAR
     project.labels.annotate(entry.id, [Annotation(rectangle(grades.grid.cell(0)), "IN", "tile")])
-    return Result(entry, project.cubes.open(entry.id), show(project, entry.id, grades))
+    return Result(entry, project.cubes.open(entry.id), project.grade_map(entry.id, grades))
 
 
 def test_grades_table(result, tmp_path):
-    write_grades(tmp_path / "grades.csv", CLASSES, [("=a.tif", result.shown.grades)])
+    write_grades(tmp_path / "grades.csv", CLASSES, [("=a.tif", result.grade_map.grades)])
     lines = (tmp_path / "grades.csv").read_text("utf-8-sig").splitlines()
     assert len(lines) == 31
     assert lines[0] == "source,y,x,height,width,grade,confidence,status,p_BH,p_IN,p_Ca"
@@ -55,15 +53,15 @@ def test_grades_table(result, tmp_path):
 
 
 def test_the_final_table_has_the_persons_label_and_the_models_grade(result, tmp_path):
-    write_final_grades(tmp_path / "grades.csv", [("a", result.shown)])
+    write_final_grades(tmp_path / "grades.csv", [("a", result.grade_map)])
     lines = (tmp_path / "grades.csv").read_text("utf-8-sig").splitlines()
     assert lines[1] == "a,0,0,32,32,IN,1.0,ok,0.0,1.0,0.0,person,BH,IN"
     assert lines[2] == "a,0,32,32,32,BH,0.9,ok,0.9,0.06,0.04,model,BH,"
 
 
 def test_maps_lie_on_the_cube(result, tmp_path):
-    write_grade_map(tmp_path / "g.ome.tif", result.shown, 0.5)
-    write_probability_map(tmp_path / "p.ome.tif", result.shown, 0.5)
+    write_grade_map(tmp_path / "g.ome.tif", result.grade_map, 0.5)
+    write_probability_map(tmp_path / "p.ome.tif", result.grade_map, 0.5)
     expected = np.kron(LEGEND, np.ones((32, 32)))[: SHAPE[0]]
     assert np.array_equal(tifffile.imread(tmp_path / "g.ome.tif"), expected)
     values = tifffile.imread(tmp_path / "p.ome.tif")
@@ -93,7 +91,7 @@ def test_summaries(result, tmp_path):
 
 @pytest.mark.parametrize("merged", [False, True])
 def test_grades_for_qupath(result, tmp_path, merged):
-    write_grade_regions(path := tmp_path / "g.geojson", result.shown, "abc", merged=merged)
+    write_grade_regions(path := tmp_path / "g.geojson", result.grade_map, "abc", merged=merged)
     features = json.loads(path.read_text())["features"]
     shapes = [shape(each["geometry"]) for each in features]
     assert len(features) == (4 if merged else 29)
@@ -112,7 +110,7 @@ def test_grades_for_qupath(result, tmp_path, merged):
 
 
 def test_a_grade_becomes_a_label_only_if_changed_or_accepted(project, result, tmp_path):
-    write_grade_regions(path := tmp_path / "g.geojson", result.shown, "abc")
+    write_grade_regions(path := tmp_path / "g.geojson", result.grade_map, "abc")
     edited = json.loads(path.read_text())
     edited["features"][3]["properties"]["classification"]["name"] = "Ca"
     path.write_text(json.dumps(edited))
@@ -127,20 +125,20 @@ def test_a_grade_becomes_a_label_only_if_changed_or_accepted(project, result, tm
     second = labels.annotations[1]
     assert (second.origin, second.model, second.confidence) == ("accepted", "abc", 0.9)
     with pytest.raises(InputError, match="already exists"):
-        write_grade_regions(path, result.shown)
+        write_grade_regions(path, result.grade_map)
 
 
 def test_agreement_uses_held_out_grades_for_training_tiles(project, result):
     from sklearn.metrics import cohen_kappa_score
 
-    grid = result.shown.grid
+    grid = result.grade_map.grid
     marks = [
         Annotation(rectangle(grid.cell(c)), n, "tile")
         for c, n in {1: "BH", 2: "Ca", 7: "Ca"}.items()
     ]
     project.labels.annotate(result.entry.id, marks)
     pairs = graded_pairs(project, result, {Place(result.entry.id, grid.window(2)): "IN"})
-    agreement = Agreement.of(pairs, result.shown.classes[::-1])
+    agreement = Agreement.of(pairs, result.grade_map.classes[::-1])
     assert agreement.counts.tolist() == [[1, 0, 0], [1, 0, 0], [0, 1, 1]]
     expected = cohen_kappa_score([1, 0, 2, 2], [0, 0, 1, 2], weights="quadratic")
     assert (agreement.kappa, agreement.share, agreement.held_out) == (
@@ -151,9 +149,9 @@ def test_agreement_uses_held_out_grades_for_training_tiles(project, result):
 
 
 def test_the_overlay_tints_exactly_the_graded_cells(result):
-    overview = Overview(result.cube)
+    overview = PagePicture(result.cube)
     plain, graded = (
-        np.asarray(p, float) for p in (overview.plain(), overview.graded(result.shown))
+        np.asarray(p, float) for p in (overview.plain(), overview.graded(result.grade_map))
     )
     zoom = plain.shape[1] // 192
     assert np.array_equal(plain[128 * zoom :, 160 * zoom :], graded[128 * zoom :, 160 * zoom :])

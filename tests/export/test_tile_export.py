@@ -9,17 +9,18 @@ import tifffile
 from export_projects import SHAPE, WAVELENGTHS, add_image, pixels, read_rows, strips
 from PIL import Image
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.geometry import rectangle
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.jobs import Cancelled
 from napari_mmlbp.export.tile_choice import TileOptions
 from napari_mmlbp.export.tiles import export_tiles
-from napari_mmlbp.formats.ome_writer import write_ome_tiff
-from napari_mmlbp.jobs import Cancelled
-from napari_mmlbp.review.annotations import Annotation, rectangle
-from napari_mmlbp.review.project import Project
-from napari_mmlbp.source import Source
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.images.ome_writer import write_ome_tiff
+from napari_mmlbp.project.project import Project
 from napari_mmlbp.spectra.colour import colour_view
-from napari_mmlbp.tiles import Box
 
 STAINS = ("DAPI", "CD3", "Ki67", "PanCK")
 
@@ -70,7 +71,7 @@ def test_a_calibrated_cube_gives_transmittance_unless_raw(project):
     calibrate_first(project)
     out, rows = export(project)
     assert tifffile.imread(out / rows[3]["path"]) == pytest.approx(cut(pixels(0), rows[3]) / 4000)
-    assert Source(out / rows[3]["path"]).open().calibrated
+    assert ImageRef(out / rows[3]["path"]).open().calibrated
     out, rows = export(project, "raw", raw=True)
     assert np.array_equal(tifffile.imread(out / rows[3]["path"]), cut(pixels(0), rows[3]))
 
@@ -91,8 +92,8 @@ def test_chosen_bands_and_png(project):
 @pytest.mark.parametrize("options", [{}, {"anonymise": True}, {"split": (1, 1, 1)}])
 @pytest.mark.parametrize("cases", [True, False])
 def test_the_export_gives_the_model_of_the_project(project, options, cases):
-    from napari_mmlbp.learn.tile_files import read_tiles
-    from napari_mmlbp.learn.training import train
+    from napari_mmlbp.features.tile_files import read_tiles
+    from napari_mmlbp.model.training import train
 
     project.configure(bands=(0, 2, 3), recipe="mmlbp")
     for entry in [] if cases else list(project.cubes):
@@ -129,7 +130,7 @@ def test_a_split_keeps_cases_whole(project):
 def test_codes_leave_no_name_in_the_export(project, tmp_path):
     named = {"axes": "CYX", "Name": "Miller", "Channel": {"Name": [f"Miller {k}" for k in "abcd"]}}
     tifffile.imwrite(tmp_path / "m.ome.tif", pixels(5), photometric="minisblack", metadata=named)
-    entry = project.cubes.add(Source(tmp_path / "m.ome.tif"))
+    entry = project.cubes.add(ImageRef(tmp_path / "m.ome.tif"))
     project.labels.annotate(entry.id, [Annotation(rectangle(Box(0, 0, 32, 32)), "BH")])
     out, rows = export(project, anonymise=True)
     for file in out.rglob("*.*"):
@@ -147,7 +148,7 @@ def test_codes_leave_no_name_in_the_export(project, tmp_path):
 
 
 def test_awkward_names_stay_text(project, tmp_path):
-    from napari_mmlbp.learn.tile_files import read_tiles
+    from napari_mmlbp.features.tile_files import read_tiles
 
     add_image(project, "=SUM(A1)", "=SUM(A1)", 7, ("../x", "=SUM(A1)", "<b>"))
     add_image(project, "x", "../x", 8, ("CON", "Lésion 1/2", "../x"))
@@ -203,7 +204,7 @@ def test_every_tile_is_a_whole_file_of_its_own(tmp_path, values, size, rgb):
 
 
 def test_tiles_and_classes_are_never_taken_for_references(project):
-    from napari_mmlbp.learn.tile_files import read_tiles
+    from napari_mmlbp.features.tile_files import read_tiles
 
     add_image(project, "elsewhere/apart/White", "White", 7, ("white", "dark", "BH"))
     out, _ = export(project)
@@ -220,7 +221,7 @@ def stained_project(folder, cases, names):
         path = folder / f"slide{seed}.ome.tif"
         stains = tuple(name.format(path.name[:6]) for name in names)
         write_ome_tiff(path, Cube(pixels(seed)[::step], band_names=stains[::step]))
-        project.labels.annotate(project.cubes.add(Source(path), case).id, strips())
+        project.labels.annotate(project.cubes.add(ImageRef(path), case).id, strips())
     return project
 
 
@@ -233,8 +234,8 @@ def stained_project(folder, cases, names):
     ],
 )
 def test_named_bands_give_the_model_of_the_project(tmp_path, names, options):
-    from napari_mmlbp.learn.tile_files import read_tiles
-    from napari_mmlbp.learn.training import train
+    from napari_mmlbp.features.tile_files import read_tiles
+    from napari_mmlbp.model.training import train
 
     with stained_project(tmp_path, ("Smith", "Jones"), names) as project:
         out, _ = export(project, **options)
@@ -262,7 +263,7 @@ def test_no_identifier_holds_the_address_of_this_computer(project):
 def test_an_earlier_export_that_the_project_reads_is_not_replaced(project, as_image):
     out, rows = export(project)
     if as_image:
-        project.cubes.add(Source(out / rows[0]["path"]))
+        project.cubes.add(ImageRef(out / rows[0]["path"]))
     else:
         project.configure(tile_folder=str(out))
     with pytest.raises(InputError, match="would be lost"):
@@ -273,25 +274,25 @@ def test_an_earlier_export_that_the_project_reads_is_not_replaced(project, as_im
 def test_a_typed_pixel_size_comes_back_to_the_last_digit(project):
     project.cubes.set_source(1, replace(project.cubes[1].source, pixel_size=1 / 3))
     out, rows = export(project)
-    assert Source(out / rows[0]["path"]).open().pixel_size == project.cubes.open(1).pixel_size
+    assert ImageRef(out / rows[0]["path"]).open().pixel_size == project.cubes.open(1).pixel_size
 
 
 @pytest.mark.parametrize("first_has_labels", [True, False])
 def test_cubes_in_opposite_band_order_give_the_chosen_wavelengths(tmp_path, first_has_labels):
-    from napari_mmlbp.learn.tile_files import read_tiles
-    from napari_mmlbp.learn.training import train
+    from napari_mmlbp.features.tile_files import read_tiles
+    from napari_mmlbp.model.training import train
 
     with Project.create(tmp_path / "project") as project:
         for seed, step in enumerate((1, -1, 1)):
             path = tmp_path / f"{seed}.ome.tif"
             write_ome_tiff(path, Cube(pixels(seed)[::step], WAVELENGTHS[::step]))
-            entry = project.cubes.add(Source(path), f"case {seed}")
+            entry = project.cubes.add(ImageRef(path), f"case {seed}")
             if not seed:
                 project.configure(tile_size=32, recipe="lbp", live=False, bands=(0, 1))
             project.labels.annotate(entry.id, strips() if seed or first_has_labels else [])
         out, rows = export(project, chosen_bands=True)
         for row in rows[::9]:
-            tile, seed = Source(out / row["path"]).open(), int(row["source"][0])
+            tile, seed = ImageRef(out / row["path"]).open(), int(row["source"][0])
             rising = np.argsort(tile.wavelengths)
             assert tile.wavelengths[rising].tolist() == [450, 520]
             assert np.array_equal(np.asarray(tile.data)[rising], cut(pixels(seed)[:2], row))

@@ -11,9 +11,9 @@ import scipy.io
 import zarr
 from formats.writers import envi, hdf5, noise, npy, ome_zarr
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats import read_cube
-from napari_mmlbp.formats.questions import Ambiguous
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.io.images import read_cube
+from napari_mmlbp.io.images.axes import Ambiguous
 
 VALUES = noise()
 
@@ -97,7 +97,7 @@ def test_a_mistyped_path_creates_nothing(tmp_path):
 CAPPED = """
 import resource, sys, numpy as np
 resource.setrlimit(resource.RLIMIT_DATA, (2**29, 2**29))
-from napari_mmlbp.formats import read_cube, InputError
+from napari_mmlbp.io.images import read_cube, InputError
 for path, key in zip(sys.argv[1:], [np.s_[:, -9:, -9:], np.s_[:], np.s_[0], np.s_[0, 0, 0]]):
     try:
         print(read_cube(path, axes="CYX").data[key].shape)
@@ -128,7 +128,7 @@ def test_a_struct_is_sized_before_it_is_loaded(tmp_path, monkeypatch, zipped):
     variables = {"note": "first", "scan": {"cube": np.zeros((100, 100, 20))}}
     scipy.io.savemat(tmp_path / "a.mat", variables, do_compression=zipped)
     assert read_cube(tmp_path / "a.mat", axes="YXC").bands == 20
-    monkeypatch.setattr("napari_mmlbp.formats.limits.MAX_BYTES", 1_500_000)
+    monkeypatch.setattr("napari_mmlbp.io.limits.MAX_BYTES", 1_500_000)
     monkeypatch.delattr("scipy.io.matlab.loadmat")
     with pytest.raises(InputError, match="of memory at once"):
         read_cube(tmp_path / "a.mat", axes="YXC")

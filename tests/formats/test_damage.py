@@ -10,12 +10,13 @@ import tifffile
 from formats.writers import WRITERS, envi, noise
 from PIL import Image
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats import read_cube, units
-from napari_mmlbp.formats.kinds import files_of
-from napari_mmlbp.formats.limits import ReaderError
-from napari_mmlbp.formats.raw import Raw
-from napari_mmlbp.formats.typed import parse_wavelengths
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.io import units
+from napari_mmlbp.io.images import read_cube
+from napari_mmlbp.io.images.axes import Raw
+from napari_mmlbp.io.images.registry import files_of
+from napari_mmlbp.io.limits import ReaderError
+from napari_mmlbp.io.parsing import parse_wavelengths
 
 VALUES = noise((5, 34, 40))
 MUTATIONS = int(os.environ.get("MMLBP_MUTATIONS", 25))

@@ -4,8 +4,8 @@ from formats.writers import ENVI_TYPES, envi, noise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats import read_cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.io.images import read_cube
 
 VALUES = noise((3, 6, 8))
 

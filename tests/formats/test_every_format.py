@@ -7,9 +7,9 @@ from formats.writers import WRITERS, noise, wavelengths_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats import read_cube
-from napari_mmlbp.formats.kinds import files_of
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.io.images import read_cube
+from napari_mmlbp.io.images.registry import files_of
 
 VALUES = noise()
 

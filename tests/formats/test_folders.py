@@ -5,11 +5,12 @@ import pytest
 from formats.writers import band_folder, envi, noise, ome_zarr, tiff
 from PIL import Image
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats import listing, read_cube
-from napari_mmlbp.formats.folders import find_cubes
-from napari_mmlbp.formats.questions import Ambiguous
-from napari_mmlbp.formats.references import find_reference
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.io import listing
+from napari_mmlbp.io.images import read_cube
+from napari_mmlbp.io.images.axes import Ambiguous
+from napari_mmlbp.io.images.folders import find_cubes
+from napari_mmlbp.io.images.references import find_reference
 
 VALUES = noise((12, 20, 30), "u1")
 COLOURS = Image.fromarray(noise((20, 30, 3), "u1"))

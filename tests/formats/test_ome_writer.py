@@ -3,8 +3,8 @@ import ome_types
 import pytest
 from formats.writers import noise
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.formats import ome_writer, read_cube
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.io.images import ome_writer, read_cube
 
 FIELDS = ("pixel_size", "band_names", "rgb", "calibrated", "bad_bands", "nodata", "seams")
 CUBES = [

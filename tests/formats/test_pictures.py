@@ -4,8 +4,8 @@ import pytest
 from formats.writers import noise
 from PIL import Image, ImageOps
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats import read_cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.io.images import read_cube
 
 COLOURS = noise((20, 30, 3), "u1")
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats import read_cube
-from napari_mmlbp.formats.questions import Ambiguous
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.io.images import read_cube
+from napari_mmlbp.io.images.axes import Ambiguous
 
 FOLDER = Path(__file__).resolve().parents[3] / "shared" / "formats"
 LISTED = json.loads((FOLDER / "expected.json").read_text())["files"] if FOLDER.is_dir() else []

@@ -8,10 +8,10 @@ from formats.writers import band_folder, envi, noise, npy, ome_tiff
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from napari_mmlbp.formats import read_cube
-from napari_mmlbp.formats.folders import find_cubes
-from napari_mmlbp.formats.questions import Ambiguous
-from napari_mmlbp.source import Source
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.images import read_cube
+from napari_mmlbp.io.images.axes import Ambiguous
+from napari_mmlbp.io.images.folders import find_cubes
 
 SHAPE = (4, 96, 128)
 
@@ -36,7 +36,7 @@ def lamp(shape=SHAPE):
 def test_a_name_that_could_be_a_patients_is_a_question(tmp_path, write, name, pixels):
     smith, other = write(tmp_path / "Smith", tissue()), write(tmp_path / name, pixels())
     assert set(find_cubes(tmp_path)) == {smith, other}
-    source = Source(smith, axes="CYX")
+    source = ImageRef(smith, axes="CYX")
     with pytest.raises(Ambiguous, match=r"--white .* or --no-calibration") as asked:
         source.open()
     used, unused = (replace(source, **{c.option: c.value}).open() for c in asked.value.choices)
@@ -52,14 +52,14 @@ def test_two_patients_are_no_pair_of_references(tmp_path):
 
 def test_an_image_that_cannot_calibrate_another_raises_no_question(tmp_path):
     ome_tiff(tmp_path / "White", tissue()[..., :100])
-    cube = Source(ome_tiff(tmp_path / "Smith", tissue())).open()
+    cube = ImageRef(ome_tiff(tmp_path / "Smith", tissue())).open()
     assert not cube.calibrated and "White.ome.tif is taken for a specimen" in cube.assumptions[-1]
 
 
 def test_a_doubtful_dark_reference_can_be_declined_alone(tmp_path):
     for name in ("scan1_white", "Black ref 20417"):
         envi(tmp_path / name, lamp())
-    source = Source(envi(tmp_path / "scan1", tissue()))
+    source = ImageRef(envi(tmp_path / "scan1", tissue()))
     with pytest.raises(Ambiguous, match=r"--dark .* or --strict-references"):
         source.open()
     cube = replace(source, confirmed=()).open()
@@ -76,18 +76,18 @@ def test_clear_names_are_references(tmp_path, write, names):
     write(tmp_path / names[1], dark := noise(SHAPE) // 30)
     assert find_cubes(tmp_path) == [scan]
     expected = (tissue() - 1.0 * dark) / (lamp() - dark)
-    np.testing.assert_allclose(Source(scan, axes="CYX").open().data, expected, rtol=1e-5)
+    np.testing.assert_allclose(ImageRef(scan, axes="CYX").open().data, expected, rtol=1e-5)
 
 
 def test_a_patient_called_white_is_calibrated_like_the_others(tmp_path):
     envi(tmp_path / "white_ref", lamp())
     for path in (envi(tmp_path / "White", tissue()), envi(tmp_path / "Smith", tissue())):
-        np.testing.assert_allclose(Source(path).open().data, tissue() / lamp(), rtol=1e-5)
+        np.testing.assert_allclose(ImageRef(path).open().data, tissue() / lamp(), rtol=1e-5)
 
 
 def test_a_real_cameras_references(shared):
     (scan,) = find_cubes(shared / "formats/tiff/core_scan")
-    assert [path.name[:4] for path in Source(scan).references()] == ["WHIT", "DARK"]
+    assert [path.name[:4] for path in ImageRef(scan).references()] == ["WHIT", "DARK"]
 
 
 def test_tiles_neither_are_nor_have_references(tmp_path):
@@ -95,13 +95,13 @@ def test_tiles_neither_are_nor_have_references(tmp_path):
     tiles = [ome_tiff(tmp_path / f"{name}{place}", lamp()) for name in ("X", "X white", "whiteref")]
     ome_tiff(tmp_path / "white_ref", lamp())
     assert set(find_cubes(tmp_path)) == set(tiles)
-    assert not any(Source(tile).open().calibrated for tile in tiles)
+    assert not any(ImageRef(tile).open().calibrated for tile in tiles)
 
 
 def test_a_class_of_blank_tiles_is_no_reference(tmp_path):
     band_folder(tmp_path / "White", lamp(), "{index}.png")
     tiles = band_folder(tmp_path / "Tumour", tissue(), "{index}.png")
-    assert not Source(tiles / "1.png").open().calibrated
+    assert not ImageRef(tiles / "1.png").open().calibrated
 
 
 def test_the_bands_of_a_reference_may_bear_its_name(tmp_path):
@@ -109,7 +109,7 @@ def test_the_bands_of_a_reference_may_bear_its_name(tmp_path):
     band_folder(tmp_path / "old" / "lamp", lamp(), "whiteref_{nm:g}nm.png")
     scan = band_folder(tmp_path / "scan", tissue())
     assert find_cubes(tmp_path) == [scan]
-    np.testing.assert_allclose(Source(scan).open().data, tissue() / lamp(), rtol=1e-5)
+    np.testing.assert_allclose(ImageRef(scan).open().data, tissue() / lamp(), rtol=1e-5)
 
 
 def test_a_specim_folder_is_its_capture(tmp_path):
@@ -123,4 +123,4 @@ def test_a_specim_folder_is_its_capture(tmp_path):
     assert find_cubes(tmp_path) == [capture]
     for folder in (tmp_path / "s1", capture.parent):
         np.testing.assert_array_equal(read_cube(folder).data, tissue())
-        assert Source(folder) == Source(capture) and Source(folder).open().calibrated
+        assert ImageRef(folder) == ImageRef(capture) and ImageRef(folder).open().calibrated

@@ -7,10 +7,10 @@ import zarr
 from formats.writers import band_folder, envi, noise, ome_zarr
 from PIL import Image
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats import read_cube
-from napari_mmlbp.formats.folders import scan_folder
-from napari_mmlbp.formats.questions import Ambiguous
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.io.images import read_cube
+from napari_mmlbp.io.images.axes import Ambiguous
+from napari_mmlbp.io.images.folders import scan_folder
 
 COLOURS = noise((40, 60, 3), "u1")
 DICOM = bytes(128) + b"DICM" + bytes(60)

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.files import write_csv
-from napari_mmlbp.formats.tables import read_table, resolve_path
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.files import write_csv
+from napari_mmlbp.io.tables import read_table, resolve_path
 
 ROWS = [
     {"path": "a b.png", "label": "NA", "case": "007"},

@@ -4,10 +4,10 @@ import tifffile
 from formats.writers import noise, ome_tiff, tiff
 from PIL import Image
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats import read_cube, tiff_pixels
-from napari_mmlbp.formats.folders import find_cubes
-from napari_mmlbp.formats.questions import Ambiguous
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.io.images import read_cube, tiff_pixels
+from napari_mmlbp.io.images.axes import Ambiguous
+from napari_mmlbp.io.images.folders import find_cubes
 
 VALUES = noise()
 COLOURS = noise((60, 80, 3), "u1")

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats.typed import format_wavelengths, parse_pixel_size, parse_wavelengths
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.io.parsing import format_wavelengths, parse_pixel_size, parse_wavelengths
 
 EXPECTED = (500, 502.5, 505)
 

@@ -5,8 +5,7 @@ from sklearn.metrics import cohen_kappa_score
 from tissues import tile_set
 
 import napari_mmlbp as mm
-from napari_mmlbp.learn.accuracy import accuracy_in_brief, accuracy_in_words, wilson_interval
-from napari_mmlbp.learn.metrics import score
+from napari_mmlbp.model.metrics import accuracy_in_brief, accuracy_in_words, score, wilson_interval
 
 
 @pytest.mark.parametrize(("right", "groups"), [(0, 3), (7, 10), (10, 10), (134, 141)])

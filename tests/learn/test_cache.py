@@ -2,9 +2,9 @@ import shutil
 
 import numpy as np
 
-from napari_mmlbp.jobs import parallel_map
-from napari_mmlbp.learn import cache as caching
-from napari_mmlbp.learn.cache import FeatureCache
+from napari_mmlbp.core.jobs import parallel_map
+from napari_mmlbp.features import cache as caching
+from napari_mmlbp.features.cache import FeatureCache
 
 
 def row(value, length=250):

@@ -6,9 +6,9 @@ from PIL import Image
 from tissues import texture, tile_set
 
 import napari_mmlbp as mm
-from napari_mmlbp.learn import evaluation, folds
-from napari_mmlbp.learn.cache import FeatureCache
-from napari_mmlbp.learn.copies import find_copies
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.tile_checks import find_copies
+from napari_mmlbp.model import evaluation, folds
 
 BOX = mm.Box(0, 0, 48, 48)
 

@@ -10,8 +10,8 @@ from tissues import tile_set
 
 import napari_mmlbp as mm
 from napari_mmlbp.cli import main
-from napari_mmlbp.learn import folds
-from napari_mmlbp.learn.metrics import score
+from napari_mmlbp.model import folds
+from napari_mmlbp.model.metrics import score
 
 
 def test_scores_agree_with_scikit_learn():

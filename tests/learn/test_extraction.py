@@ -1,6 +1,5 @@
 import tracemalloc
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from reviewing import TILE, two_textures
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats import blocks as stored
-from napari_mmlbp.formats.lazy import LazyArray
-from napari_mmlbp.learn import blocks
-from napari_mmlbp.learn.cache import FeatureCache
-from napari_mmlbp.learn.extraction import extract, extract_tiles
-from napari_mmlbp.source import Source
-from napari_mmlbp.tiles import Box, Grid
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box, Grid
+from napari_mmlbp.features import reading_order as blocks
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.extraction import extract, extract_tiles
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io import lazy as stored
+from napari_mmlbp.io.lazy import LazyArray
 
 
 class Counted(stored.Blocks):
@@ -34,7 +33,7 @@ class Counted(stored.Blocks):
 
 def test_rows_are_those_of_each_window_alone_in_the_order_asked(tmp_path):
     extractor, pixels = small_model().extractor, [two_textures(seed) for seed in range(3)]
-    images = [cube_of(pixels[0]), *(Source(write_cube(tmp_path / f"{n}.hdr", n)) for n in (1, 2))]
+    images = [cube_of(pixels[0]), *(ImageRef(write_cube(tmp_path / f"{n}.hdr", n)) for n in (1, 2))]
     random = np.random.default_rng(0)
     which = [*random.integers(0, 2, 60), 2]
     boxes = [Box(*random.integers(0, 170, 2).tolist(), TILE, TILE) for _ in which]
@@ -44,7 +43,7 @@ def test_rows_are_those_of_each_window_alone_in_the_order_asked(tmp_path):
 
 
 def test_cached_rows_need_no_pixels_until_the_file_changes(tmp_path, monkeypatch):
-    extractor, tiles = small_model().extractor, tiles_of(Source(write_cube(tmp_path / "a.hdr")))
+    extractor, tiles = small_model().extractor, tiles_of(ImageRef(write_cube(tmp_path / "a.hdr")))
     first = extract_tiles(extractor, tiles, FeatureCache(tmp_path / "cache"))
     with monkeypatch.context() as patch:
         patch.setattr(LazyArray, "read", lambda *_: pytest.fail("pixels were read"))
@@ -94,8 +93,10 @@ def test_each_chunk_is_decoded_once_though_a_row_of_them_outgrows_the_cache(
 def test_ten_times_the_area_takes_about_the_same_memory(monkeypatch):
     monkeypatch.setenv("MMLBP_THREADS", "1")
     model, peaks = small_model(), []
-    monkeypatch.setattr("napari_mmlbp.learn.tissue_mask._MOST_CELLS", 2**16)  # as on a slide
-    monkeypatch.setattr("napari_mmlbp.formats.blocks.CACHE_BYTES", 2**20)
+    monkeypatch.setattr(
+        "napari_mmlbp.features.tissue_detection._MOST_CELLS", 2**16
+    )  # as on a slide
+    monkeypatch.setattr("napari_mmlbp.io.lazy.CACHE_BYTES", 2**20)
     for height in (512, 5120):
         cube = cube_of(Counted((height, 2048), (64, 64), two_textures()))
         tracemalloc.start()

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.learn.tile_files import read_tiles
-from napari_mmlbp.learn.tileset import Settings
-from napari_mmlbp.tiles import Box
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.features.tile_files import read_tiles
+from napari_mmlbp.features.tileset import Settings
 
 CLEAN = "path,label,case\nBH/a.png,BH,007\nBH/b.png,BH,7\nCa/é c.png,Ca,p1\nCa/d.png,Ca,p1\n"
 TILES = [("a", "BH", "007"), ("b", "BH", "7"), ("é c", "Ca", "p1"), ("d", "Ca", "p1")]

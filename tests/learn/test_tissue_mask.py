@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from slides import INSTRUMENTS, disc, slide
 
 import napari_mmlbp as mm
-from napari_mmlbp.learn.cache import FeatureCache
-from napari_mmlbp.learn.tissue_mask import Coverage, TissueMask, find_tissue
-from napari_mmlbp.tiles import Box, Grid
+from napari_mmlbp.core.grid import Box, Grid
+from napari_mmlbp.core.tissue_mask import Coverage, TissueMask
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.tissue_detection import find_tissue
 
 SHAPE = (402, 515)
 FRAGMENT = disc(SHAPE, 200, 230, 150)
@@ -55,7 +56,7 @@ def test_a_pen_ring_does_not_turn_the_glass_inside_into_a_lumen():
 
 
 def test_a_pyramid_and_another_band_order_give_the_same_mask(monkeypatch):
-    monkeypatch.setattr("napari_mmlbp.learn.tissue_mask._MOST_CELLS", 4000)
+    monkeypatch.setattr("napari_mmlbp.features.tissue_detection._MOST_CELLS", 4000)
     cube = slide(FRAGMENT)
     halved = cube.data[:, :, :514].reshape(8, 201, 2, 257, 2).mean(axis=(2, 4))
     reverse = replace(cube, data=cube.data[::-1], wavelengths=cube.wavelengths[::-1])

@@ -4,8 +4,9 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from napari_mmlbp.review.annotations import Annotation, area_of, covered_areas, label_cells, stroke
-from napari_mmlbp.tiles import Grid
+from napari_mmlbp.core.annotations import Annotation, label_cells
+from napari_mmlbp.core.geometry import area_of, covered_areas, stroke
+from napari_mmlbp.core.grid import Grid
 
 GRID = Grid(300, 410, 100)  # 3 x 5 cells, the last column 10 pixels wide
 

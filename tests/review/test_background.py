@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.review.background import Jobs
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.review.job_runner import Jobs
 
 
 def test_only_the_latest_job_of_a_name_is_heard_and_on_our_thread():

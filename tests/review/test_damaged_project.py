@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 from reviewing import label_tile, label_top
 
-from napari_mmlbp.classes import TissueClass
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.review import label_tables
-from napari_mmlbp.review.cubes import Entry
-from napari_mmlbp.review.project import Project
-from napari_mmlbp.source import Source
+from napari_mmlbp.core.classes import TissueClass
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.project import label_tables
+from napari_mmlbp.project.images import ImageEntry
+from napari_mmlbp.project.project import Project
 
 STORED = Path(__file__).parent / "stored"
 ROUNDS = 100
@@ -29,7 +29,7 @@ def use_all_of(folder, read_only):
         project.tile_counts(), project.stale_parts(), labels.used_names(), labels.class_for("BH")
         for version in project.versions:
             project.versions.places(version)
-            project.versions.lesson(version).tile_set(project.cubes, project.folder, ())
+            project.versions.training_set(version).tile_set(project.cubes, project.folder, ())
         project.tiles()
         while not read_only and labels.redo():
             pass
@@ -128,7 +128,9 @@ def test_what_would_be_refused_on_reading_is_refused_on_writing(project):
     with pytest.raises(InputError, match="colour"):
         project.labels.set_classes([TissueClass("fat", colour="yellowish")])
     project.configure(tile_folder="caf\udce9")
-    project.cubes.add_all([Entry(0, "a", Source(project.folder / "caf\udce9/a.tif"), "", 9, 9)])
+    project.cubes.add_all(
+        [ImageEntry(0, "a", ImageRef(project.folder / "caf\udce9/a.tif"), "", 9, 9)]
+    )
     project.close()
     with Project(project.folder) as again:
         assert (again.tile_size, again.labels.names) == (32, ("BH", "IN", "Ca"))

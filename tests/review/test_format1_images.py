@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 from formats.writers import envi, noise
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.review.project import Project
-from napari_mmlbp.source import Source
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.project.project import Project
 
 STORED = Path(__file__).parent / "stored" / "format-1-images"
 MEANS = json.loads((STORED / "opened.json").read_text())
@@ -54,13 +54,13 @@ def test_an_image_that_had_moved_is_recognised(study, way):
         if way == "relink":
             project.cubes.relink(1, moved)
         else:
-            assert project.cubes.add(Source(moved, calibrate=False)).id == 1
+            assert project.cubes.add(ImageRef(moved, calibrate=False)).id == 1
         assert means(project) == pytest.approx(MEANS)
-        assert project.cubes[1].fingerprint == Source(moved).fingerprint()
+        assert project.cubes[1].fingerprint == ImageRef(moved).fingerprint()
 
 
 def test_a_later_patient_called_white_changes_nothing(tmp_path):
     with Project.create(tmp_path / "project") as project:
-        entry = project.cubes.add(Source(envi(tmp_path / "Smith", noise())))
+        entry = project.cubes.add(ImageRef(envi(tmp_path / "Smith", noise())))
         envi(tmp_path / "White", noise(seed=1))
         np.testing.assert_array_equal(project.cubes.open(entry.id).data, noise())

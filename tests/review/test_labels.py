@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from reviewing import label_tile, label_top, labels_of, make_project
 
-from napari_mmlbp.classes import CLASS_SETS, IGNORE
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.review.annotations import Annotation
-from napari_mmlbp.review.patches import apply_patch, make_patch
-from napari_mmlbp.review.project import Project
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.classes import CLASS_SETS, IGNORE
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.project.label_tables import apply_patch, make_patch
+from napari_mmlbp.project.project import Project
 
 
 def test_a_tile_label_overrules_what_lies_under_it_until_undone(project):

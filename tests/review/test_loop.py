@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 from reviewing import BORDER, TILE, label_tile, label_top, labels_of, two_textures, write_cube
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats.ome_writer import write_ome_tiff
-from napari_mmlbp.learn.grades import Status
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.predictions import Status
+from napari_mmlbp.io.images.ome_writer import write_ome_tiff
+from napari_mmlbp.project.project import Project
 from napari_mmlbp.review.annotating import Tool
 from napari_mmlbp.review.loop import Loop
-from napari_mmlbp.review.project import Project
 from napari_mmlbp.review.state import Review
 from napari_mmlbp.review.wording import model_state, tile_state
-from napari_mmlbp.tiles import Box
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_a_correction_shows_at_once_retrains_and_can_be_gone_back_on(trained):
     review, first = trained.review, trained.review.model
     trained.annotator.click(4.5 * TILE, 10)
     trained.press_class(2)
-    assert tile_state(review.shown, 36) == (
+    assert tile_state(review.grade_map, 36) == (
         "You labelled this tile Ca. The model says BH; your label stands."
     )
     before = review.grades.labels
@@ -61,7 +61,7 @@ def test_a_correction_shows_at_once_retrains_and_can_be_gone_back_on(trained):
 
 
 def test_a_version_whose_file_was_thinned_out_comes_back_the_same(trained, monkeypatch):
-    monkeypatch.setattr("napari_mmlbp.review.versions.RECENT_FILES", 1)
+    monkeypatch.setattr("napari_mmlbp.project.versions.RECENT_FILES", 1)
     review, versions, first = trained.review, trained.review.project.versions, trained.review.model
     review.project.labels.rename("BH", "Benign")
     review.jobs.finish()
@@ -150,10 +150,10 @@ def test_a_tile_folder_trains_and_corrections_add_to_it(loop, tmp_path):
 def test_the_queue_goes_to_the_most_instructive_tile_of_any_cube(trained):
     review, project, model = trained.review, trained.review.project, trained.review.model
     trained.trainer.set_live(False)
-    teaching = {
+    margin_uncertainty = {
         (cube, cell): value
         for cube in (1, 2)
-        for cell, value in enumerate(model.predict(project.cubes.open(cube)).teaching)
+        for cell, value in enumerate(model.predict(project.cubes.open(cube)).margin_uncertainty)
         if cell not in labels_of(project, cube)
     }
     visited = []
@@ -163,7 +163,9 @@ def test_the_queue_goes_to_the_most_instructive_tile_of_any_cube(trained):
         visited.append((review.entry.id, trained.inspector.cell))
         answer()
     np.testing.assert_allclose(
-        [teaching[each] for each in visited], sorted(teaching.values())[:-4:-1], atol=1e-5
+        [margin_uncertainty[each] for each in visited],
+        sorted(margin_uncertainty.values())[:-4:-1],
+        atol=1e-5,
     )
     given = {(tile.entry.id, tile.cell): tile.annotation for tile in project.labelled_tiles()}
     assert (given[visited[0]].origin, given[visited[0]].model) == ("accepted", model.id)

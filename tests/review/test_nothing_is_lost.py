@@ -11,10 +11,10 @@ import pytest
 from editing_child import edit_for_ever, expected_labels
 from reviewing import label_tile, label_top, labels_of, two_textures
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.review import unnamed
-from napari_mmlbp.review.project import Project
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.project import unnamed
+from napari_mmlbp.project.project import Project
 from napari_mmlbp.review.state import Review
 
 
@@ -23,7 +23,7 @@ def test_a_hundred_kills_lose_no_acknowledged_edit(project, tmp_path):
     forks = "forkserver" in multiprocessing.get_all_start_methods()
     context = multiprocessing.get_context("forkserver" if forks else "spawn")
     if forks:
-        context.set_forkserver_preload(["napari_mmlbp.review.project"])
+        context.set_forkserver_preload(["napari_mmlbp.project.project"])
     chance, done, interrupted = random.Random(0), 0, 0
     for _ in range(100):
         receiver, sender = context.Pipe(duplex=False)
@@ -104,7 +104,7 @@ def test_unnamed_work_is_offered_back_even_if_its_cube_had_no_file():
     again.open_project(folder)
     again.jobs.finish()
     np.testing.assert_array_equal(again.cube.data, two_textures())
-    assert again.shown.by_person.sum() == 24
+    assert again.grade_map.by_person.sum() == 24
     again.close()
 
 

@@ -3,7 +3,7 @@ import random
 import pytest
 import shapely
 
-from napari_mmlbp.review.annotations import Annotation
+from napari_mmlbp.core.annotations import Annotation
 
 
 def square(side, label, kind="imported", at=64, **more):

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 from reviewing import TILE, label_tile, label_top, labels_of, two_textures, write_cube
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.learn.training import train
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.model.training import train
+from napari_mmlbp.project.project import Project, suitable_tile_size
 from napari_mmlbp.review.band_scope import chosen_bands
-from napari_mmlbp.review.project import Project, suitable_tile_size
-from napari_mmlbp.source import Source
-from napari_mmlbp.tiles import Box
 
 
 def test_tiles_carry_their_window_case_and_settings(project):
@@ -36,7 +36,7 @@ def test_tiles_carry_their_window_case_and_settings(project):
 def test_the_first_label_fixes_a_tile_size_that_suits_its_cube(tmp_path):
     assert [suitable_tile_size(*shape) for shape in [(2048, 2048), (676, 844)]] == [128, 64]
     with Project.create(tmp_path / "new") as project:
-        project.cubes.add(Source(write_cube(tmp_path / "a.ome.tif")))
+        project.cubes.add(ImageRef(write_cube(tmp_path / "a.ome.tif")))
         assert project.settings.tile_size is None
         label_tile(project, 1, 0, "BH")
         assert project.settings.tile_size == 32
@@ -67,7 +67,7 @@ def test_a_missing_cube_is_relinked_and_a_wrong_one_refused(project, tmp_path):
 def test_opening_a_moved_file_brings_its_labels_back(project, tmp_path):
     label_top(project)
     new = shutil.move(project.cubes[1].source.path, tmp_path / "renamed.ome.tif")
-    assert project.cubes.add(Source(new)).id == 1
+    assert project.cubes.add(ImageRef(new)).id == 1
     assert len(project.tiles()) == 24
 
 
@@ -76,7 +76,7 @@ def test_a_replaced_file_does_not_get_the_old_labels(project):
     path = write_cube(project.cubes[1].source.path, seed=9)
     with pytest.raises(InputError, match="has changed"):
         project.cubes.open(1)
-    assert labels_of(project, project.cubes.add(Source(path)).id) == {}
+    assert labels_of(project, project.cubes.add(ImageRef(path)).id) == {}
 
 
 def test_a_cube_taken_off_the_list_returns_with_its_labels(project):
@@ -175,14 +175,16 @@ def test_foreign_damaged_and_newer_databases_are_refused(project):
 
 def test_the_basis_changes_with_what_training_sees_and_nothing_else(project):
     label_top(project)
-    before = project.basis()
+    before = project.fingerprint()
     project.cubes.set_reviewed(1, True)
     project.cubes.set_case(2, "unlabelled")
     project.labels.set_classes([replace(each, colour="#123456") for each in project.labels.classes])
     label_tile(project, 1, 0, "BH")
-    assert project.basis() == before
+    assert project.fingerprint() == before
     project.cubes.set_source(1, replace(project.cubes[1].source, glass=Box(0, 0, 8, 8)))
-    assert [name for name in before if project.basis()[name] != before[name]] == ["calibration 1"]
+    assert [name for name in before if project.fingerprint()[name] != before[name]] == [
+        "calibration 1"
+    ]
 
 
 def test_chosen_bands_are_the_same_wavelengths_in_a_cube_of_opposite_order(project):
@@ -190,10 +192,10 @@ def test_chosen_bands_are_the_same_wavelengths_in_a_cube_of_opposite_order(proje
         project.cubes.set_source(cube, replace(project.cubes[cube].source, wavelengths=order))
         label_top(project, cube)
     project.configure(bands=(0, 1))
-    from_first = project.basis()
+    from_first = project.fingerprint()
     project.configure(cube=2)
     project.configure(bands=(0, 1))
-    assert project.basis() != from_first
+    assert project.fingerprint() != from_first
     project.close()
     with Project(project.folder) as again:
         assert [chosen_bands(again, again.cubes.open(cube)) for cube in (1, 2)] == [[2, 3], [0, 1]]

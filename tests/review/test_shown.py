@@ -2,12 +2,11 @@ import numpy as np
 import shapely
 from reviewing import HEIGHT, TILE, WIDTH, label_tile
 
-from napari_mmlbp.learn.grades import Grades, Status
-from napari_mmlbp.review.colouring import Look, piece_colours, rgb
+from napari_mmlbp.core.grade_map import GREY, Look, piece_colours, rgb
+from napari_mmlbp.core.grid import Grid
+from napari_mmlbp.core.predictions import Grades, Status
 from napari_mmlbp.review.inspection import readout
-from napari_mmlbp.review.shown import GREY, show
 from napari_mmlbp.review.wording import region_state
-from napari_mmlbp.tiles import Grid
 
 
 def all_ca(overlap=1):
@@ -21,15 +20,15 @@ def test_a_person_overrules_the_model_and_areas_count_cut_short_cells(project):
     grades = all_ca()
     grades.status[[1, 2]] = Status.UNCERTAIN, Status.BACKGROUND
     label_tile(project, 1, 8, "BH")
-    shown = show(project, 1, grades)
-    assert [readout(shown, cell) for cell in (0, 1, 2, 8)] == [
+    grade_map = project.grade_map(1, grades)
+    assert [readout(grade_map, cell) for cell in (0, 1, 2, 8)] == [
         "Ca 80 %",
         "Ca 80 %, uncertain",
         "background",
         "BH (your label)",
     ]
-    assert shown.probabilities[[0, 8], 0].tolist() == [0.15, 1]
-    assert {each.name: each.pixels for each in shown.areas() if each.pixels} == {
+    assert grade_map.probabilities[[0, 8], 0].tolist() == [0.15, 1]
+    assert {each.name: each.pixels for each in grade_map.areas() if each.pixels} == {
         "BH": 20 * 32,
         "Ca": HEIGHT * WIDTH - 20 * 32 - 2 * 32 * 32,
         "uncertain": 32 * 32,
@@ -38,24 +37,27 @@ def test_a_person_overrules_the_model_and_areas_count_cut_short_cells(project):
 
 def test_a_label_covers_its_whole_tile_on_a_finer_grid(project):
     label_tile(project, 1, 10, "BH")
-    shown = show(project, 1, all_ca(overlap=2))
-    mine = np.argwhere(shown.by_person.reshape(shown.grid.shape))
+    grade_map = project.grade_map(1, all_ca(overlap=2))
+    mine = np.argwhere(grade_map.by_person.reshape(grade_map.grid.shape))
     assert mine.tolist() == [[2, 2], [2, 3], [3, 2], [3, 3]]
 
 
 def test_a_region_gets_the_grade_of_most_of_it_and_names_anything_worse(project):
     label_tile(project, 1, 0, "BH")
-    shown = show(project, 1, all_ca())
-    areas = shown.areas(shapely.box(2, 0, 42, 25))
-    assert region_state(shown, areas, 10) == "Region: BH, 75 % of 0.1 mm². Highest grade in it: Ca."
+    grade_map = project.grade_map(1, all_ca())
+    areas = grade_map.areas(shapely.box(2, 0, 42, 25))
+    assert (
+        region_state(grade_map, areas, 10)
+        == "Region: BH, 75 % of 0.1 mm². Highest grade in it: Ca."
+    )
 
 
 def test_colours_show_grade_confidence_and_doubt(project):
     grades = all_ca()
     grades.status[[1, 2]] = Status.UNCERTAIN, Status.BACKGROUND
     label_tile(project, 1, 3, "BH")
-    shown = show(project, 1, grades)
+    grade_map = project.grade_map(1, grades)
     expected = [(*rgb("#D55E00"), 0.86), (*rgb(GREY), 1), (*rgb("#0072B2"), 1)]
-    np.testing.assert_allclose(piece_colours(shown)[[0, 1, 63]], expected, atol=1e-6)
-    assert piece_colours(shown)[2, 3] == 0
-    assert np.flatnonzero(piece_colours(shown, Look(threshold=0.9))[:, 3]).tolist() == [63]
+    np.testing.assert_allclose(piece_colours(grade_map)[[0, 1, 63]], expected, atol=1e-6)
+    assert piece_colours(grade_map)[2, 3] == 0
+    assert np.flatnonzero(piece_colours(grade_map, Look(threshold=0.9))[:, 3]).tolist() == [63]

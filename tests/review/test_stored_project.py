@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 from reviewing import labels_of
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.review import label_tables, unnamed
-from napari_mmlbp.review.project import Project
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.project import label_tables, unnamed
+from napari_mmlbp.project.project import Project
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_format_1_keeps_its_cubes_labels_and_history(stored):
 
 def test_format_1_keeps_its_model(stored):
     assert stored.stale_parts() == []
-    assert len(stored.versions.lesson(stored.version).places) == 12
+    assert len(stored.versions.training_set(stored.version).places) == 12
     labels = stored.versions.load(stored.version).predict(stored.cubes.open(1)).labels
     assert (labels[0], labels[7]) == ("Lésion 1/2", "Ca")
 
@@ -128,7 +128,7 @@ def test_format_2_keeps_readers_comments_bands_look_and_model(tmp_path):
 
 
 def test_recording_the_references_of_format_1_leaves_its_model_up_to_date(stored):
-    before = stored.basis()
+    before = stored.fingerprint()
     stored.cubes.set_source(1, replace(stored.cubes[1].source, confirmed=()))
     assert stored.stale_parts() == []
-    assert stored.basis() != before
+    assert stored.fingerprint() != before

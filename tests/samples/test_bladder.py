@@ -11,9 +11,9 @@ import ome_types
 import pytest
 import tifffile
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.files import user_folder
-from napari_mmlbp.jobs import Cancelled
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.files import user_folder
+from napari_mmlbp.core.jobs import Cancelled
 from napari_mmlbp.samples import bladder
 
 BANDS = np.random.default_rng(0).random((16, 20, 30)).astype(np.float32)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import shapely
 
-from napari_mmlbp.classes import CLASS_SETS
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.classes import CLASS_SETS
+from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.samples.phantoms import WHITE, phantom
 
 SHAPE = (256, 512)

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.spectra.band_text import describe_bands, parse_bands
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.spectra.bands import describe_bands, parse_bands
 
 CUBE = Cube(np.zeros((7, 1, 1)), [900, 530.123456, 520, 510, 499.9999999, 490, 1500])
 UNNAMED = Cube(np.zeros((7, 1, 1)))

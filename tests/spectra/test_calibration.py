@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from formats.writers import noise
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box
 from napari_mmlbp.spectra.calibration import calibrate
 from napari_mmlbp.spectra.facts import check_pixels
-from napari_mmlbp.tiles import Box
 
 RAW = noise((3, 8, 10))
 

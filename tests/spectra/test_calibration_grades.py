@@ -3,10 +3,10 @@
 import numpy as np
 from formats.writers import envi
 
-from napari_mmlbp.learn.tileset import Tile, TileSet
-from napari_mmlbp.learn.training import train
-from napari_mmlbp.source import Source
-from napari_mmlbp.tiles import Box
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.features.tileset import Tile, TileSet
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.model.training import train
 
 SIDE = 32
 # Model-labelled corners (y, x) of 64-pixel squares of the bladder cube.
@@ -26,11 +26,11 @@ def capture(folder, transmittance, wavelengths, lamp, vignetting, dark_level):
     folder.mkdir()
     for name, signal in (("WHITEREF_a", light), ("DARKREF_a", 0), ("a", light * transmittance)):
         header = envi(folder / name, np.rint(dark + signal).astype("u2"), extra=extra)
-    return Source(header)
+    return ImageRef(header)
 
 
 def test_another_lamp_vignetting_and_dark_level_give_the_same_grades(shared, tmp_path):
-    bladder = Source(shared / "data/bladder/bladder.ome.tif").open()
+    bladder = ImageRef(shared / "data/bladder/bladder.ome.tif").open()
     slide = bladder.data[12:28] / 1e4, bladder.wavelengths[12:28]
     first = capture(tmp_path / "first", *slide, np.full(16, 10000), 0, 0)
     second = capture(tmp_path / "second", *slide, np.geomspace(6000, 40000, 16), 0.5, 900)

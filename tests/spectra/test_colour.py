@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from formats.writers import noise
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.formats import read_cube
-from napari_mmlbp.formats.lazy import Computed
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.io.images import read_cube
+from napari_mmlbp.io.lazy import Computed
 from napari_mmlbp.spectra.colour import VISIBLE, _observer, band_limits, colour_view
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from napari_mmlbp.spectra.matching import BandLayout, match_bands
+from napari_mmlbp.spectra.bands import BandLayout, match_bands
 
 
 def nm(*wavelengths):

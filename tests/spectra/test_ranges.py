@@ -1,6 +1,6 @@
 import pytest
 
-from napari_mmlbp.spectra.ranges import spectral_ranges
+from napari_mmlbp.spectra.bands import spectral_ranges
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,17 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.formats import read_cube
-from napari_mmlbp.spectra.sampling import sample_patches
-from napari_mmlbp.spectra.screening import DEAD, MARKED, MISSING, NOISY, SATURATED, screen_bands
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.io.images import read_cube
+from napari_mmlbp.spectra.screening import (
+    DEAD,
+    MARKED,
+    MISSING,
+    NOISY,
+    SATURATED,
+    sample_patches,
+    screen_bands,
+)
 
 RANDOM = np.random.default_rng(0)
 NOISE = RANDOM.normal(size=(10, 96, 96))

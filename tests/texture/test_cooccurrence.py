@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage.feature import graycomatrix, graycoprops
 
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.texture.cooccurrence import (
     DIRECTIONS,
     FEATURE_NAMES,

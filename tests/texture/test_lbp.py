@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from skimage.feature import local_binary_pattern
 
 import napari_mmlbp
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.texture.lbp import mmlbp_codes, mmlbp_histograms
 
 DTYPES = ["bool", "u1", "i1", "u2", ">u2", "i2", "u4", "i8", "f2", "f4", ">f4", "f8"]

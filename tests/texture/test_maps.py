@@ -4,11 +4,11 @@ import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats import read_cube
-from napari_mmlbp.formats.lazy import Computed, window
-from napari_mmlbp.jobs import Cancelled
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Cancelled
+from napari_mmlbp.io.images import read_cube
+from napari_mmlbp.io.lazy import Computed, window
 from napari_mmlbp.texture.cooccurrence import FEATURE_NAMES, cooccurrence_features, quantise
 from napari_mmlbp.texture.lbp import mmlbp_codes, mmlbp_histograms
 from napari_mmlbp.texture.maps.features import FEATURES

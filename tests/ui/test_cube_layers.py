@@ -10,8 +10,8 @@ from napari.layers import Image
 from npe2 import PluginManager
 from PIL import Image as Picture
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.formats.lazy import Computed
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.io.lazy import Computed
 from napari_mmlbp.ui.cube_layers import cube_of, layer_data
 from napari_mmlbp.ui.image.browsing import follow_cubes
 from napari_mmlbp.ui.reader import get_reader
@@ -73,7 +73,7 @@ def test_a_foreign_picture_with_a_scale():
     assert (cube.rgb, cube.bands, cube.pixel_size) == (True, 3, 0.5)
 
 
-def shown(cube):
+def grade_map(cube):
     viewer = ViewerModel()
     follow_cubes(viewer)
     return viewer, *(viewer.add_image(data, **look) for data, look, _ in layer_data(cube))
@@ -81,7 +81,7 @@ def shown(cube):
 
 def test_the_slider_shows_the_wavelength_and_suits_the_contrast(qapp):
     values = VALUES * np.arange(1, 17, dtype="u2")[:, None, None]
-    viewer, stack, colour = shown(Cube(values, np.arange(500, 660, 10)))
+    viewer, stack, colour = grade_map(Cube(values, np.arange(500, 660, 10)))
     viewer.add_points()
     assert colour.visible and viewer.dims.axis_labels[0] == "570 nm"
     viewer.dims.set_current_step(0, 1)
@@ -102,7 +102,7 @@ def test_a_large_cube_opens_without_being_read_and_then_fills_in(qtbot):
         return np.broadcast_to(ramp, (len(bands), *ramp.shape))
 
     large = Computed(np.broadcast_to(0, (3, 9001, 7000)), 3, "u2", compute)
-    _viewer, stack, colour = shown(Cube(large))
+    _viewer, stack, colour = grade_map(Cube(large))
     assert stack.multiscale and sum(read_here) < 10**5
     # napari reads whole chunks of whichever level is in sight.
     assert max(np.prod(level.chunks) for level in stack.data) <= 256**2

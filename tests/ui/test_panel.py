@@ -11,7 +11,7 @@ from npe2 import PluginManifest
 from qtpy.QtWidgets import QInputDialog
 from reviewing import label_top, labels_of, make_project, two_textures
 
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.ui import samples
 from napari_mmlbp.ui.panel import SECTIONS, ReviewPanel
 from napari_mmlbp.ui.reader import read_layers

@@ -5,8 +5,8 @@ from napari.components import ViewerModel
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QApplication, QProgressDialog
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.jobs import Cancelled
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Cancelled
 from napari_mmlbp.ui.cube_layers import cube_of
 
 

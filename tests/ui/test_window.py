@@ -216,7 +216,7 @@ def test_browsing_keeps_one_cube_on_show_with_its_own_case_and_labels(trained):
         "✓ 1/2  cube0.ome.tif · <b>P1 · 24 tiles",
         "○ 2/2  cube1.ome.tif",
     ]
-    assert (header.case.text(), user.review.shown.by_person.any()) == ("", False)
+    assert (header.case.text(), user.review.grade_map.by_person.any()) == ("", False)
     assert user.loop.grader.is_complete
 
 

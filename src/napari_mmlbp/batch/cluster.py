@@ -11,8 +11,8 @@ from importlib.metadata import version
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.learn.extraction import Mapper
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.features.extraction import Mapper
 
 if TYPE_CHECKING:
     from distributed import Client, Future

@@ -9,26 +9,25 @@ from os import PathLike
 from pathlib import Path
 
 from napari_mmlbp.batch.inputs import Account, Inputs, each_input, find_sources, is_table, open_each
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.files import guard_cell
+from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.export.destination import new_file
-from napari_mmlbp.files import guard_cell
-from napari_mmlbp.formats.folders import describe_left_out
-from napari_mmlbp.formats.tables import read_table
-from napari_mmlbp.jobs import Progress, no_progress
-from napari_mmlbp.learn import tile_files
-from napari_mmlbp.learn.cache import FeatureCache
-from napari_mmlbp.learn.extraction import Mapper, extract_tiles
-from napari_mmlbp.learn.extractor import Extractor
-from napari_mmlbp.learn.model import Model
+from napari_mmlbp.features import tile_files
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.extraction import Extractor, Mapper, extract_tiles
+from napari_mmlbp.features.input_spec import infer_input_spec
+from napari_mmlbp.features.tile_files import ImageRefMaker
+from napari_mmlbp.features.tileset import Tile, TileSet, opened
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.images.folders import describe_left_out
+from napari_mmlbp.io.tables import read_table
 from napari_mmlbp.learn.recipes import Recipe, find_recipe
-from napari_mmlbp.learn.survey import survey
-from napari_mmlbp.learn.tile_files import SourceMaker
-from napari_mmlbp.learn.tileset import Tile, TileSet, opened
-from napari_mmlbp.review.project import Project, is_project
+from napari_mmlbp.model.model import Model
+from napari_mmlbp.project.project import Project, is_project
 from napari_mmlbp.samples.starter import find_model
-from napari_mmlbp.source import Source
-from napari_mmlbp.spectra.band_text import parse_bands
+from napari_mmlbp.spectra.bands import parse_bands
 
 PLACE = ("source", "y", "x", "height", "width", "label", "case")
 _VALUES_AT_ONCE = 8 * 2**20
@@ -44,7 +43,7 @@ def write_features(
     bands: str | Sequence[int] | None = None,
     labelled: bool = False,
     overwrite: bool = False,
-    source_for: SourceMaker = Source,
+    source_for: ImageRefMaker = ImageRef,
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
     account: Account | None = None,
@@ -87,11 +86,11 @@ def _tiles(
     model: Model | None,
     tile: int | None,
     labelled: bool,
-    source_for: SourceMaker,
+    source_for: ImageRefMaker,
     progress: Progress,
     account: Account,
 ) -> TileSet:
-    path = Path(inputs[0]) if len(inputs) == 1 and not isinstance(inputs[0], Source) else None
+    path = Path(inputs[0]) if len(inputs) == 1 and not isinstance(inputs[0], ImageRef) else None
     size = model.tile_size if model else tile
     if path and is_project(path):
         with Project(path, read_only=True) as project:
@@ -122,7 +121,7 @@ def _has_labels(path: Path) -> bool:
     return is_listing and any(row["label"] for row in read_table(table, ["path"], ["label"]))
 
 
-def _graded_windows(model: Model, source: Source, cube: Cube) -> list[Tile]:
+def _graded_windows(model: Model, source: ImageRef, cube: Cube) -> list[Tile]:
     grid = model.grid(cube)
     return [Tile(source, grid.window(cell), "") for cell in range(len(grid))]
 
@@ -135,7 +134,7 @@ def _extractor(
         bands = list(parse_bands(opened(tiles.tiles[0].image), bands))
     if bands is not None:
         tiles = replace(tiles, settings=replace(tiles.settings, bands=tuple(map(int, bands))))
-    return Extractor(recipe, survey(tiles, FeatureCache()))
+    return Extractor(recipe, infer_input_spec(tiles, FeatureCache()))
 
 
 def _lines(

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_mmlbp.batch.specimen import Specimen
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.jobs import Progress, parallel_map
-from napari_mmlbp.learn.blocks import TASK_TILES, grid_tasks
-from napari_mmlbp.learn.extraction import Mapper
-from napari_mmlbp.learn.grades import Grades, Verdicts
-from napari_mmlbp.learn.handle import CHANGED, Handle
-from napari_mmlbp.learn.model import Model
-from napari_mmlbp.learn.tissue_mask import find_tissue
-from napari_mmlbp.tiles import Grid
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Grid
+from napari_mmlbp.core.jobs import Progress, parallel_map
+from napari_mmlbp.core.predictions import Grades, Predictions
+from napari_mmlbp.features.extraction import Mapper
+from napari_mmlbp.features.handle import CHANGED, Handle
+from napari_mmlbp.features.reading_order import TASK_TILES, grid_tasks
+from napari_mmlbp.features.tissue_detection import find_tissue
+from napari_mmlbp.model.model import Model
 
 _SMALL_BYTES = 8 * 2**20
 """Among many, files up to this size are opened by whoever grades them, several to a task."""
@@ -44,7 +44,7 @@ class _Graded(NamedTuple):
     specimen: Specimen
     grid: Grid
     cells: list[int]
-    verdicts: Verdicts
+    predictions: Predictions
     assumptions: tuple[str, ...]
 
 
@@ -80,7 +80,7 @@ class _Tally:
             self.failed.add(specimen)
             return self._end(specimen, answer.problem)
         grades, done = self._unfinished.get(specimen) or (self._model.pending(answer.grid), 0)
-        grades.fill(answer.cells, answer.verdicts)
+        grades.fill(answer.cells, answer.predictions)
         self._unfinished[specimen] = grades, (done := done + len(answer.cells))
         if done < len(grades):
             return None
@@ -157,8 +157,8 @@ def _work(model: Model, overlap: int, task: _Task) -> list[_Answer]:
         rows = model.measure(cube, list(map(task.grid.window, task.cells)), task.coverage)
     except (InputError, OSError) as error:
         return [_Failed(task.specimen, task.specimen.problem(error))]
-    verdicts = model.judge(rows, task.coverage)
-    return [_Graded(task.specimen, task.grid, task.cells, verdicts, cube.assumptions)]
+    predictions = model.predict_features(rows, task.coverage)
+    return [_Graded(task.specimen, task.grid, task.cells, predictions, cube.assumptions)]
 
 
 def _grade_small(model: Model, overlap: int, specimens: list[Specimen]) -> list[_Answer]:
@@ -166,11 +166,14 @@ def _grade_small(model: Model, overlap: int, specimens: list[Specimen]) -> list[
     answers: list[_Answer] = []
     waiting: list[tuple[Specimen, Grid, list[int], tuple[str, ...], np.ndarray, np.ndarray]] = []
 
-    def judge() -> None:
+    def predict_features() -> None:
         *_, coverage, rows = zip(*waiting, strict=True)
-        verdicts, start = model.judge(np.concatenate(rows), np.concatenate(coverage)), 0
+        predictions, start = (
+            model.predict_features(np.concatenate(rows), np.concatenate(coverage)),
+            0,
+        )
         for specimen, grid, cells, assumptions, *_ in waiting:
-            own = verdicts.of(slice(start, start := start + len(cells)))
+            own = predictions.of(slice(start, start := start + len(cells)))
             answers.append(_Graded(specimen, grid, cells, own, assumptions))
         waiting.clear()
 
@@ -182,9 +185,9 @@ def _grade_small(model: Model, overlap: int, specimens: list[Specimen]) -> list[
                 rows = model.measure(cube, list(map(grid.window, cells)), coverage[cells])
                 waiting.append((specimen, grid, cells, cube.assumptions, coverage[cells], rows))
                 if sum(len(rows) for *_, rows in waiting) >= TASK_TILES:
-                    judge()
+                    predict_features()
         except (InputError, OSError) as error:
             answers.append(_Failed(specimen, specimen.problem(error)))
     if waiting:
-        judge()
+        predict_features()
     return answers

@@ -6,15 +6,15 @@ from os import PathLike
 from pathlib import Path
 
 from napari_mmlbp.batch.specimen import problem_with
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats.folders import describe_left_out, scan_folder
-from napari_mmlbp.formats.kinds import files_of
-from napari_mmlbp.jobs import Progress, no_progress, parallel_map
-from napari_mmlbp.learn.tile_files import SourceMaker, listed_sources
-from napari_mmlbp.source import Source
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.features.tile_files import ImageRefMaker, listed_sources
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.images.folders import describe_left_out, scan_folder
+from napari_mmlbp.io.images.registry import files_of
 
-Input = Source | str | PathLike[str]
+Input = ImageRef | str | PathLike[str]
 Inputs = Input | Iterable[Input]
 
 
@@ -38,7 +38,7 @@ class Account:
 
 
 def each_input(inputs: Inputs) -> list[Input]:
-    return [inputs] if isinstance(inputs, Source | str | PathLike) else list(inputs)
+    return [inputs] if isinstance(inputs, ImageRef | str | PathLike) else list(inputs)
 
 
 def is_table(path: Path) -> bool:
@@ -47,16 +47,16 @@ def is_table(path: Path) -> bool:
 
 def find_sources(
     inputs: Inputs,
-    source_for: SourceMaker = Source,
+    source_for: ImageRefMaker = ImageRef,
     *,
     single_band_images: bool = False,
     account: Account | None = None,
-) -> list[Source]:
+) -> list[ImageRef]:
     """The cubes among files, folders and tables with a `path` column, in order and each once.
 
     The files in folders that are no specimens are added to `account.left_out`.
     """
-    sources: list[Source] = []
+    sources: list[ImageRef] = []
     left_out: list[tuple[Path, str]] = []
     for given in each_input(inputs):
         found, others = _sources_in(given, source_for, single_band_images)
@@ -75,9 +75,9 @@ def find_sources(
 
 
 def _sources_in(
-    given: Input, source_for: SourceMaker, single_band_images: bool
-) -> tuple[list[Source], list[tuple[Path, str]]]:
-    if isinstance(given, Source):
+    given: Input, source_for: ImageRefMaker, single_band_images: bool
+) -> tuple[list[ImageRef], list[tuple[Path, str]]]:
+    if isinstance(given, ImageRef):
         return [given], []
     path = Path(given)
     if not path.is_dir():
@@ -97,11 +97,11 @@ def _sources_in(
 
 
 def open_each(
-    sources: list[Source],
+    sources: list[ImageRef],
     account: Account,
     progress: Progress = no_progress,
     check: Callable[[Cube], object] = lambda cube: None,
-) -> Iterator[tuple[Source, Cube]]:
+) -> Iterator[tuple[ImageRef, Cube]]:
     """The sources that open and pass `check`. The others, and all notes, go into `account`.
 
     Raises
@@ -110,7 +110,7 @@ def open_each(
         If none does.
     """
 
-    def attempt(source: Source) -> Cube | str:
+    def attempt(source: ImageRef) -> Cube | str:
         try:
             check(cube := source.open())
         except (InputError, OSError) as error:

@@ -12,10 +12,10 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from napari_mmlbp.batch.specimen import Specimen
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.learn.grades import Grades
-from napari_mmlbp.learn.model import Model
-from napari_mmlbp.tiles import Grid
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Grid
+from napari_mmlbp.core.predictions import Grades
+from napari_mmlbp.model.model import Model
 
 FOLDER = ".resume"
 _TABLE = """CREATE TABLE IF NOT EXISTS images (

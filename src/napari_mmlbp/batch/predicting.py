@@ -14,16 +14,16 @@ from napari_mmlbp.batch.grading import grade_all
 from napari_mmlbp.batch.inputs import Account, Inputs, find_sources
 from napari_mmlbp.batch.journal import Journal, open_journal
 from napari_mmlbp.batch.specimen import Specimen
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.files import replacing, write_csv
+from napari_mmlbp.core.jobs import Progress, no_progress
+from napari_mmlbp.core.predictions import Grades, Status
 from napari_mmlbp.export.tables import write_grades
-from napari_mmlbp.files import replacing, write_csv
-from napari_mmlbp.jobs import Progress, no_progress
-from napari_mmlbp.learn.extraction import Mapper
-from napari_mmlbp.learn.grades import Grades, Status
-from napari_mmlbp.learn.model import Model, check_overlap
-from napari_mmlbp.learn.tile_files import SourceMaker
+from napari_mmlbp.features.extraction import Mapper
+from napari_mmlbp.features.tile_files import ImageRefMaker
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.model.model import Model, check_overlap
 from napari_mmlbp.samples.starter import find_model
-from napari_mmlbp.source import Source
 
 GRADES, FAILED, SUMMARY, EARLIER = "grades.csv", "failed.csv", "run.json", "earlier"
 
@@ -52,7 +52,7 @@ def predict_files(
     out: str | PathLike[str],
     *,
     overlap: int = 1,
-    source_for: SourceMaker = Source,
+    source_for: ImageRefMaker = ImageRef,
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
 ) -> Run:

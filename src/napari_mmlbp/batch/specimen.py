@@ -3,22 +3,22 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats.kinds import files_of
-from napari_mmlbp.learn.handle import open_unchanged
-from napari_mmlbp.source import Source
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.features.handle import open_unchanged
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.images.registry import files_of
 
 
 @dataclass(frozen=True)
 class Specimen:
-    source: Source
+    source: ImageRef
     key: str
     size: int
     """Bytes on disk."""
 
     @classmethod
-    def of(cls, source: Source) -> "Specimen":
+    def of(cls, source: ImageRef) -> "Specimen":
         """It reads no pixels. A file that cannot be examined fails later, when it is opened."""
         try:
             return cls(source, source.key, sum(f.stat().st_size for f in files_of(source.path)))

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.errors import InputError
 
 
 class _Parser(argparse.ArgumentParser):

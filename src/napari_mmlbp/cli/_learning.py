@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from napari_mmlbp.cli._reading import add_reading_options, source_for
-from napari_mmlbp.jobs import Progress
+from napari_mmlbp.core.jobs import Progress
 
 if TYPE_CHECKING:
-    from napari_mmlbp.learn.tileset import TileSet
+    from napari_mmlbp.features.tileset import TileSet
 
 
 def add_recipe_options(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from napari_mmlbp.jobs import Progress
+from napari_mmlbp.core.jobs import Progress
 
 
 @contextmanager

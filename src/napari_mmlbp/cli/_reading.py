@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from napari_mmlbp.source import Source
+    from napari_mmlbp.image_ref import ImageRef
 
 _OPTIONS = (
     "axes", "variable", "plane", "wavelengths", "pixel_size", "rgb",
@@ -43,8 +43,8 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     add("--infrared", type=Path, metavar="CUBE", help="a second cube of the same field to join")
 
 
-def source_for(path: Path | str, options: argparse.Namespace) -> "Source":
+def source_for(path: Path | str, options: argparse.Namespace) -> "ImageRef":
     """How to get the cube at `path`, by the options of `add_reading_options`."""
-    from napari_mmlbp.source import Source
+    from napari_mmlbp.image_ref import ImageRef
 
-    return Source(Path(path), **{name: getattr(options, name) for name in _OPTIONS})
+    return ImageRef(Path(path), **{name: getattr(options, name) for name in _OPTIONS})

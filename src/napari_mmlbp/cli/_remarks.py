@@ -16,7 +16,7 @@ def print_remarks(
 
     `most` limits the names for each reason, where a file has them all.
     """
-    from napari_mmlbp.formats.folders import describe_left_out, grouped
+    from napari_mmlbp.io.images.folders import describe_left_out, grouped
 
     for line in describe_left_out(left_out, most):
         print(line)

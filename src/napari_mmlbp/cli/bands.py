@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 from napari_mmlbp.cli._progress import progress_bar
 from napari_mmlbp.cli._reading import add_reading_options, source_for
 from napari_mmlbp.cli._remarks import print_failures, print_remarks
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.jobs import Progress
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Progress
 
 if TYPE_CHECKING:
     from napari_mmlbp.batch.inputs import Account
-    from napari_mmlbp.cube import Cube
+    from napari_mmlbp.core.cube import Cube
     from napari_mmlbp.spectra.mdi import BandChoice
-    from napari_mmlbp.spectra.sampling import Regions
+    from napari_mmlbp.spectra.screening import SampleBoxes
 
 
 def add_to(commands: Any) -> None:
@@ -58,10 +58,10 @@ def run(options: argparse.Namespace) -> int:
 
 def _scope(
     options: argparse.Namespace, account: "Account", progress: Progress
-) -> "tuple[list[Cube], Regions | None]":
+) -> "tuple[list[Cube], SampleBoxes | None]":
     from napari_mmlbp.batch.inputs import find_sources, open_each
+    from napari_mmlbp.project.project import Project, is_project
     from napari_mmlbp.review.band_scope import scope_of
-    from napari_mmlbp.review.project import Project, is_project
 
     if any(map(is_project, options.cubes)):
         if len(options.cubes) > 1:

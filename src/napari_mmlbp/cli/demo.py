@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_mmlbp.cli._progress import progress_bar
-from napari_mmlbp.files import user_folder
+from napari_mmlbp.core.files import user_folder
 from napari_mmlbp.ui.display import window_obstacle
 
 

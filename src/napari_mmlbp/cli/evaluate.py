@@ -34,7 +34,7 @@ def run(options: argparse.Namespace) -> None:
     from napari_mmlbp.api import evaluate
     from napari_mmlbp.batch.cluster import cluster
     from napari_mmlbp.export.evaluation_report import check_evaluation_folder, write_evaluation
-    from napari_mmlbp.learn.accuracy import interval_in_words
+    from napari_mmlbp.model.metrics import interval_in_words
 
     check_evaluation_folder(options.out)
     with cluster(options.scheduler) as mapper, progress_bar() as progress:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from napari_mmlbp.cli._progress import progress_bar
 
 if TYPE_CHECKING:
-    from napari_mmlbp.learn.model import Model
-    from napari_mmlbp.review.project import Project
+    from napari_mmlbp.model.model import Model
+    from napari_mmlbp.project.project import Project
 
 
 def add_to(commands: Any) -> None:
@@ -63,7 +63,7 @@ def _add_tile_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _project(options: argparse.Namespace) -> "Project":
-    from napari_mmlbp.review.project import Project
+    from napari_mmlbp.project.project import Project
 
     return Project(options.project, read_only=True)
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.errors import InputError
 
 _HINT = "See --image, --map, --computed and --offset in 'mmlbp import-annotations --help'."
 
@@ -44,7 +44,7 @@ def add_to(commands: Any) -> None:
 
 def _run(options: argparse.Namespace) -> None:
     from napari_mmlbp.export.importing import import_annotations
-    from napari_mmlbp.review.project import Project
+    from napari_mmlbp.project.project import Project
 
     classes = dict(map(_pair, options.map))
     with Project(options.project) as project:

@@ -7,7 +7,7 @@ from typing import Any
 from napari_mmlbp.cli._progress import progress_bar
 from napari_mmlbp.cli._reading import add_reading_options, source_for
 from napari_mmlbp.cli._remarks import print_remarks
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.texture.maps.features import FEATURES, SETTINGS, SETTINGS_USED, MapSettings
 
 
@@ -40,7 +40,7 @@ def add_to(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from napari_mmlbp.export.destination import check_free
-    from napari_mmlbp.spectra.band_text import parse_bands
+    from napari_mmlbp.spectra.bands import parse_bands
     from napari_mmlbp.texture.maps.lazy import save_map, texture_map
 
     given = {name: value for name in SETTINGS if (value := getattr(options, name)) is not None}

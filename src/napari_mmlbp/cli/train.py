@@ -5,7 +5,7 @@ from pathlib import Path
 
 from napari_mmlbp.cli._learning import add_learning_options, labelled_tiles
 from napari_mmlbp.cli._progress import progress_bar
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.errors import InputError
 
 
 def add_to(commands: argparse._SubParsersAction) -> None:
@@ -18,7 +18,7 @@ def add_to(commands: argparse._SubParsersAction) -> None:
 def run(options: argparse.Namespace) -> None:
     from napari_mmlbp.api import train
     from napari_mmlbp.batch.cluster import cluster
-    from napari_mmlbp.learn.accuracy import uncertainty
+    from napari_mmlbp.model.metrics import uncertainty
 
     out = options.out
     if out.is_dir() or (out.exists() and out.stat().st_size and not _is_model(out)):

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.ui.display import window_obstacle
 
 

@@ -4,10 +4,10 @@ import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.files import write_csv
 from napari_mmlbp.export.destination import new_file
-from napari_mmlbp.files import write_csv
-from napari_mmlbp.review.cubes import Entry
+from napari_mmlbp.project.images import ImageEntry
 
 
 def code(kind: str) -> str:
@@ -34,7 +34,7 @@ def key_path(export: Path, chosen: Path | None = None) -> Path:
 
 
 def write_key(
-    path: Path, entries: Sequence[Entry], images: Mapping[int, str], cases: Mapping[str, str]
+    path: Path, entries: Sequence[ImageEntry], images: Mapping[int, str], cases: Mapping[str, str]
 ) -> None:
     """Write the key, unless a file of that name has appeared or is being written."""
     rows = (

@@ -3,21 +3,21 @@
 import tempfile
 from pathlib import Path
 
-from napari_mmlbp.classes import CLASS_SETS
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.classes import CLASS_SETS
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.files import replacing
+from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
 from napari_mmlbp.export.destination import is_occupied
 from napari_mmlbp.export.pictures import overlay_picture
-from napari_mmlbp.export.results import Grader
+from napari_mmlbp.export.results import ImageGrader
 from napari_mmlbp.export.tables import write_grades
-from napari_mmlbp.files import replacing
-from napari_mmlbp.formats.ome_writer import write_ome_tiff
-from napari_mmlbp.jobs import Progress, no_progress, parallel_map
-from napari_mmlbp.learn.training import train
-from napari_mmlbp.review.annotations import Annotation
-from napari_mmlbp.review.cubes import OWN_CUBES, Entry
-from napari_mmlbp.review.project import Project, is_project
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.images.ome_writer import write_ome_tiff
+from napari_mmlbp.model.training import train
+from napari_mmlbp.project.images import OWN_CUBES, ImageEntry
+from napari_mmlbp.project.project import Project, is_project
 from napari_mmlbp.samples.phantoms import Phantom, phantom
-from napari_mmlbp.source import Source
 
 PROJECT, MODEL, GRADES, OVERLAY = "project", "model.mmlbp", "grades.csv", "overlay.png"
 TILE_SIZE = 96
@@ -61,7 +61,7 @@ def _fill(project: Project, organ: str, progress: Progress) -> None:
     project.configure(tile_size=TILE_SIZE)
     progress(task, 0, len(seeds))
     for seed, (made, path) in zip(seeds, parallel_map(make, seeds), strict=True):
-        entry = project.cubes.add(Source(path), case=f"synthetic-{seed}")
+        entry = project.cubes.add(ImageRef(path), case=f"synthetic-{seed}")
         if seed != _UNSEEN:
             marks = [Annotation(region, name) for name, region in made.regions.items()]
             project.labels.annotate(entry.id, marks, "synthetic labels")
@@ -69,14 +69,14 @@ def _fill(project: Project, organ: str, progress: Progress) -> None:
     project.use_model(train(project.tiles(), progress=progress))
 
 
-def _write_missing(folder: Path, project: Project, entry: Entry, progress: Progress) -> None:
-    grader = Grader.of(project)
+def _write_missing(folder: Path, project: Project, entry: ImageEntry, progress: Progress) -> None:
+    grader = ImageGrader.of(project)
     result = grader.result(project, entry, progress)
     if not (folder / MODEL).exists():
         grader.model.save(folder / MODEL)
-    if not (folder / GRADES).exists() and result.shown.grades:
-        graded = [(entry.source.path, result.shown.grades)]
-        write_grades(folder / GRADES, result.shown.grades.classes, graded)
+    if not (folder / GRADES).exists() and result.grade_map.grades:
+        graded = [(entry.source.path, result.grade_map.grades)]
+        write_grades(folder / GRADES, result.grade_map.grades.classes, graded)
     if not (folder / OVERLAY).exists():
         with replacing(folder / OVERLAY) as scratch:
             overlay_picture(result).save(scratch, "PNG")

@@ -4,40 +4,41 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.files import write_csv
+from napari_mmlbp.core.grade_map import GradeMap
+from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.export.destination import new_folder
-from napari_mmlbp.export.final_table import write_final_grades
-from napari_mmlbp.export.grade_regions import write_grade_regions
-from napari_mmlbp.export.maps import write_grade_map, write_probability_map
+from napari_mmlbp.export.maps import write_grade_map, write_grade_regions, write_probability_map
 from napari_mmlbp.export.pictures import overlay_picture
-from napari_mmlbp.export.qupath import write_annotations
 from napari_mmlbp.export.results import (
     Caveats,
-    Grader,
+    ImageGrader,
     Result,
+    Summary,
+    by_case,
     choose_images,
     file_names,
     inputs,
     not_graded,
+    write_summaries,
 )
-from napari_mmlbp.export.summary import Summary, by_case, write_summaries
-from napari_mmlbp.files import write_csv
-from napari_mmlbp.jobs import Progress, no_progress
-from napari_mmlbp.review.cubes import Entry
-from napari_mmlbp.review.project import Project
-from napari_mmlbp.review.shown import Shown
+from napari_mmlbp.export.tables import write_final_grades
+from napari_mmlbp.io.annotations.qupath import write_annotations
+from napari_mmlbp.project.images import ImageEntry
+from napari_mmlbp.project.project import Project
 
 if TYPE_CHECKING:
-    from napari_mmlbp.learn.model import Model
+    from napari_mmlbp.model.model import Model
 
 
 def export_results(
     project: Project,
     out: str | Path,
     *,
-    images: Sequence[str | Entry] = (),
+    images: Sequence[str | ImageEntry] = (),
     case: str | None = None,
-    model: "Model | Grader | None" = None,
+    model: "Model | ImageGrader | None" = None,
     overwrite: bool = False,
     caveats: Caveats | None = None,
     progress: Progress = no_progress,
@@ -47,18 +48,18 @@ def export_results(
     As in the viewer, a person's mark stands in place of the model's grade. Warnings go into
     `warnings.txt`, the tables and `caveats`.
     """
-    entries, grader = choose_images(project, images, case), Grader.of(project, model)
+    entries, grader = choose_images(project, images, case), ImageGrader.of(project, model)
     summaries: list[Summary] = []
     names, found = dict(zip(entries, file_names(entries), strict=True)), caveats or Caveats()
     with new_folder(Path(out), overwrite, inputs(project)) as stage:
 
-        def written() -> Iterator[tuple[Path, Shown]]:
+        def written() -> Iterator[tuple[Path, GradeMap]]:
             for result in grader.results(project, entries, found, progress):
                 _write_image(
                     stage / "images" / names[result.entry], result, grader.model.id, progress
                 )
                 summaries.append(Summary.of(result))
-                yield result.entry.source.path, result.shown
+                yield result.entry.source.path, result.grade_map
 
         def of_case(summary: Summary) -> list[str]:
             case, unread = summary.case, found.unread.items()
@@ -79,7 +80,7 @@ def export_annotations(
     project: Project,
     out: str | Path,
     *,
-    images: Sequence[str | Entry] = (),
+    images: Sequence[str | ImageEntry] = (),
     case: str | None = None,
     overwrite: bool = False,
 ) -> list[Path]:
@@ -97,9 +98,9 @@ def export_annotations(
 
 def _write_image(folder: Path, result: Result, model: str, progress: Progress) -> None:
     folder.mkdir(parents=True)
-    shown, pixel_size = result.shown, result.cube.pixel_size
-    write_grade_map(folder / "grades.ome.tif", shown, pixel_size, progress)
-    write_probability_map(folder / "probabilities.ome.tif", shown, pixel_size, progress)
-    write_grade_regions(folder / "tiles.geojson", shown, model)
-    write_grade_regions(folder / "regions.geojson", shown, model, merged=True)
+    grade_map, pixel_size = result.grade_map, result.cube.pixel_size
+    write_grade_map(folder / "grades.ome.tif", grade_map, pixel_size, progress)
+    write_probability_map(folder / "probabilities.ome.tif", grade_map, pixel_size, progress)
+    write_grade_regions(folder / "tiles.geojson", grade_map, model)
+    write_grade_regions(folder / "regions.geojson", grade_map, model, merged=True)
     overlay_picture(result, progress).save(folder / "overlay.png", compress_level=1)

@@ -7,21 +7,22 @@ from pathlib import Path
 
 import shapely
 
-from napari_mmlbp.classes import CLASS_SETS, IGNORE, TissueClass, usual_spelling
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.export.masks import read_mask
-from napari_mmlbp.export.qupath import (
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.classes import CLASS_SETS, IGNORE, TissueClass, usual_spelling
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.geometry import area_of
+from napari_mmlbp.export.results import DOUBTS, find_image
+from napari_mmlbp.io.annotations.masks import read_mask
+from napari_mmlbp.io.annotations.qupath import (
     CONFIDENCE,
     IGNORED,
     LARGEST_COORDINATE,
     class_key,
     read_geojson,
 )
-from napari_mmlbp.export.regions import UNCLASSIFIED, Region, Regions
-from napari_mmlbp.export.results import DOUBTS, find_image
-from napari_mmlbp.review.annotations import Annotation, area_of
-from napari_mmlbp.review.cubes import Entry
-from napari_mmlbp.review.project import Project
+from napari_mmlbp.io.annotations.regions import UNCLASSIFIED, Region, Regions
+from napari_mmlbp.project.images import ImageEntry
+from napari_mmlbp.project.project import Project
 
 GEOJSON_ENDINGS = (".geojson", ".json")
 MASK_ENDINGS = (".png", ".tif", ".tiff")
@@ -56,7 +57,7 @@ class ImportPlan:
     """What `plan_import` made of a file, for `apply_import` to write."""
 
     found: Regions
-    entry: Entry
+    entry: ImageEntry
     annotations: tuple[Annotation, ...]
     account: Imported
 
@@ -116,7 +117,7 @@ def suggest_classes(found: Regions, classes: Sequence[TissueClass]) -> dict[str,
 def import_annotations(
     project: Project,
     file: str | Path | Regions,
-    image: str | Entry | None = None,
+    image: str | ImageEntry | None = None,
     *,
     classes: ClassMap | None = None,
     computed: bool = False,
@@ -145,7 +146,7 @@ def import_annotations(
 
 def plan_import(
     found: Regions,
-    entry: Entry,
+    entry: ImageEntry,
     ours: Sequence[TissueClass],
     *,
     classes: ClassMap | None = None,

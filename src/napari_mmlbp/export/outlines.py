@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from napari_mmlbp import geometry
+from napari_mmlbp.core import geometry
 
 MOST_CORNERS = 500_000
 

@@ -1,4 +1,7 @@
-"""Self-contained HTML pages. Whatever a template prints is escaped."""
+"""Self-contained HTML pages. Whatever a template prints is escaped.
+
+A model in words, for reports.
+"""
 
 import base64
 import io
@@ -6,10 +9,16 @@ import math
 from datetime import datetime
 from functools import cache
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 from PIL import Image, ImageColor
+
+from napari_mmlbp.model.metrics import accuracy_in_full
+
+if TYPE_CHECKING:
+    from napari_mmlbp.model.model import Model
+
 
 _SOFTWARE = ("napari-mmlbp", "numpy", "scipy", "numba", "scikit-learn")
 
@@ -72,3 +81,19 @@ def _environment() -> jinja2.Environment:
         css_colour=lambda colour: "#" + bytes(ImageColor.getrgb(colour)[:3]).hex(),
     )
     return environment
+
+
+def model_facts(model: "Model") -> dict[str, str]:
+    bands = ", ".join(model.band_labels).replace(" nm,", ",")
+    counts = ", ".join(f"{name} {count}" for name, count in model.tile_counts.items())
+    cases = {0: "no named case", 1: "1 case"}.get(model.case_count, f"{model.case_count} cases")
+    pixels = f" of {model.pixel_size:.4g} µm" if model.pixel_size else ""
+    return {
+        "Version": model.id,
+        "Recipe": f"{model.recipe}: {'; '.join(model.members)}",
+        "Bands": bands,
+        "Values": "transmittance (calibrated)" if model.calibrated else "as stored in the file",
+        "Tiles": f"{model.tile_size} × {model.tile_size} pixels{pixels}",
+        "Training tiles": f"{counts}; from {cases}",
+        "Accuracy": accuracy_in_full(model),
+    }

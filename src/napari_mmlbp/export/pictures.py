@@ -8,18 +8,16 @@ import numpy as np
 import shapely
 from PIL import Image, ImageDraw, ImageFont
 
-from napari_mmlbp.classes import IGNORE
-from napari_mmlbp.cube import Cube
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.classes import IGNORE
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.geometry import bounding_box
+from napari_mmlbp.core.grade_map import GradeMap, Look, piece_colours
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.export.pages import percent
-from napari_mmlbp.export.results import Result
-from napari_mmlbp.export.summary import Summary
-from napari_mmlbp.geometry import bounding_box
-from napari_mmlbp.jobs import Progress, no_progress
-from napari_mmlbp.review.annotations import Annotation
-from napari_mmlbp.review.colouring import Look, piece_colours
-from napari_mmlbp.review.shown import Shown
+from napari_mmlbp.export.results import Result, Summary
 from napari_mmlbp.spectra.colour import ColourView, colour_view
-from napari_mmlbp.tiles import Box
 
 _SMALLEST, _LARGEST = 800, 1600  # the longer side of an overview
 _THUMBNAIL = 256
@@ -28,7 +26,7 @@ _SMALLEST_MARK = 16  # pixels; a mark that would be smaller gets a ring
 _STRIP = 128  # rows of an overview that are read at once
 
 
-class Overview:
+class PagePicture:
     """A whole cube at a size for a page, with a scale bar."""
 
     def __init__(self, cube: Cube, progress: Progress = no_progress) -> None:
@@ -49,21 +47,23 @@ class Overview:
     def plain(self) -> Image.Image:
         return self._with_scale_bar(self._tissue.copy())
 
-    def graded(self, shown: Shown) -> Image.Image:
+    def graded(self, grade_map: GradeMap) -> Image.Image:
         """The tissue tinted by grade. Unfamiliar tissue is hatched, and marks are outlined."""
-        grid, picture = shown.grid, self._tissue.copy()
-        colours = (255 * piece_colours(shown) * (1, 1, 1, Look().opacity)).round().astype(np.uint8)
+        grid, picture = grade_map.grid, self._tissue.copy()
+        colours = (
+            (255 * piece_colours(grade_map) * (1, 1, 1, Look().opacity)).round().astype(np.uint8)
+        )
         rows, columns = (
             ((np.arange(shown_side) + 0.5) * side / shown_side).astype(int)
             for shown_side, side in ((picture.height, grid.height), (picture.width, grid.width))
         )
-        tints = colours[pieces := shown.pieces_at(rows, columns)]
+        tints = colours[pieces := grade_map.pieces_at(rows, columns)]
         stripes = np.add.outer(np.arange(len(rows)), np.arange(len(columns))) % _HATCH == 0
-        tints[stripes & (shown.piece_numbers[pieces] == len(shown.legend))] = 255
+        tints[stripes & (grade_map.piece_numbers[pieces] == len(grade_map.legend))] = 255
         picture.paste(tint := Image.fromarray(tints), mask=tint)
         draw = ImageDraw.Draw(picture)
-        for mark in shown.marks.on_tissue:
-            _draw_mark(draw, shown, mark, Box(0, 0, grid.height, grid.width), self._zoom)
+        for mark in grade_map.marks.on_tissue:
+            _draw_mark(draw, grade_map, mark, Box(0, 0, grid.height, grid.width), self._zoom)
         return self._with_scale_bar(picture)
 
     def _with_scale_bar(self, picture: Image.Image) -> Image.Image:
@@ -90,7 +90,7 @@ def scale_bar(width: int, pixel_size: float | None) -> tuple[float, str]:
 
 def overlay_picture(result: Result, progress: Progress = no_progress) -> Image.Image:
     """The graded image above its name and a legend with each grade's share of the tissue."""
-    image, summary = Overview(result.cube, progress).graded(result.shown), Summary.of(result)
+    image, summary = PagePicture(result.cube, progress).graded(result.grade_map), Summary.of(result)
     width, unit = max(image.width, _SMALLEST), max(image.size) // 65
     columns = width // (22 * unit)
     height = image.height + 2 * unit * (2 + math.ceil(len(summary.parts) / columns))
@@ -114,24 +114,26 @@ def tile_picture(view: ColourView, box: Box) -> Image.Image:
     return picture
 
 
-def mark_picture(view: ColourView, shown: Shown, mark: Annotation) -> tuple[Image.Image, Box]:
+def mark_picture(
+    view: ColourView, grade_map: GradeMap, mark: Annotation
+) -> tuple[Image.Image, Box]:
     """A person's mark outlined on the tissue around it, and the box that the mark lies in."""
     box, (height, width, _) = bounding_box(mark.geometry), view.shape
-    side = max(round(1.3 * max(box[2:])), shown.grid.size)
+    side = max(round(1.3 * max(box[2:])), grade_map.grid.size)
     tall, wide = min(side, height), min(side, width)
     top = min(max(box.y + (box.height - tall) // 2, 0), height - tall)
     left = min(max(box.x + (box.width - wide) // 2, 0), width - wide)
     step, zoom = max(1, side // (2 * _THUMBNAIL)), _THUMBNAIL / max(tall, wide)
     picture = Image.fromarray(view[top : top + tall : step, left : left + wide : step])
     picture = picture.resize((max(1, round(wide * zoom)), max(1, round(tall * zoom))))
-    _draw_mark(ImageDraw.Draw(picture), shown, mark, Box(top, left, tall, wide), zoom)
+    _draw_mark(ImageDraw.Draw(picture), grade_map, mark, Box(top, left, tall, wide), zoom)
     return picture, box
 
 
 def _draw_mark(
-    draw: ImageDraw.ImageDraw, shown: Shown, mark: Annotation, view: Box, zoom: float
+    draw: ImageDraw.ImageDraw, grade_map: GradeMap, mark: Annotation, view: Box, zoom: float
 ) -> None:
-    colour = next(each.colour for each in (*shown.classes, IGNORE) if each.name == mark.label)
+    colour = next(each.colour for each in (*grade_map.classes, IGNORE) if each.name == mark.label)
     shape = shapely.transform(mark.geometry, lambda xy: (xy - (view.x, view.y)) * zoom)
     if max(bounding_box(shape)[2:]) < _SMALLEST_MARK:
         shape = shape.centroid.buffer(0.7 * _SMALLEST_MARK)

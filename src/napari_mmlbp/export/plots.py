@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from napari_mmlbp.classes import BLUE, describe
-from napari_mmlbp.learn.metrics import Scores
+from napari_mmlbp.core.classes import BLUE, describe
+from napari_mmlbp.model.metrics import Scores
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

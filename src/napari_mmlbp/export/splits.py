@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.errors import InputError
 
 Case = TypeVar("Case")
 

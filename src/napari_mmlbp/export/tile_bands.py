@@ -3,23 +3,25 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from napari_mmlbp.cube import Cube
+from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.export.tile_choice import TileOptions
 from napari_mmlbp.export.tile_pixels import TileWriter
-from napari_mmlbp.learn.intake import stain_names
-from napari_mmlbp.review.cubes import Entry
-from napari_mmlbp.review.project import Project
+from napari_mmlbp.features.input_spec import stain_names
+from napari_mmlbp.project.images import ImageEntry
+from napari_mmlbp.project.project import Project
 
 
 class Cutter:
     """Makes the `TileWriter` of each image."""
 
-    def __init__(self, project: Project, entries: Sequence[Entry], options: TileOptions) -> None:
+    def __init__(
+        self, project: Project, entries: Sequence[ImageEntry], options: TileOptions
+    ) -> None:
         self._project, self._options = project, options
         self._first = self._open(entries[0])
         self._named = not options.anonymise or _are_anonymous(entries, map(self._open, entries))
 
-    def _open(self, entry: Entry) -> Cube:
+    def _open(self, entry: ImageEntry) -> Cube:
         image = self._project.cubes.image(entry.id)
         if isinstance(image, Cube):
             return image
@@ -38,7 +40,7 @@ class Cutter:
         pairs = zip(self.chosen_in_first() or (), self._project.bands_in(cube) or (), strict=True)
         return [own for _, own in sorted(pairs)]
 
-    def writer(self, entry: Entry) -> TileWriter:
+    def writer(self, entry: ImageEntry) -> TileWriter:
         cube = self._open(entry)
         bands = self._chosen(cube) if self._options.chosen_bands else None
         order, stains = _stains(self._first), _stains(cube)
@@ -54,7 +56,7 @@ class Cutter:
             )
 
 
-def _are_anonymous(entries: Sequence[Entry], cubes: Iterable[Cube]) -> bool:
+def _are_anonymous(entries: Sequence[ImageEntry], cubes: Iterable[Cube]) -> bool:
     """Whether the band names are the same for several patients, and so tell nothing of one."""
     cases = {entry.case.casefold() for entry in entries if entry.case}
     panels = {frozenset(_stains(cube)) for cube in cubes}

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.export.results import Grader
-from napari_mmlbp.jobs import Progress
-from napari_mmlbp.learn.grades import Status
-from napari_mmlbp.learn.tileset import Tile
-from napari_mmlbp.learn.tissue_tiles import shows_tissue
-from napari_mmlbp.review.cubes import Entry
-from napari_mmlbp.review.project import Project
-from napari_mmlbp.tiles import Box
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.jobs import Progress
+from napari_mmlbp.core.predictions import Status
+from napari_mmlbp.export.results import ImageGrader
+from napari_mmlbp.features.tile_checks import shows_tissue
+from napari_mmlbp.features.tileset import Tile
+from napari_mmlbp.project.images import ImageEntry
+from napari_mmlbp.project.project import Project
 
 PREDICTED = "predicted"
 
@@ -50,7 +50,7 @@ class Pick(NamedTuple):
 class Picks:
     """The tiles of one image: what a person drew or accepted, in the order of training, first."""
 
-    def __init__(self, project: Project, entry: Entry) -> None:
+    def __init__(self, project: Project, entry: ImageEntry) -> None:
         self._project, self._entry = project, entry
         self._grid, self._labelled = project.grid(entry.id), project.cell_labels(entry.id)
         self._predicted = self._on_tissue = np.zeros(0, int)
@@ -61,18 +61,18 @@ class Picks:
         self.on_glass = len(cells) - len(self._on_tissue)
         """How many labelled tiles are left out, as training leaves them out."""
 
-    def add_predictions(self, grader: Grader, least: float, progress: Progress) -> None:
+    def add_predictions(self, grader: ImageGrader, least: float, progress: Progress) -> None:
         """Add the unlabelled tiles with status `ok` and a confidence of `least` or more."""
         result = replace(grader, overlap=1).result(self._project, self._entry, progress)
-        self._model, self._shown = grader.model.id, (shown := result.shown)
-        if shown.grid != self._grid:
+        self._model, self._shown = grader.model.id, (grade_map := result.grade_map)
+        if grade_map.grid != self._grid:
             raise InputError(
-                f"The model grades {self._entry.name} in tiles of {shown.grid.size} pixels and the "
+                f"The model grades {self._entry.name} in tiles of {grade_map.grid.size} pixels and the "
                 f"project has tiles of {self._grid.size}, so its predictions cannot join them."
             )
-        trusted = (shown.status == Status.OK) & (shown.confidence >= least)
-        trusted &= shown.marks.pixels == 0
-        self._predicted = np.flatnonzero(trusted & ~shown.by_person)
+        trusted = (grade_map.status == Status.OK) & (grade_map.confidence >= least)
+        trusted &= grade_map.marks.pixels == 0
+        self._predicted = np.flatnonzero(trusted & ~grade_map.by_person)
 
     def __len__(self) -> int:
         return len(self._on_tissue) + len(self._predicted)

@@ -12,12 +12,12 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.formats.ome_writer import write_ome_tiff
-from napari_mmlbp.learn.intake import stain_names
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.features.input_spec import stain_names
+from napari_mmlbp.io.images.ome_writer import write_ome_tiff
+from napari_mmlbp.spectra.bands import spectral_ranges
 from napari_mmlbp.spectra.colour import colour_view
-from napari_mmlbp.spectra.ranges import spectral_ranges
-from napari_mmlbp.tiles import Box
 
 _Write = Callable[[Path, np.ndarray], None]
 

@@ -8,23 +8,23 @@ from itertools import accumulate, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.files import write_csv
+from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
 from napari_mmlbp.export import codes
 from napari_mmlbp.export.destination import check_free, class_folders, new_folder
-from napari_mmlbp.export.results import Grader, file_names, image_names, inputs
+from napari_mmlbp.export.results import ImageGrader, file_names, image_names, inputs
 from napari_mmlbp.export.splits import split_cases
 from napari_mmlbp.export.tile_bands import Cutter
 from napari_mmlbp.export.tile_choice import PREDICTED, Pick, Picks, TileOptions
 from napari_mmlbp.export.tile_pixels import TileWriter
-from napari_mmlbp.files import write_csv
-from napari_mmlbp.jobs import Progress, no_progress, parallel_map
-from napari_mmlbp.learn.tile_files import MANIFEST
-from napari_mmlbp.learn.tileset import Settings
-from napari_mmlbp.review.cubes import Entry
-from napari_mmlbp.review.project import Project
+from napari_mmlbp.features.tile_files import MANIFEST
+from napari_mmlbp.features.tileset import Settings
+from napari_mmlbp.project.images import ImageEntry
+from napari_mmlbp.project.project import Project
 
 if TYPE_CHECKING:
-    from napari_mmlbp.learn.model import Model
+    from napari_mmlbp.model.model import Model
 
 _COLUMNS = (
     *("path", "label", "case", "source", "y", "x", "height", "width"),
@@ -32,7 +32,7 @@ _COLUMNS = (
 )
 _BATCH = 32
 
-_Batch = tuple[TileWriter, Entry, list[Pick]]
+_Batch = tuple[TileWriter, ImageEntry, list[Pick]]
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def export_tiles(
     out: str | Path,
     options: TileOptions | None = None,
     *,
-    model: "Model | Grader | None" = None,
+    model: "Model | ImageGrader | None" = None,
     overwrite: bool = False,
     progress: Progress = no_progress,
 ) -> ExportedTiles:
@@ -72,7 +72,7 @@ def export_tiles(
         codes.key_path(out, options.key)  # refuses a bad place before the work begins
     picks = {entry: Picks(project, entry) for entry in project.cubes}
     if options.predictions is not None:
-        grader = Grader.of(project, model)
+        grader = ImageGrader.of(project, model)
         for own in picks.values():
             own.add_predictions(grader, options.predictions, progress)
     on_glass = sum(own.on_glass for own in picks.values())
@@ -115,7 +115,7 @@ def _check(project: Project, options: TileOptions) -> None:
         raise InputError("Only an export with codes in place of names (--anonymise) has a key.")
 
 
-def _notes(project: Project, picks: dict[Entry, Picks], options: TileOptions) -> Iterator[str]:
+def _notes(project: Project, picks: dict[ImageEntry, Picks], options: TileOptions) -> Iterator[str]:
     if options.split and (unknown := sum(entry.case is None for entry in picks)):
         yield (
             f"Images without a case: {unknown}. Each was kept whole, "
@@ -128,7 +128,9 @@ def _notes(project: Project, picks: dict[Entry, Picks], options: TileOptions) ->
 class _Layout:
     """The name of every file and folder, and the tables that list them."""
 
-    def __init__(self, project: Project, picks: dict[Entry, Picks], options: TileOptions) -> None:
+    def __init__(
+        self, project: Project, picks: dict[ImageEntry, Picks], options: TileOptions
+    ) -> None:
         self.picks = picks
         used = dict.fromkeys(pick.label for own in picks.values() for pick in own)
         self.folders = class_folders(
@@ -145,7 +147,7 @@ class _Layout:
         self._ending = ".png" if options.png else ".ome.tif"
         self._parts = _split(picks, options.split) if options.split else {}
 
-    def path(self, entry: Entry, pick: Pick) -> str:
+    def path(self, entry: ImageEntry, pick: Pick) -> str:
         """Relative to the export; named as QuPath names tiles."""
         y, x, height, width = pick.box
         mark = "predicted " if pick.origin == PREDICTED else ""
@@ -173,7 +175,7 @@ class _Layout:
                 ]
 
 
-def _split(picks: dict[Entry, Picks], shares: Sequence[float]) -> dict[int, str]:
+def _split(picks: dict[ImageEntry, Picks], shares: Sequence[float]) -> dict[int, str]:
     counts: dict[str | int, Counter[str]] = {}
     for entry, own in picks.items():
         counts.setdefault(entry.case or entry.id, Counter()).update(pick.label for pick in own)

@@ -1,1 +1,1 @@
-"""Recipes, training, model files, grading and evaluation."""
+"""What a model learns from: the feature families, and the recipes that combine them."""

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.learn.families import (
     AnyFamily,
     Cooccurrence,
@@ -16,7 +16,7 @@ from napari_mmlbp.learn.families import (
 )
 
 
-class Ingredient(BaseModel):
+class FeatureSpec(BaseModel):
     """A feature family, and the learner of each member that it gives.
 
     "ica", "scaled-ica" (min-max scaled first) and "mrmr" reduce the features for an RBF SVM.
@@ -37,10 +37,10 @@ class Recipe(BaseModel):
 
     name: str
     description: str = ""
-    ingredients: tuple[Ingredient, ...] = Field(min_length=1, max_length=32)
+    ingredients: tuple[FeatureSpec, ...] = Field(min_length=1, max_length=32)
 
 
-def _recipe(name: str, description: str, *ingredients: Ingredient) -> tuple[str, Recipe]:
+def _recipe(name: str, description: str, *ingredients: FeatureSpec) -> tuple[str, Recipe]:
     return name, Recipe(name=name, description=description, ingredients=ingredients)
 
 
@@ -51,36 +51,36 @@ RECIPES = dict(
         _recipe(
             "default",
             "Texture, tissue structure and spectrum at many scales. The most accurate.",
-            Ingredient(family=PyramidMmlbp(), learner="ridge"),
-            Ingredient(family=Structure(), learner="ridge"),
-            Ingredient(family=Spectrum(), learner="ridge"),
+            FeatureSpec(family=PyramidMmlbp(), learner="ridge"),
+            FeatureSpec(family=Structure(), learner="ridge"),
+            FeatureSpec(family=Spectrum(), learner="ridge"),
         ),
         _recipe(
             "mmlbp-glcm",
             "The MMLBP paper's system: MMLBP at four radii, and GLCM.",
-            Ingredient(family=Mmlbp()),
-            Ingredient(family=_PAPER_GLCM, learner="scaled-ica"),
+            FeatureSpec(family=Mmlbp()),
+            FeatureSpec(family=_PAPER_GLCM, learner="scaled-ica"),
         ),
-        _recipe("mmlbp", "MMLBP at four radii.", Ingredient(family=Mmlbp())),
+        _recipe("mmlbp", "MMLBP at four radii.", FeatureSpec(family=Mmlbp())),
         _recipe(
             "mmlbp-pooled",
             "MMLBP at four radii, with one histogram for all bands.",
-            Ingredient(family=Mmlbp(pooled=True)),
+            FeatureSpec(family=Mmlbp(pooled=True)),
         ),
         _recipe(
             "ssgldm",
             "The SSGLDM paper's system: co-occurrence of neighbouring spectra.",
-            Ingredient(
+            FeatureSpec(
                 family=Cooccurrence(subset=3, whole_when_few=True), learner="mrmr", cost=200
             ),
         ),
         _recipe(
             "glcm",
             "Baseline: co-occurrence within each band.",
-            Ingredient(family=Cooccurrence(), learner="mrmr"),
+            FeatureSpec(family=Cooccurrence(), learner="mrmr"),
         ),
-        _recipe("lbp-bands", "Baseline: LBP of each band.", Ingredient(family=Lbp(per_band=True))),
-        _recipe("lbp", "Baseline: LBP of the band mean.", Ingredient(family=Lbp())),
+        _recipe("lbp-bands", "Baseline: LBP of each band.", FeatureSpec(family=Lbp(per_band=True))),
+        _recipe("lbp", "Baseline: LBP of the band mean.", FeatureSpec(family=Lbp())),
     ]
 )
 

@@ -1,1 +1,1 @@
-"""The project store and the state of a review. Nothing here knows of napari or Qt."""
+"""The review loop, without any window. Nothing here knows of napari or Qt."""

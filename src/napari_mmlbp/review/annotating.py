@@ -7,15 +7,16 @@ import shapely
 from psygnal import Signal
 from shapely.geometry.base import BaseGeometry
 
-from napari_mmlbp.classes import IGNORE
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.review.annotations import Annotation, Kind, area_of, rectangle, stroke
+from napari_mmlbp.core.annotations import Annotation, Kind
+from napari_mmlbp.core.classes import IGNORE
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.geometry import area_of, rectangle, stroke
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.project.labels import Step
 from napari_mmlbp.review.inspection import Inspector
-from napari_mmlbp.review.labels import Step
 from napari_mmlbp.review.state import Review
-from napari_mmlbp.tiles import Box
 
-Path = Sequence[tuple[float, float]]
+PointerPath = Sequence[tuple[float, float]]
 """(y, x) positions in the cube, where whole numbers are pixel centres."""
 
 
@@ -87,7 +88,7 @@ class Annotator:
             if self.tool == Tool.TILE and self._inspector.cell is not None:
                 self.label_inspected(self._need_label())
 
-    def drag(self, path: Path) -> None:
+    def drag(self, path: PointerPath) -> None:
         entry, _ = self._review.need_cube()
         area = area_of(self.area_drawn(path) & rectangle(Box(0, 0, entry.height, entry.width)))
         if area.is_empty:
@@ -101,7 +102,7 @@ class Annotator:
             new = Annotation(area, self._need_label(), kind)
             self._add(new, "brush stroke" if kind == "brush" else "outline")
 
-    def area_drawn(self, path: Path) -> BaseGeometry:
+    def area_drawn(self, path: PointerPath) -> BaseGeometry:
         points = [(x + 0.5, y + 0.5) for y, x in path]
         if self.tool.paints:
             return stroke(points, self.brush_width)
@@ -120,7 +121,7 @@ class Annotator:
     def accept(self) -> None:
         """Make the model's grade of the inspected tile a label."""
         review, tile, cell = self._review, self._inspected_tile(), self._inspector.cell
-        grades = review.shown.grades if review.shown else None
+        grades = review.grade_map.grades if review.grade_map else None
         if grades is None or cell is None or not grades.graded[cell]:
             raise InputError("This tile has no grade to accept. Press a class's key to label it.")
         name, confidence = grades.classes[grades.grade[cell]], float(grades.confidence[cell])
@@ -146,11 +147,11 @@ class Annotator:
 
     def _inspected_tile(self) -> BaseGeometry:
         self._review.need_cube()
-        shown, point = self._review.shown, self._inspector.point
-        tile = shown.tiles.at(*point) if shown and point else None
-        if shown is None or tile is None:
+        grade_map, point = self._review.grade_map, self._inspector.point
+        tile = grade_map.tiles.at(*point) if grade_map and point else None
+        if grade_map is None or tile is None:
             raise InputError("Click a tile first.")
-        return rectangle(shown.tiles.cell(tile))
+        return rectangle(grade_map.tiles.cell(tile))
 
     def _add(self, annotation: Annotation, what: str) -> None:
         review, entry = self._review, self._review.need_cube()[0]

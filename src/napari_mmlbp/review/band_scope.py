@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.jobs import Progress, no_progress
-from napari_mmlbp.review.project import Project
-from napari_mmlbp.spectra.sampling import Regions
-from napari_mmlbp.tiles import Box
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.jobs import Progress, no_progress
+from napari_mmlbp.project.project import Project
+from napari_mmlbp.spectra.screening import SampleBoxes
 
 
 def scope_of(
@@ -16,7 +16,7 @@ def scope_of(
     *,
     labelled: bool = False,
     progress: Progress = no_progress,
-) -> tuple[list[Cube], Regions | None]:
+) -> tuple[list[Cube], SampleBoxes | None]:
     """The project's cubes, or `only` those ids, and if `labelled` their labelled tiles."""
     ids = [entry.id for entry in project.cubes] if only is None else list(only)
     boxes: dict[int, list[Box]] = {}

@@ -7,29 +7,29 @@ from pathlib import Path
 
 from psygnal import Signal
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats.folders import FolderScan, describe_left_out, grouped, scan_folder
-from napari_mmlbp.formats.questions import Ambiguous
-from napari_mmlbp.jobs import Progress
-from napari_mmlbp.review.cubes import Entry
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Progress
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.images.axes import Ambiguous
+from napari_mmlbp.io.images.folders import FolderScan, describe_left_out, grouped, scan_folder
+from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.review.state import Review
-from napari_mmlbp.source import Source
 
-Ask = Callable[[Source], tuple[Source, Cube] | None]
+Ask = Callable[[ImageRef], tuple[ImageRef, Cube] | None]
 _MOST_SHOWN = 3
 
 
 @dataclass
 class _Found:
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[ImageEntry] = field(default_factory=list)
     problems: dict[Path, str] = field(default_factory=dict)
     unclear: list[Path] = field(default_factory=list)
     left_out: list[tuple[Path, str]] = field(default_factory=list)
     notes: dict[Path, tuple[str, ...]] = field(default_factory=dict)
 
-    def take(self, source: Source, cube: Cube) -> None:
-        self.entries.append(Entry.of(source, cube=cube))
+    def take(self, source: ImageRef, cube: Cube) -> None:
+        self.entries.append(ImageEntry.of(source, cube=cube))
         self.notes[source.path] = cube.assumptions
 
     def leave_out_references(self) -> None:
@@ -103,7 +103,7 @@ class Browser:
     def _enter(self, found: _Found) -> None:
         review = self._review
         for path in found.unclear:
-            if (answer := self.ask(Source(path))) is None:
+            if (answer := self.ask(ImageRef(path))) is None:
                 break
             found.take(*answer)
             del found.problems[path]
@@ -131,7 +131,7 @@ def _describe(paths: list[Path], progress: Progress) -> _Found:
     for done, file in enumerate(files):
         progress("Adding images", done, len(files))
         try:
-            source = Source(file)
+            source = ImageRef(file)
             found.take(source, source.open())
         except (InputError, OSError) as error:
             found.problems[file] = str(error)

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from psygnal import Signal
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.jobs import Progress
-from napari_mmlbp.learn.blocks import grid_tasks
-from napari_mmlbp.learn.grades import Grades, Status, Verdicts
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.jobs import Progress
+from napari_mmlbp.core.predictions import Grades, Predictions, Status
+from napari_mmlbp.features.reading_order import grid_tasks
 from napari_mmlbp.review.state import Review
-from napari_mmlbp.tiles import Box
 
 if TYPE_CHECKING:
-    from napari_mmlbp.learn.model import Model
+    from napari_mmlbp.model.model import Model
 
 GRADING = "Grading"
 
@@ -102,16 +102,16 @@ class Grader:
             seen = np.isin(waiting, grid.touching(self.in_sight or Box(0, 0, 0, 0)))
             cells, waiting = np.split(np.concatenate([waiting[seen], waiting[~seen]]), [batch])
             began = time.monotonic()
-            verdicts = model.grade(cube, grid, cells, cache)
+            predictions = model.grade(cube, grid, cells, cache)
             pace = len(cells) / max(time.monotonic() - began, 1e-3)
             batch = int(np.clip(pace * _BATCH_SECONDS, _FIRST_BATCH, limit))
-            self._review.jobs.post(partial(self._publish, grades, cells, verdicts))
+            self._review.jobs.post(partial(self._publish, grades, cells, predictions))
         self._measured = features
         return grades
 
-    def _publish(self, grades: Grades, cells: np.ndarray, verdicts: Verdicts) -> None:
+    def _publish(self, grades: Grades, cells: np.ndarray, predictions: Predictions) -> None:
         if grades is self._filling:
-            grades.fill(cells, verdicts)
+            grades.fill(cells, predictions)
             self._review.set_grades(grades)
 
     def _finish(self, grades: Grades) -> None:

@@ -7,15 +7,15 @@ import numpy as np
 from psygnal import Signal
 from shapely.geometry.base import BaseGeometry
 
-from napari_mmlbp.jobs import Progress
-from napari_mmlbp.learn.grades import Status
+from napari_mmlbp.core.grade_map import GradeMap
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.jobs import Progress
+from napari_mmlbp.core.predictions import Status
+from napari_mmlbp.project.project import LabelledTile
+from napari_mmlbp.project.versions import Place
 from napari_mmlbp.review.grading import Grader
-from napari_mmlbp.review.lessons import Place
-from napari_mmlbp.review.project import LabelledTile
-from napari_mmlbp.review.shown import Shown
 from napari_mmlbp.review.state import Review
 from napari_mmlbp.review.training import readable_tiles
-from napari_mmlbp.tiles import Box
 
 LIKENESS = "Finding alike tiles"
 
@@ -40,9 +40,9 @@ class Inspector:
 
     @property
     def cell(self) -> int | None:
-        """The inspected cell of `review.shown`."""
-        shown = self._review.shown
-        return shown.grid.at(*self.point) if shown and self.point else None
+        """The inspected cell of `review.grade_map`."""
+        grade_map = self._review.grade_map
+        return grade_map.grid.at(*self.point) if grade_map and self.point else None
 
     def clear(self) -> None:
         self._select(None, None)
@@ -101,20 +101,20 @@ class Inspector:
         self.changed.emit()
 
 
-def readout(shown: Shown, cell: int) -> str:
+def readout(grade_map: GradeMap, cell: int) -> str:
     """A cell's grade in a few words."""
-    status = Status(shown.status[cell])
-    if shown.by_person[cell]:
-        return f"{shown.classes[shown.grade[cell]].name} (your label)"
+    status = Status(grade_map.status[cell])
+    if grade_map.by_person[cell]:
+        return f"{grade_map.classes[grade_map.grade[cell]].name} (your label)"
     if status == Status.PENDING:
-        return "conflicting labels" if shown.conflict[cell] else ""
+        return "conflicting labels" if grade_map.conflict[cell] else ""
     if status == Status.BACKGROUND:
         return "background"
     doubts = [str(status)] * (status != Status.OK) + ["conflicting labels"] * int(
-        shown.conflict[cell]
+        grade_map.conflict[cell]
     )
-    name = shown.classes[shown.grade[cell]].name
-    return ", ".join([f"{name} {percent(shown.confidence[cell])}", *doubts])
+    name = grade_map.classes[grade_map.grade[cell]].name
+    return ", ".join([f"{name} {percent(grade_map.confidence[cell])}", *doubts])
 
 
 def percent(probability: float) -> str:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from napari_mmlbp.review.active_learning import DoubtQueue
 from napari_mmlbp.review.annotating import Annotator, Tool
 from napari_mmlbp.review.browsing import Browser
-from napari_mmlbp.review.doubts import DoubtQueue
 from napari_mmlbp.review.grading import Grader
 from napari_mmlbp.review.inspection import Inspector
 from napari_mmlbp.review.state import Review

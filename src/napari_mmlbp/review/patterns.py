@@ -5,14 +5,14 @@ from functools import cache
 
 import numpy as np
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.jobs import Progress, no_progress
-from napari_mmlbp.review.project import Project
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.jobs import Progress, no_progress
+from napari_mmlbp.project.project import Project
 from napari_mmlbp.review.training import readable_tiles
 from napari_mmlbp.spectra.mdi import same_bands
 from napari_mmlbp.texture.lbp import mmlbp_histograms
 from napari_mmlbp.texture.maps.lazy import read_filled
-from napari_mmlbp.tiles import Box
 
 TILES_A_CLASS = 50
 

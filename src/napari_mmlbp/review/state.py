@@ -8,21 +8,22 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from psygnal import EmitLoopError, Signal
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.jobs import Progress
-from napari_mmlbp.learn.cache import FeatureCache
-from napari_mmlbp.learn.grades import Grades
-from napari_mmlbp.learn.tissue_mask import TissueMask, find_tissue
-from napari_mmlbp.review import unnamed
-from napari_mmlbp.review.background import Jobs, plain_words
-from napari_mmlbp.review.cubes import Entry
-from napari_mmlbp.review.project import Project
-from napari_mmlbp.review.shown import Shown, show
-from napari_mmlbp.source import Source
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grade_map import GradeMap
+from napari_mmlbp.core.jobs import Progress
+from napari_mmlbp.core.predictions import Grades
+from napari_mmlbp.core.tissue_mask import TissueMask
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.tissue_detection import find_tissue
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.project import unnamed
+from napari_mmlbp.project.images import ImageEntry
+from napari_mmlbp.project.project import Project
+from napari_mmlbp.review.job_runner import Jobs, plain_words
 
 if TYPE_CHECKING:
-    from napari_mmlbp.learn.model import Model
+    from napari_mmlbp.model.model import Model
 
 OPENING = "Opening the image"
 FINDING_TISSUE = "Finding the tissue"
@@ -51,7 +52,7 @@ class Review:
     settings_changed = Signal()
     model_changed = Signal()
     shown_changed = Signal()
-    """`grades` or `shown` changed."""
+    """`grades` or `grade_map` changed."""
     tissue_found = Signal()
     noticed = Signal()
 
@@ -69,28 +70,28 @@ class Review:
         self.graded_by: str | None = None
         """The id of the model behind `grades`, which lag for a moment after a retrain."""
         self._current: int | None = None
-        self._shown: Shown | None = None
+        self._shown: GradeMap | None = None
         self.project = project or unnamed.new_project()
         self._follow_project()
 
     @property
-    def entry(self) -> Entry | None:
+    def entry(self) -> ImageEntry | None:
         return self.project.cubes.get(self._current)
 
     @property
-    def source(self) -> Source | None:
+    def source(self) -> ImageRef | None:
         """The file behind `cube`; None for a cube that came with none."""
         held = self._current in self.project.cubes.held
         return None if self.entry is None or held else self.entry.source
 
     @property
-    def shown(self) -> Shown | None:
+    def grade_map(self) -> GradeMap | None:
         """The current cube's cells as the overlay shows them."""
         if self._shown is None and self.entry and self.cube:
-            self._shown = show(self.project, self.entry.id, self.grades, self.tissue)
+            self._shown = self.project.grade_map(self.entry.id, self.grades, self.tissue)
         return self._shown
 
-    def need_cube(self) -> tuple[Entry, Cube]:
+    def need_cube(self) -> tuple[ImageEntry, Cube]:
         if self.entry is None or self.cube is None:
             raise InputError("Open an image first.")
         return self.entry, self.cube
@@ -160,7 +161,9 @@ class Review:
             self.complain(plain_words(error))
         unnamed.put_away(self.project, copied=copied)
 
-    def visit(self, cube: Cube, source: Source | None = None, name: str | None = None) -> Entry:
+    def visit(
+        self, cube: Cube, source: ImageRef | None = None, name: str | None = None
+    ) -> ImageEntry:
         """Make a cube that is open already the current one, adding it to the project if new."""
         cubes = self.project.cubes
         entry = cubes.add(source, cube=cube) if source else cubes.hold(cube, name or cube.name)
@@ -197,7 +200,7 @@ class Review:
         self.jobs.cancel(OPENING)
         self._set_cube(None, None)
 
-    def set_source(self, source: Source) -> None:
+    def set_source(self, source: ImageRef) -> None:
         """Read the current cube in another way, as with another calibration. Labels stay."""
         entry, cubes = self.entry or self.need_cube()[0], self.project.cubes
 

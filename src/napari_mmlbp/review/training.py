@@ -9,20 +9,19 @@ from typing import TYPE_CHECKING
 
 from psygnal import Signal
 
-from napari_mmlbp.classes import describe
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.jobs import Progress, no_progress
-from napari_mmlbp.learn.cache import FeatureCache
-from napari_mmlbp.learn.tileset import TileSet
-from napari_mmlbp.learn.tissue_tiles import shows_tissue, without_glass
-from napari_mmlbp.review.caveats import unread_images
-from napari_mmlbp.review.lessons import Lesson
-from napari_mmlbp.review.project import LabelledTile, Project
+from napari_mmlbp.core.classes import describe
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Progress, no_progress
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.tile_checks import shows_tissue, without_glass
+from napari_mmlbp.features.tileset import TileSet
+from napari_mmlbp.project.caveats import unread_images
+from napari_mmlbp.project.project import LabelledTile, Project
+from napari_mmlbp.project.versions import TrainingFingerprint, TrainingSet, Version
 from napari_mmlbp.review.state import Review
-from napari_mmlbp.review.versions import Basis, Version
 
 if TYPE_CHECKING:
-    from napari_mmlbp.learn.model import Model
+    from napari_mmlbp.model.model import Model
 
 TRAINING = "Training"
 _LOADING = "Loading the model"
@@ -41,7 +40,7 @@ class Trainer:
         """Why the last training gave no model."""
         self.left_out: list[str] = []
         """Why cubes were left out of the last training."""
-        self._tried: Basis | None = None
+        self._tried: TrainingFingerprint | None = None
         self._read_folder = lru_cache(maxsize=1)(_read_folder)
         review.project_changed.connect(self._resume)
         for signal in (review.labels_changed, review.settings_changed, review.cubes_changed):
@@ -52,7 +51,7 @@ class Trainer:
     def is_loaded(self) -> bool:
         """The model came from a file. Live leaves it alone: a few labels cannot replace it."""
         version = self._review.project.version
-        return version is not None and version.basis is None
+        return version is not None and version.fingerprint is None
 
     def train(self) -> None:
         self._read_folder.cache_clear()
@@ -81,7 +80,7 @@ class Trainer:
             model = find_model(name_or_path)
             if cube:
                 model.check(cube)
-            return model, project.versions.add(model, None, Lesson())
+            return model, project.versions.add(model, None, TrainingSet())
 
         def done(outcome: Outcome) -> None:
             self._use(outcome)
@@ -96,18 +95,18 @@ class Trainer:
         def work(progress: Progress) -> Outcome:
             if not version.live or versions.path(version.id).exists():
                 return versions.load(version), version
-            from napari_mmlbp.learn.training import train
+            from napari_mmlbp.model.training import train
 
-            lesson = versions.lesson(version)
+            training_set = versions.training_set(version)
             outside = (
-                self._read_folder(lesson.tile_folder, lesson.tile_size).tiles
-                if lesson.tile_folder
+                self._read_folder(training_set.tile_folder, training_set.tile_size).tiles
+                if training_set.tile_folder
                 else ()
             )
-            tiles = lesson.tile_set(project.cubes, project.folder, outside)
+            tiles = training_set.tile_set(project.cubes, project.folder, outside)
             model = train(tiles, cache=review.cache, progress=progress)
             if model.id != version.id:
-                return model, versions.add(model, version.basis, lesson)
+                return model, versions.add(model, version.fingerprint, training_set)
             versions.write(model)
             return model, version
 
@@ -122,13 +121,13 @@ class Trainer:
 
     def _resume(self) -> None:
         project = self._review.project
-        self._tried, self.obstacle, self.left_out = project.basis(), "", []
+        self._tried, self.obstacle, self.left_out = project.fingerprint(), "", []
         if project.version and self._review.model is None:
             self.restore(project.version)
 
     def _keep_up(self) -> None:
         project = self._review.project
-        if not project.settings.live or self.is_loaded or project.basis() == self._tried:
+        if not project.settings.live or self.is_loaded or project.fingerprint() == self._tried:
             return
         if self._review.jobs.is_running(TRAINING):
             return  # a run under way ends first, or steady clicking would never see a result
@@ -137,16 +136,16 @@ class Trainer:
 
     def _start(self, folder: str | None, *, asked: bool) -> None:
         review, project = self._review, self._review.project
-        self._tried = project.basis()
+        self._tried = project.fingerprint()
 
         def work(progress: Progress) -> Outcome:
-            from napari_mmlbp.learn.training import train
+            from napari_mmlbp.model.training import train
 
             outside = self._read_folder(folder, project.settings.tile_size) if folder else None
             if outside and folder != project.settings.tile_folder:
                 first = outside.tiles[0].box
                 _adopt(project, outside.classes, max(first.height, first.width))
-            basis = project.basis(tile_folder=folder)
+            fingerprint = project.fingerprint(tile_folder=folder)
             own, self.left_out = readable_tiles(project, review.cache, progress)
             outside = outside and without_glass(outside, review.cache, progress)
             try:
@@ -158,12 +157,14 @@ class Trainer:
             self.obstacle = ""
             model = train(tiles, cache=review.cache, progress=progress)
             progress("Saving the model", 1, 1)
-            lesson = Lesson.of(own, tiles.settings, project.folder, folder, project.tile_size)
+            training_set = TrainingSet.of(
+                own, tiles.settings, project.folder, folder, project.tile_size
+            )
             project.versions.thin_out(project.version)
-            return model, project.versions.add(model, basis, lesson, live=not asked)
+            return model, project.versions.add(model, fingerprint, training_set, live=not asked)
 
         def done(outcome: Outcome) -> None:
-            self._tried = outcome[1].basis
+            self._tried = outcome[1].fingerprint
             self._use(outcome, tile_folder=folder)
 
         def failed(message: str) -> None:
@@ -203,7 +204,7 @@ def _training_set(
     project: Project, own: list[LabelledTile], outside: TileSet | None
 ) -> tuple[TileSet, list[LabelledTile]]:
     """The tiles of every class that has enough of them, and which of `own` are among those."""
-    from napari_mmlbp.learn.training import MIN_TILES
+    from napari_mmlbp.model.training import MIN_TILES
 
     more = outside.tiles if outside else ()
     counts = Counter(tile.annotation.label for tile in own) + Counter(tile.label for tile in more)
@@ -227,17 +228,16 @@ def _training_set(
 
 def _measure_ahead(tiles: TileSet, cache: FeatureCache, progress: Progress) -> None:
     """Compile the kernels and measure the first labels while the user is giving the rest."""
-    from napari_mmlbp.learn.extraction import extract_tiles
-    from napari_mmlbp.learn.extractor import Extractor
+    from napari_mmlbp.features.extraction import Extractor, extract_tiles
+    from napari_mmlbp.features.input_spec import infer_input_spec
     from napari_mmlbp.learn.recipes import find_recipe
-    from napari_mmlbp.learn.survey import survey
 
-    extractor = Extractor(find_recipe(tiles.settings.recipe), survey(tiles, cache))
+    extractor = Extractor(find_recipe(tiles.settings.recipe), infer_input_spec(tiles, cache))
     extract_tiles(extractor, tiles, cache, progress)
 
 
 def _read_folder(folder: str, tile_size: int | None) -> TileSet:
-    from napari_mmlbp.learn.tile_files import read_tiles
+    from napari_mmlbp.features.tile_files import read_tiles
 
     return read_tiles(Path(folder), tile_size)
 

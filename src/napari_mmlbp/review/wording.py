@@ -1,13 +1,13 @@
 """The state of a review in words for a pathologist."""
 
-from napari_mmlbp.learn.accuracy import accuracy_in_words
-from napari_mmlbp.learn.grades import Doubt, Status
+from napari_mmlbp.core.grade_map import Area, GradeMap, square_millimetres
+from napari_mmlbp.core.predictions import Doubt, Status
+from napari_mmlbp.model.metrics import accuracy_in_words
+from napari_mmlbp.project.caveats import is_guessing, never_given, weakness
 from napari_mmlbp.review.annotating import Tool
-from napari_mmlbp.review.caveats import is_guessing, never_given, weakness
 from napari_mmlbp.review.grading import GRADING
 from napari_mmlbp.review.inspection import percent
 from napari_mmlbp.review.loop import Loop
-from napari_mmlbp.review.shown import Area, Shown, square_millimetres
 from napari_mmlbp.review.state import FINDING_TISSUE
 from napari_mmlbp.review.training import TRAINING
 
@@ -96,30 +96,30 @@ def _warnings(loop: Loop, busy: bool) -> list[str]:
     return warnings
 
 
-def tile_state(shown: Shown, cell: int) -> str:
+def tile_state(grade_map: GradeMap, cell: int) -> str:
     """Whose word stands on a cell, and how far to trust it."""
-    grades = shown.grades
-    if shown.by_person[cell]:
-        mine = shown.classes[shown.grade[cell]].name
+    grades = grade_map.grades
+    if grade_map.by_person[cell]:
+        mine = grade_map.classes[grade_map.grade[cell]].name
         if grades is None or not grades.graded[cell]:
             return f"You labelled this tile {mine}."
         theirs = grades.classes[grades.probabilities[cell].argmax()]
-        opinion = "agrees" if theirs == mine else f"says {theirs}; your label stands"
-        return f"You labelled this tile {mine}. The model {opinion}."
-    if shown.conflict[cell]:
+        output = "agrees" if theirs == mine else f"says {theirs}; your label stands"
+        return f"You labelled this tile {mine}. The model {output}."
+    if grade_map.conflict[cell]:
         return "Two classes are marked here, so training leaves it out. Press a class's key."
     if grades is None:
         return "This tile has no grade. Press a class's key to label this tile."
-    status = Status(shown.status[cell])
+    status = Status(grade_map.status[cell])
     if not grades.graded[cell]:
         return status.meaning
-    name = shown.classes[shown.grade[cell]].name
+    name = grade_map.classes[grade_map.grade[cell]].name
     because = Doubt(grades.doubt[cell]).meaning
     meaning = f"{str(status).capitalize()}, because {because}." if because else status.meaning
-    return f"{name}, {percent(shown.confidence[cell])}. {meaning}"
+    return f"{name}, {percent(grade_map.confidence[cell])}. {meaning}"
 
 
-def region_state(shown: Shown, areas: list[Area], pixel_size: float | None) -> str:
+def region_state(grade_map: GradeMap, areas: list[Area], pixel_size: float | None) -> str:
     """One grade for a region: what most of its tissue is, and anything worse that it holds."""
     tissue, largest = sum(each.pixels for each in areas), max(areas, key=lambda each: each.pixels)
     if not tissue:
@@ -127,7 +127,7 @@ def region_state(shown: Shown, areas: list[Area], pixel_size: float | None) -> s
     size = f" of {area_text(tissue, pixel_size)}" if pixel_size else ""
     mixed = "mixed; its largest part is " * (largest.share < 0.5)
     text = f"Region: {mixed}{largest.name}, {largest.share * 100:.0f} %{size}."
-    found = [each for each, area in zip(shown.classes, areas, strict=False) if area.pixels]
+    found = [each for each, area in zip(grade_map.classes, areas, strict=False) if area.pixels]
     worst = max(found, key=lambda each: each.severity or 0, default=None)
     if worst and worst.severity and worst.name != largest.name:
         text += f" Highest grade in it: {worst.name}."

@@ -7,11 +7,11 @@ import h5py
 import numpy as np
 import pooch
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.files import user_folder
-from napari_mmlbp.formats.ome_writer import write_ome_tiff
-from napari_mmlbp.jobs import Progress, no_progress
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.files import user_folder
+from napari_mmlbp.core.jobs import Progress, no_progress
+from napari_mmlbp.io.images.ome_writer import write_ome_tiff
 
 CREDIT = (
     "H&E bladder tissue from the US FDA Hyperspectral Imaging Microscope "

@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from napari_mmlbp.cube import Cube, Pixels
-from napari_mmlbp.formats.lazy import Computed, as_index, chunks_of, full_key, window
+from napari_mmlbp.core.cube import Cube, Pixels
+from napari_mmlbp.io.lazy import Computed, as_index, chunks_of, full_key, window
 from napari_mmlbp.spectra.calibration import as_float
 
 VISIBLE = np.arange(380.0, 781.0, 5.0)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.formats.lazy import chunks_of
-from napari_mmlbp.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.io.lazy import chunks_of
 from napari_mmlbp.spectra.calibration import as_float
-from napari_mmlbp.tiles import Box
 
 _QUICK_VALUES = 2**25
 _BLOCK_VALUES = 2**22

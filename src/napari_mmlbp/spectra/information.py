@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from napari_mmlbp.jit import kernel
+from napari_mmlbp.core.jit import kernel
 from napari_mmlbp.spectra.variance import VarianceGuard
 
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.jobs import Progress, no_progress
-from napari_mmlbp.spectra.sampling import Regions, sample_patches
-from napari_mmlbp.spectra.screening import screen_bands
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Progress, no_progress
+from napari_mmlbp.spectra.screening import SampleBoxes, sample_patches, screen_bands
 from napari_mmlbp.spectra.variance import VarianceGuard, variance_kept
 
 SAMPLE_SIZE = 8192
@@ -40,7 +39,7 @@ class BandChoice:
 def select_bands(
     cube: Cube | Sequence[Cube],
     count: int = 5,
-    regions: Regions | None = None,
+    regions: SampleBoxes | None = None,
     *,
     screen: bool = True,
     guard: bool = True,

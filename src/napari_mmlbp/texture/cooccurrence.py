@@ -3,13 +3,16 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.jit import kernel
-from napari_mmlbp.texture.checks import as_bands, require_finite, require_side
-from napari_mmlbp.texture.glcm_kernels import glcm_features
-from napari_mmlbp.texture.pair_counts import N_LOG_N, gains_up_to
-from napari_mmlbp.texture.ssgldm_kernels import count_features, mean_features
-from napari_mmlbp.texture.whole import whole_number
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jit import kernel
+from napari_mmlbp.texture.cooccurrence_kernels import (
+    N_LOG_N,
+    count_features,
+    gains_up_to,
+    glcm_features,
+    mean_features,
+)
+from napari_mmlbp.texture.validation import as_bands, require_finite, require_side, whole_number
 
 FEATURE_NAMES = (
     "energy",

@@ -154,9 +154,9 @@ class Controls:
         return chosen[0].colour if chosen and annotator.tool.labels else "#FFFFFF"
 
     def _check_readout(self) -> None:
-        (cell, text), shown = self.hovered, self._review.shown
+        (cell, text), grade_map = self.hovered, self._review.grade_map
         if cell is not None and not (
-            shown and cell < len(shown.grid) and readout(shown, cell) == text
+            grade_map and cell < len(grade_map.grid) and readout(grade_map, cell) == text
         ):
             self._drop_readout()
 
@@ -166,10 +166,10 @@ class Controls:
         QToolTip.hideText()
 
     def _on_hover(self, _viewer: object, event: Any) -> None:
-        shown, cell, text = self._review.shown, None, ""
-        if shown and self._is_ours and not event.is_dragging:
-            cell = shown.grid.at(*self._cubes.to_cube(event.position))
-            text = "" if cell is None else readout(shown, cell)
+        grade_map, cell, text = self._review.grade_map, None, ""
+        if grade_map and self._is_ours and not event.is_dragging:
+            cell = grade_map.grid.at(*self._cubes.to_cube(event.position))
+            text = "" if cell is None else readout(grade_map, cell)
         if (cell, text) != self.hovered:
             self.hovered = cell, text
             QToolTip.hideText()  # or the same text would stay where it was

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from napari_mmlbp.cube import Cube, Pixels
-from napari_mmlbp.formats.lazy import Computed, window
-from napari_mmlbp.source import Source
+from napari_mmlbp.core.cube import Cube, Pixels
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.lazy import Computed, window
 from napari_mmlbp.spectra.colour import MOST_BANDS, ColourView, band_limits, colour_view
 from napari_mmlbp.ui.image.foreign import foreign_cube
 from napari_mmlbp.ui.image.overview import SCREEN_CHUNKS, Overview
@@ -54,7 +54,7 @@ class Display:
 
 
 def layer_data(
-    cube: Cube, source: Source | None = None, name: str | None = None
+    cube: Cube, source: ImageRef | None = None, name: str | None = None
 ) -> list[tuple[Any, dict[str, Any], str]]:
     """The band stack and, above it, the cube in colour. It reads a sample of the pixels."""
     name = name or cube.name
@@ -130,7 +130,7 @@ def _remembering(planes: Pixels) -> Pixels:
     return Computed(planes, 3, planes.dtype, lru_cache(maxsize=1)(partial(window, planes)))
 
 
-def cube_of(layer: Any) -> tuple[Cube, Source | None]:
+def cube_of(layer: Any) -> tuple[Cube, ImageRef | None]:
     """The cube that an image layer shows, and the file behind it if this plugin opened it."""
     layer = getattr(layer, "__wrapped__", layer)
     finest = layer.data[0] if layer.multiscale else layer.data

@@ -8,11 +8,11 @@ from psygnal import Signal
 from qtpy.QtCore import QTimer
 from vispy.gloo.context import get_current_canvas
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.project.unnamed import has_work
 from napari_mmlbp.review.loop import Loop
-from napari_mmlbp.review.unnamed import has_work
-from napari_mmlbp.tiles import Box
 from napari_mmlbp.ui import swapping
 from napari_mmlbp.ui.cube_layers import CLASSES, CUBE, cube_of
 from napari_mmlbp.ui.image.browsing import display_of

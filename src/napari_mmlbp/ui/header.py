@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING
 
 from qtpy.QtWidgets import QLineEdit, QMenu
 
-from napari_mmlbp.review import unnamed
-from napari_mmlbp.review.cubes import Entry
+from napari_mmlbp.project import unnamed
+from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.review.wording import counted
 from napari_mmlbp.ui import dialogs
 from napari_mmlbp.ui.export.importing import import_from_file
-from napari_mmlbp.ui.part import Part
-from napari_mmlbp.ui.widgets import Choice, Line, check_box, row, tooltip
+from napari_mmlbp.ui.part import PanelWidget
+from napari_mmlbp.ui.widgets import ComboBox, Line, check_box, row, tooltip
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
 
 
-class Header(Part):
+class Header(PanelWidget):
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         review, self._loop = self.review, self.session.loop
@@ -32,7 +32,7 @@ class Header(Part):
         self._case_of: int | None = None
         self.case.textEdited.connect(self.guarded(self._store_case))
         self.case.editingFinished.connect(self.case.clearFocus)
-        self.cubes = Choice("The project's images")
+        self.cubes = ComboBox("The project's images")
         self.cubes.setMaxVisibleItems(25)
         self.cubes.activated.connect(self.guarded(lambda: review.go_to(self.cubes.currentData())))
         self.back = self.button(
@@ -66,7 +66,7 @@ class Header(Part):
         for widget in (self.back, self.on):
             widget.setEnabled(len(listed) > (entry is not None))
 
-    def _listing(self, number: int, entry: Entry) -> str:
+    def _listing(self, number: int, entry: ImageEntry) -> str:
         project = self.review.project
         labelled = len(project.cell_labels(entry.id).cells)
         notes = [entry.case, labelled and counted(labelled, "tile")]
@@ -113,16 +113,16 @@ def continuation(folder: Path) -> str:
     return f"Continue {'unnamed work' if unnamed.is_unnamed(folder) else folder.name[:24]} ({when})"
 
 
-def add_images(part: Part) -> None:
+def add_images(part: PanelWidget) -> None:
     if paths := dialogs.open_files(part, "Add images"):
         part.session.loop.browser.add(paths)
 
 
-def add_folder(part: Part) -> None:
+def add_folder(part: PanelWidget) -> None:
     if folder := dialogs.open_folder(part, "Add a folder of images"):
         part.session.loop.browser.add([folder])
 
 
-def open_project(part: Part) -> None:
+def open_project(part: PanelWidget) -> None:
     if folder := dialogs.open_folder(part, "Open a project's folder"):
         part.review.open_project(folder)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from napari_mmlbp.classes import IGNORE
+from napari_mmlbp.core.classes import IGNORE
 from napari_mmlbp.review.annotating import Tool
 from napari_mmlbp.review.loop import Loop
 from napari_mmlbp.ui.overlay import Overlay

@@ -12,7 +12,7 @@ import shapely
 from numpy.typing import ArrayLike
 from shapely.geometry.base import BaseGeometry
 
-from napari_mmlbp.tiles import Grid
+from napari_mmlbp.core.grid import Grid
 
 
 class Mesh(NamedTuple):

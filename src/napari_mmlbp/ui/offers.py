@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from qtpy.QtWidgets import QMenu
 
-from napari_mmlbp.review import unnamed
+from napari_mmlbp.project import unnamed
 from napari_mmlbp.ui import dialogs
 from napari_mmlbp.ui.header import add_folder, add_images, continuation, open_project
-from napari_mmlbp.ui.part import Part
+from napari_mmlbp.ui.part import PanelWidget
 from napari_mmlbp.ui.session import PLUGIN
 from napari_mmlbp.ui.widgets import caption, row
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from napari.components import ViewerModel
 
 
-class Offers(Part):
+class StartPage(PanelWidget):
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         review = self.review

@@ -10,14 +10,13 @@ from napari.layers import Surface
 from psygnal import Signal
 from shapely.geometry.base import BaseGeometry
 
-from napari_mmlbp.classes import IGNORE
-from napari_mmlbp.learn.grades import Status
-from napari_mmlbp.learn.tissue_mask import TissueMask
-from napari_mmlbp.review.annotations import CONFLICT, Annotation
-from napari_mmlbp.review.colouring import Look, piece_colours, rgb
+from napari_mmlbp.core.annotations import CONFLICT, Annotation
+from napari_mmlbp.core.classes import IGNORE
+from napari_mmlbp.core.grade_map import PINK, GradeMap, Look, Marks, piece_colours, pieces_at, rgb
+from napari_mmlbp.core.grid import Box, Grid
+from napari_mmlbp.core.predictions import Status
+from napari_mmlbp.core.tissue_mask import TissueMask
 from napari_mmlbp.review.loop import Loop
-from napari_mmlbp.review.shown import PINK, Marks, Shown, pieces_at
-from napari_mmlbp.tiles import Box, Grid
 from napari_mmlbp.ui import meshes, swapping
 from napari_mmlbp.ui.cube_view import CubeView
 from napari_mmlbp.ui.meshes import Mesh
@@ -84,35 +83,43 @@ class Overlay:
             self.set_look(visible=visible)
 
     def redraw(self) -> None:
-        shown, entry = self._review.shown, self._review.entry
-        if shown is None or entry is None or self._cubes.layer is None:
+        grade_map, entry = self._review.grade_map, self._review.entry
+        if grade_map is None or entry is None or self._cubes.layer is None:
             return
         self._bare = self._offered_tile()
-        self._draw("grades", _grades(shown, self.look, self._bare))
+        self._draw("grades", _grades(grade_map, self.look, self._bare))
         annotations = self._review.project.labels.annotations(entry.id)
-        drawn = annotations, shown.tissue, shown.classes, shown.grid, self._review.project.tile_size
+        drawn = (
+            annotations,
+            grade_map.tissue,
+            grade_map.classes,
+            grade_map.grid,
+            self._review.project.tile_size,
+        )
         if drawn != self._labels_drawn or self.layers.get("labels") not in self._viewer.layers:
             self._labels_drawn = drawn
-            self._draw("labels", meshes.join([*self._regions(shown, annotations), _marks(shown)]))
+            self._draw(
+                "labels", meshes.join([*self._regions(grade_map, annotations), _marks(grade_map)])
+            )
             self.draw_pointer()
         self.layers["grades"].metadata.update(
-            shown=shown,
+            grade_map=grade_map,
             source=entry.source.path,
             pixel_size=self._review.need_cube()[1].pixel_size,
-            model=self._review.graded_by if shown.grades else None,
+            model=self._review.graded_by if grade_map.grades else None,
         )
-        self.layers["labels"].metadata.update(annotations=annotations, classes=shown.classes)
+        self.layers["labels"].metadata.update(annotations=annotations, classes=grade_map.classes)
 
     def draw_pointer(self) -> None:
-        shown, inspector = self._review.shown, self._loop.inspector
-        if shown is None or self._cubes.layer is None:
+        grade_map, inspector = self._review.grade_map, self._loop.inspector
+        if grade_map is None or self._cubes.layer is None:
             return
-        line, parts = _LINE * shown.grid.size, []
+        line, parts = _LINE * grade_map.grid.size, []
         if inspector.region is not None:
             parts = [meshes.outline(inspector.region, 3 * line, _BLACK)]
             parts += [meshes.outline(inspector.region, 1.5 * line, _WHITE)]
         elif inspector.point and inspector.cell is not None:
-            for grid in {shown.tiles, shown.grid}:
+            for grid in {grade_map.tiles, grade_map.grid}:
                 corners = meshes.cell_corners(grid, np.array([grid.at(*inspector.point)]))
                 width = _LINE * grid.step
                 parts += [meshes.frames(corners, 0, 3 * width, _BLACK)]
@@ -131,14 +138,18 @@ class Overlay:
 
     def _offered_tile(self) -> Box | None:
         """The queue's tile, which is left untinted for the user to judge."""
-        shown, point = self._review.shown, self._loop.inspector.point
-        tile = shown.tiles.at(*point) if shown and point and self._loop.queue.is_at_offer else None
-        return shown.tiles.cell(tile) if shown and tile is not None else None
+        grade_map, point = self._review.grade_map, self._loop.inspector.point
+        tile = (
+            grade_map.tiles.at(*point)
+            if grade_map and point and self._loop.queue.is_at_offer
+            else None
+        )
+        return grade_map.tiles.cell(tile) if grade_map and tile is not None else None
 
-    def _regions(self, shown: Shown, annotations: tuple[Annotation, ...]) -> list[Mesh]:
+    def _regions(self, grade_map: GradeMap, annotations: tuple[Annotation, ...]) -> list[Mesh]:
         colours, line = (
-            {each.name: each.colour for each in (*shown.classes, IGNORE)},
-            _LINE * shown.grid.size,
+            {each.name: each.colour for each in (*grade_map.classes, IGNORE)},
+            _LINE * grade_map.grid.size,
         )
         regions = [each for each in annotations if not each.is_tile]
         for each in regions:
@@ -217,17 +228,17 @@ class Overlay:
             layers.selection.active = selected
 
 
-def _grades(shown: Shown, look: Look, bare: Box | None) -> Mesh:
-    colours, cells = piece_colours(shown, look), len(shown.grid)
+def _grades(grade_map: GradeMap, look: Look, bare: Box | None) -> Mesh:
+    colours, cells = piece_colours(grade_map, look), len(grade_map.grid)
     if bare:
-        colours[shown.grid.touching(bare)] = 0
-    if shown.tissue is None:
+        colours[grade_map.grid.touching(bare)] = 0
+    if grade_map.tissue is None:
         return meshes.join([])
-    corners, pieces = _pieces(shown.tissue, shown.grid, shown.marks)
+    corners, pieces = _pieces(grade_map.tissue, grade_map.grid, grade_map.marks)
     tinted = colours[pieces, 3] > 0
-    strange = (colours[:cells, 3] > 0) & (shown.status == Status.UNFAMILIAR)
-    crossed = meshes.cell_corners(shown.grid, np.flatnonzero(strange & (look.mode != "tissue")))
-    slashes = meshes.lines(crossed[:, 3], crossed[:, 1], 2 * _LINE * shown.grid.step, _WHITE)
+    strange = (colours[:cells, 3] > 0) & (grade_map.status == Status.UNFAMILIAR)
+    crossed = meshes.cell_corners(grade_map.grid, np.flatnonzero(strange & (look.mode != "tissue")))
+    slashes = meshes.lines(crossed[:, 3], crossed[:, 1], 2 * _LINE * grade_map.grid.step, _WHITE)
     return meshes.join([meshes.convex(corners[tinted], colours[pieces[tinted]]), slashes])
 
 
@@ -253,14 +264,14 @@ def _pieces(tissue: TissueMask, grid: Grid, marks: Marks) -> tuple[np.ndarray, n
     return meshes.box_corners(boxes), runs[heads, 3]
 
 
-def _marks(shown: Shown) -> Mesh:
+def _marks(grade_map: GradeMap) -> Mesh:
     """A frame with a folded corner on each labelled tile, and a cross on each conflict."""
-    tiles, line = shown.tiles, _LINE * shown.grid.size
-    cells = np.flatnonzero(shown.tile_labels >= 0)
-    palette = np.array([(*rgb(each.colour), 1) for each in shown.classes]).reshape(-1, 4)
-    corners, colours = meshes.cell_corners(tiles, cells), palette[shown.tile_labels[cells]]
+    tiles, line = grade_map.tiles, _LINE * grade_map.grid.size
+    cells = np.flatnonzero(grade_map.tile_labels >= 0)
+    palette = np.array([(*rgb(each.colour), 1) for each in grade_map.classes]).reshape(-1, 4)
+    corners, colours = meshes.cell_corners(tiles, cells), palette[grade_map.tile_labels[cells]]
     folds = corners[:, :1] + (corners[:, [0, 1, 3]] - corners[:, :1]) / 4
-    crossed = meshes.cell_corners(tiles, np.flatnonzero(shown.tile_labels == CONFLICT))
+    crossed = meshes.cell_corners(tiles, np.flatnonzero(grade_map.tile_labels == CONFLICT))
     return meshes.join(
         [
             meshes.convex(folds, _WHITE),

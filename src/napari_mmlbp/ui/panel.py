@@ -8,8 +8,8 @@ from qtpy.QtWidgets import QTabWidget, QVBoxLayout, QWidget
 
 from napari_mmlbp.ui.footer import Footer
 from napari_mmlbp.ui.header import Header
-from napari_mmlbp.ui.offers import Offers
-from napari_mmlbp.ui.part import Part
+from napari_mmlbp.ui.offers import StartPage
+from napari_mmlbp.ui.part import PanelWidget
 from napari_mmlbp.ui.section import Section
 
 if TYPE_CHECKING:
@@ -25,14 +25,14 @@ SECTIONS = {
 }
 
 
-class ReviewPanel(Part):
+class ReviewPanel(PanelWidget):
     """A section is built, and its libraries imported, when its tab is first chosen."""
 
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         self._sections: dict[str, Section] = {}
         self._pages: dict[str, QVBoxLayout] = {}
-        self.header, self.offers = Header(napari_viewer), Offers(napari_viewer)
+        self.header, self.offers = Header(napari_viewer), StartPage(napari_viewer)
         self.tabs = QTabWidget()
         self.tabs.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.tabs.setStyleSheet(

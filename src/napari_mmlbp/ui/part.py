@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from napari.components import ViewerModel
 
 
-class Part(QWidget):
+class PanelWidget(QWidget):
     """A column of widgets. It holds no state of its own, so closing it loses nothing."""
 
     def __init__(self, napari_viewer: "ViewerModel") -> None:

@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from napari_mmlbp.formats import envi
-from napari_mmlbp.formats.band_folder import is_band_folder
-from napari_mmlbp.formats.folders import cube_in
-from napari_mmlbp.formats.kinds import READERS, ZARR_MARKERS, is_zarr
-from napari_mmlbp.formats.unsupported import unsupported_format
+from napari_mmlbp.io.images import envi
+from napari_mmlbp.io.images.band_folder import is_band_folder
+from napari_mmlbp.io.images.folders import cube_in
+from napari_mmlbp.io.images.registry import READERS, ZARR_MARKERS, is_zarr, unsupported_format
 
 
 def get_reader(path: str | Sequence[str]) -> Callable[[Any], list[Any]] | None:
@@ -34,13 +33,13 @@ def read_layers(path: str | Sequence[str]) -> list[Any]:
     """The layers of each cube. In a window, what a file leaves open is asked in a dialog."""
     import napari
 
-    from napari_mmlbp.source import Source
+    from napari_mmlbp.image_ref import ImageRef
     from napari_mmlbp.ui.cube_layers import layer_data
 
     viewer = napari.current_viewer()
     layers: list[Any] = []
     for each in map(Path, _listed(path)):
-        source = Source(each)
+        source = ImageRef(each)
         if viewer is None:
             layers += layer_data(source.open(), source)
             continue

@@ -7,10 +7,10 @@ from typing import Any
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QProgressDialog
 
-from napari_mmlbp.classes import CLASS_SETS, describe
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.jobs import Cancelled, Progress, no_progress
-from napari_mmlbp.source import Source
+from napari_mmlbp.core.classes import CLASS_SETS, describe
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Cancelled, Progress, no_progress
+from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.ui.cube_layers import CLASSES, layer_data
 
 Layers = list[Any]
@@ -31,7 +31,7 @@ def bladder() -> Layers:
     from napari_mmlbp.samples.bladder import CREDIT, fetch_bladder
 
     def fetch(progress: Progress) -> Layers:
-        source = Source(fetch_bladder(progress))
+        source = ImageRef(fetch_bladder(progress))
         return layer_data(source.open(), source)
 
     layers = _wait_for(fetch, f"Downloading the bladder sample (57 MB).\n{CREDIT}")

@@ -7,14 +7,14 @@ from qtpy.QtGui import QHideEvent, QShowEvent
 from qtpy.QtWidgets import QFrame, QScrollArea, QVBoxLayout, QWidget
 
 from napari_mmlbp.ui.footer import Footer
-from napari_mmlbp.ui.part import Part
+from napari_mmlbp.ui.part import PanelWidget
 from napari_mmlbp.ui.widgets import SPACING
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
 
 
-class Section(Part):
+class Section(PanelWidget):
     """What is added to it scrolls if it must, above a footer for progress and errors."""
 
     inspects = False

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from qtpy.QtCore import QObject, Qt, Signal
 from qtpy.QtWidgets import QMainWindow, QWidget
 
-from napari_mmlbp.jobs import Progress
-from napari_mmlbp.review.background import Jobs
+from napari_mmlbp.core.jobs import Progress
+from napari_mmlbp.review.job_runner import Jobs
 from napari_mmlbp.review.loop import Loop
 from napari_mmlbp.review.state import Review
 from napari_mmlbp.ui.controls import Controls

@@ -7,14 +7,14 @@ import numpy as np
 from napari.components import LayerList
 from napari.layers import Image, Layer
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.source import Source
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.ui.cube_layers import ROLE, layer_data
 
 LayerData = list[tuple[Any, dict[str, Any], str]]
 
 
-def prepared(cube: Cube, source: Source | None, name: str | None) -> LayerData:
+def prepared(cube: Cube, source: ImageRef | None, name: str | None) -> LayerData:
     """A cube's layer data, with its colour picture computed. Call it off the interface thread."""
     layers = layer_data(cube, source, name)
     for pixels, look, _ in layers:

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from napari_mmlbp.export.plots import plot_confusion, plot_reliability, plot_roc
-from napari_mmlbp.learn.accuracy import uncertainty
-from napari_mmlbp.learn.metrics import Scores, score
-from napari_mmlbp.review.lessons import Place
+from napari_mmlbp.model.metrics import Scores, score, uncertainty
+from napari_mmlbp.project.versions import Place
 from napari_mmlbp.review.wording import counted, tested_on
 from napari_mmlbp.ui.plot import Plot
 from napari_mmlbp.ui.section import Section
-from napari_mmlbp.ui.widgets import Choice, Line, Text, row
+from napari_mmlbp.ui.widgets import ComboBox, Line, Text, row
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
@@ -35,7 +34,7 @@ class ValidateSection(Section):
         self.confusion.mpl_connect("button_press_event", self._on_click)
         self.back = self.button("◂", partial(self._step, -1), "The previous of these tiles")
         self.on = self.button("▸", partial(self._step, +1), "The next of these tiles")
-        self.curve = Choice()
+        self.curve = ComboBox()
         self.curve.addItems(list(_CURVES))
         self.curve.activated.connect(self.guarded(self._draw_curves))
         self.add(self.summary, self.confusion, row(self.visiting, self.back, self.on, stretch=0))

@@ -61,7 +61,7 @@ class Line(QLabel):
             painter.drawText(self.rect(), Qt.AlignmentFlag.AlignVCenter, text)
 
 
-class Choice(QComboBox):
+class ComboBox(QComboBox):
     """A drop-down list that neither widens the dock nor takes the keys from the image."""
 
     def __init__(self, tip: str = "") -> None:

@@ -5,8 +5,8 @@ from pathlib import Path
 import napari
 import numpy as np
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.review.project import Project, is_project
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.project.project import Project, is_project
 from napari_mmlbp.ui.session import PLUGIN, close_sessions, session_of
 
 

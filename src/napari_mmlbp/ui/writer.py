@@ -9,13 +9,12 @@ from typing import Any
 
 from napari.layers import Layer
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.export.final_table import write_final_grades
-from napari_mmlbp.export.grade_regions import write_grade_regions
-from napari_mmlbp.export.maps import write_grade_map
-from napari_mmlbp.export.qupath import write_annotations
-from napari_mmlbp.formats.ome_writer import write_ome_tiff
-from napari_mmlbp.learn.grades import Status
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.predictions import Status
+from napari_mmlbp.export.maps import write_grade_map, write_grade_regions
+from napari_mmlbp.export.tables import write_final_grades
+from napari_mmlbp.io.annotations.qupath import write_annotations
+from napari_mmlbp.io.images.ome_writer import write_ome_tiff
 from napari_mmlbp.spectra.colour import colour_view
 from napari_mmlbp.ui.cube_layers import cube_of
 
@@ -36,17 +35,17 @@ def write_overlay(path: str, data: Any, attributes: dict[str, Any]) -> list[str]
     if "annotations" in about and ending == ".geojson":
         write_annotations(file, about["annotations"], about["classes"])
         return [path]
-    if "shown" not in about:
+    if "grade_map" not in about:
         raise OSError("Only Grades can be saved in this way, and Your labels as .geojson.")
-    shown = about["shown"]
-    if shown.grades is None or (shown.status == Status.PENDING).any():
+    grade_map = about["grade_map"]
+    if grade_map.grades is None or (grade_map.status == Status.PENDING).any():
         raise OSError("The image is not fully graded yet. Save the grades once it is.")
     if ending == ".geojson":
-        write_grade_regions(file, shown, about["model"])
+        write_grade_regions(file, grade_map, about["model"])
     elif ending == ".csv":
-        write_final_grades(file, [(about["source"], shown)])
+        write_final_grades(file, [(about["source"], grade_map)])
     else:
-        write_grade_map(file, shown, about["pixel_size"])
+        write_grade_map(file, grade_map, about["pixel_size"])
     return [path]
 
 

@@ -11,12 +11,11 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
-from napari_mmlbp.learn.fitting import ridge, stack
-from napari_mmlbp.learn.fitting.blend import fit_tied
-from napari_mmlbp.learn.fitting.member import signs, squared_distances
-from napari_mmlbp.learn.fitting.reduction import mrmr, standardise, whiten
-from napari_mmlbp.learn.fitting.smo import solve_path
-from napari_mmlbp.learn.fitting.svm import Search, SvmLearner
+from napari_mmlbp.model import base_learners as ridge
+from napari_mmlbp.model import stack
+from napari_mmlbp.model.base_learners import mrmr, signs, squared_distances, standardise, whiten
+from napari_mmlbp.model.stack import fit_tied
+from napari_mmlbp.model.svm import Search, SvmLearner, solve_path
 
 X, Y = make_classification(240, 12, n_informative=6, n_redundant=0, n_classes=3, random_state=0)
 X = X.astype(np.float32)
@@ -72,14 +71,14 @@ def test_nystroem_on_every_tile_is_the_exact_fit():
     space = standardise(X, ALL)
     exact, approximate = (f(space, X, Y, FOLDS) for f in (ridge.fit_exact, ridge.fit_approximate))
     np.testing.assert_allclose(approximate.scores, exact.scores, atol=0.01)
-    np.testing.assert_allclose(approximate.nearness, exact.nearness)
+    np.testing.assert_allclose(approximate.log_neighbour_distance, exact.log_neighbour_distance)
 
 
 @pytest.mark.parametrize("learner", ["ridge", "ica", "mrmr"])
 def test_past_the_limit_members_keep_only_landmarks(monkeypatch, learner):
     monkeypatch.setattr(stack, "EXACT_TILES", 100)
     monkeypatch.setattr(ridge, "LANDMARKS", 80)
-    fit = stack.fit_stack(X, Y, np.arange(240) // 6, [stack.MemberPlan(ALL, learner)])
+    fit = stack.fit_stack(X, Y, np.arange(240) // 6, [stack.BaseLearnerPlan(ALL, learner)])
     assert len(fit.stack.members[0].support) == 80
     assert np.mean(fit.probabilities.argmax(axis=1) == Y) > 0.6
 
@@ -120,6 +119,8 @@ def test_recognising_patients_earns_no_accuracy(learner):
     features = (random.normal(size=(80, 30))[groups] + random.normal(0, 0.1, (400, 30))).astype(
         "f4"
     )
-    fit = stack.fit_stack(features, groups % 2, groups, [stack.MemberPlan(np.arange(30), learner)])
+    fit = stack.fit_stack(
+        features, groups % 2, groups, [stack.BaseLearnerPlan(np.arange(30), learner)]
+    )
     assert np.mean(fit.probabilities.argmax(axis=1) == groups % 2) < 0.65
     assert np.mean(fit.probabilities.max(axis=1) > 0.85) < 0.05

@@ -4,10 +4,11 @@ from napari.components import ViewerModel
 from qtpy.QtCore import QPoint, Qt
 from scipy.ndimage import gaussian_filter
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.review.annotations import Annotation, rectangle
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.geometry import rectangle
+from napari_mmlbp.core.grid import Box
 from napari_mmlbp.spectra.mdi import select_bands
-from napari_mmlbp.tiles import Box
 from napari_mmlbp.ui.bands.layers import band_colours
 from napari_mmlbp.ui.bands.picker import suggested_count
 from napari_mmlbp.ui.bands.section import BandsSection
@@ -94,9 +95,9 @@ def test_coloured_layers_come_and_go(section):
     section.choose([0, 4, 7])
     section.split.click()
     section.review.jobs.finish()
-    shown = [layer for layer in section.viewer.layers if layer.metadata.get("mmlbp_derived")]
-    assert [layer.name for layer in shown] == ["500 nm", "540 nm", "1510 nm"]
-    np.testing.assert_array_equal(shown[1].data[:], section.review.cube.data[4])
+    grade_map = [layer for layer in section.viewer.layers if layer.metadata.get("mmlbp_derived")]
+    assert [layer.name for layer in grade_map] == ["500 nm", "540 nm", "1510 nm"]
+    np.testing.assert_array_equal(grade_map[1].data[:], section.review.cube.data[4])
     assert not section.session.cubes.layer.visible
     section.split.click()
     assert [(layer, layer.visible) for layer in section.viewer.layers] == before

@@ -81,9 +81,9 @@ def test_results_are_what_the_viewer_shows(section, press, tmp_path):
     review.jobs.finish()
     section.scope.setCurrentText("This image")
     press(section.results, tmp_path / "out")
-    shown, rows = review.shown, read_rows(tmp_path / "out" / "grades.csv")
-    names = [each.name for each in shown.classes] + [""]
-    assert [row["grade"] for row in rows] == [names[grade] for grade in shown.grade]
+    grade_map, rows = review.grade_map, read_rows(tmp_path / "out" / "grades.csv")
+    names = [each.name for each in grade_map.classes] + [""]
+    assert [row["grade"] for row in rows] == [names[grade] for grade in grade_map.grade]
     assert "report.html" in press(section.report, tmp_path / "report")
     assert "Case report: Smith" in (tmp_path / "report.html").read_text("utf-8")
 

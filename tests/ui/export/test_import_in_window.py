@@ -13,7 +13,7 @@ from export_projects import make_project
 from qtpy.QtWidgets import QFileDialog
 from shapely.geometry import mapping
 
-from napari_mmlbp.review.labels import Labels
+from napari_mmlbp.project.labels import Labels
 from napari_mmlbp.ui.export.dialogs import ClassDialog
 from napari_mmlbp.ui.export.section import ExportSection
 from napari_mmlbp.ui.session import close_sessions

@@ -8,10 +8,11 @@ from npe2 import PluginManager
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QApplication, QLabel
 
-from napari_mmlbp.formats.questions import Ambiguous
-from napari_mmlbp.review.annotations import Annotation, rectangle
-from napari_mmlbp.source import Source
-from napari_mmlbp.tiles import Box
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.geometry import rectangle
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.images.axes import Ambiguous
 from napari_mmlbp.ui.image.asking import open_asking
 from napari_mmlbp.ui.image.rereading import apply_to_others
 from napari_mmlbp.ui.image.section import ImageSection
@@ -62,7 +63,7 @@ def test_it_tells_what_was_read_and_assumed(section, tmp_path):
 
 def test_corrections_are_kept_and_serve_a_batch(section, tmp_path):
     review = drop(section, envi(tmp_path / "a", VALUES, extra=""))
-    other = review.project.cubes.add(Source(envi(tmp_path / "b", VALUES + 1, extra="")))
+    other = review.project.cubes.add(ImageRef(envi(tmp_path / "b", VALUES + 1, extra="")))
     form = section.corrections
     form.wavelengths.setText("500:10:650")
     form.apply.click()
@@ -121,7 +122,7 @@ def test_the_question_has_a_preview_and_can_cover_a_folder(section, tmp_path):
         dialog.accept()
 
     QTimer.singleShot(0, answer)
-    opened = [open_asking(Source(npy(tmp_path / name, VALUES))) for name in "ab"]
+    opened = [open_asking(ImageRef(npy(tmp_path / name, VALUES))) for name in "ab"]
     assert [source.axes for source, _ in opened] == ["CYX", "CYX"]
     assert previews[0].width() / previews[0].height() == pytest.approx(96 / 64, abs=0.02)
 
@@ -130,7 +131,7 @@ def test_without_a_window_the_question_is_a_refusal(section, tmp_path):
     for window in QApplication.topLevelWidgets():
         window.hide()
     with pytest.raises(Ambiguous, match="--axes"):
-        open_asking(Source(npy(tmp_path / "a", VALUES)))
+        open_asking(ImageRef(npy(tmp_path / "a", VALUES)))
 
 
 def test_what_was_assumed_is_said_on_opening(section, tmp_path):
@@ -146,7 +147,7 @@ def test_adding_a_folder_accounts_for_every_file(section, tmp_path):
         (tmp_path / f"slide{number}.ndpi").write_bytes(b"II*\0")
 
     def use_white(source):
-        answered = Source(source.path, white=tmp_path / "White.hdr")
+        answered = ImageRef(source.path, white=tmp_path / "White.hdr")
         return answered, answered.open()
 
     section.session.loop.browser.ask = use_white

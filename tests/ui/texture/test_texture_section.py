@@ -5,13 +5,14 @@ import pytest
 import tifffile
 from napari.components import ViewerModel
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats.lazy import Computed, window
-from napari_mmlbp.review.annotations import Annotation, rectangle
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.geometry import rectangle
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.io.lazy import Computed, window
 from napari_mmlbp.texture.lbp import mmlbp_codes, mmlbp_histograms
 from napari_mmlbp.texture.maps.lazy import texture_map
-from napari_mmlbp.tiles import Box
 from napari_mmlbp.ui.texture.preview import Preview
 from napari_mmlbp.ui.texture.section import TextureSection
 

@@ -4,11 +4,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from napari_mmlbp.learn.families.cooccurrence import Cooccurrence
-from napari_mmlbp.learn.families.lbp import Lbp, Mmlbp
-from napari_mmlbp.learn.families.pyramid import PyramidMmlbp
-from napari_mmlbp.learn.families.spectrum import Spectrum
-from napari_mmlbp.learn.families.structure import Structure
+from napari_mmlbp.learn.families.texture import (
+    Cooccurrence,
+    Lbp,
+    Mmlbp,
+    PyramidMmlbp,
+    Spectrum,
+    Structure,
+)
 
 AnyFamily = Annotated[
     Lbp | Mmlbp | Cooccurrence | PyramidMmlbp | Structure | Spectrum, Field(discriminator="kind")

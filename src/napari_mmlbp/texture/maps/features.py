@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.texture.whole import whole_number
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.texture.validation import whole_number
 
 CODE, SHARE, PAIRS = "code", "share", "pairs"
 SETTINGS_USED = {

@@ -10,20 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats.kinds import files_of
-from napari_mmlbp.formats.lazy import Computed, LazyArray
-from napari_mmlbp.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.io.images.registry import files_of
+from napari_mmlbp.io.lazy import Computed, LazyArray
 from napari_mmlbp.spectra.colour import band_limits
 from napari_mmlbp.texture.cooccurrence import quantise
-from napari_mmlbp.texture.lbp import mmlbp_codes
-from napari_mmlbp.texture.lbp_kernels import LARGEST
+from napari_mmlbp.texture.lbp import LARGEST, mmlbp_codes
 from napari_mmlbp.texture.maps.features import CODE, FEATURES, PAIRS, PATTERN_GROUPS, MapSettings
 from napari_mmlbp.texture.maps.pairs import COUNTED, pair_feature
 from napari_mmlbp.texture.maps.planes import planes_of
 from napari_mmlbp.texture.maps.sliding import Windows
-from napari_mmlbp.tiles import Box
 
 NO_CODE = 255
 """In a map of codes: a pixel whose ring or bands touch a missing value."""
@@ -60,7 +59,7 @@ def save_map(
     path: Path | str, texture: Cube, progress: Progress = no_progress, *, overwrite: bool = False
 ) -> None:
     """Compute a map from `texture_map` and write it as OME-TIFF, a part at a time."""
-    from napari_mmlbp.formats.ome_writer import write_ome_tiff
+    from napari_mmlbp.io.images.ome_writer import write_ome_tiff
 
     pixels, done = texture.data, 0
     if not isinstance(pixels, MapPixels):

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.spectra.ranges import spectral_ranges
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.spectra.bands import spectral_ranges
 from napari_mmlbp.texture.maps.features import PAIRS, MapSettings
 
 

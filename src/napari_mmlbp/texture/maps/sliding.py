@@ -6,7 +6,7 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy import uint64
 
-from napari_mmlbp.jit import kernel
+from napari_mmlbp.core.jit import kernel
 
 
 class Windows(NamedTuple):

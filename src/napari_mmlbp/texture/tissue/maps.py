@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from napari_mmlbp.jit import kernel
+from napari_mmlbp.core.jit import kernel
 from napari_mmlbp.texture.tissue import responses as r
 from napari_mmlbp.texture.tissue.filters import gradients, halved, smoothed
 

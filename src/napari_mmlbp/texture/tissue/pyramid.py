@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from napari_mmlbp.jit import kernel
-from napari_mmlbp.texture.lbp_kernels import code_bits, code_shares
+from napari_mmlbp.core.jit import kernel
+from napari_mmlbp.texture.lbp import code_bits, code_shares
 from napari_mmlbp.texture.tissue.filters import halved
 
 

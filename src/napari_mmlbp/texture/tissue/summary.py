@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from napari_mmlbp.jit import kernel
+from napari_mmlbp.core.jit import kernel
 from napari_mmlbp.texture.tissue.filters import standardise
 
 MOMENTS = ("mean", "spread", "skew", "tails")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from napari.utils.colormaps import Colormap
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.spectra.band_text import positions
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.spectra.bands import positions
 from napari_mmlbp.ui.cube_layers import CUBE
 from napari_mmlbp.ui.texture.preview import Preview
 

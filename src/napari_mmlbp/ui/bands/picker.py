@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 from qtpy.QtWidgets import QSpinBox
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.jobs import Progress
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Progress
 from napari_mmlbp.review.band_scope import chosen_bands, scope_of
 from napari_mmlbp.review.training import training_tiles
 from napari_mmlbp.review.wording import counted
-from napari_mmlbp.spectra.matching import BandLayout
+from napari_mmlbp.spectra.bands import BandLayout
 from napari_mmlbp.spectra.mdi import BandChoice, select_bands
 from napari_mmlbp.ui.bands.plots import paint_counts
-from napari_mmlbp.ui.part import Part
+from napari_mmlbp.ui.part import PanelWidget
 from napari_mmlbp.ui.plot import Plot
-from napari_mmlbp.ui.widgets import Choice, Text, check_box, row
+from napari_mmlbp.ui.widgets import ComboBox, Text, check_box, row
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
@@ -33,7 +33,7 @@ def suggested_count(accuracy: Mapping[int, float]) -> int:
     return min(count for count, value in accuracy.items() if value >= best - _CLOSE_ENOUGH)
 
 
-class Picker(Part):
+class Picker(PanelWidget):
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         self.choice: BandChoice | None = None
@@ -41,7 +41,7 @@ class Picker(Part):
         self.count = QSpinBox()
         self.count.setRange(1, 20)
         self.count.setValue(5)
-        self.scope = Choice("Where the pixels to judge the bands by come from")
+        self.scope = ComboBox("Where the pixels to judge the bands by come from")
         self.scope.offer([("this image", False), ("all images", True)], False)
         self.labelled = check_box("Labelled regions only", "Look only in the tiles you labelled.")
         self.pick_button = self.button(
@@ -83,7 +83,7 @@ class Picker(Part):
             raise InputError("Label tiles of two classes in Grade first; the test needs them.")
 
         def work(progress: Progress) -> dict[int, float]:
-            from napari_mmlbp.learn.studies import accuracy_by_band_count
+            from napari_mmlbp.model.evaluation import accuracy_by_band_count
 
             return accuracy_by_band_count(training_tiles(project), counts, review.cache, progress)
 

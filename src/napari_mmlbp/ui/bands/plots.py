@@ -7,12 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.jobs import Progress
-from napari_mmlbp.spectra.band_text import positions
-from napari_mmlbp.spectra.ranges import spectral_ranges
-from napari_mmlbp.spectra.sampling import sample_patches
-from napari_mmlbp.spectra.screening import screen_bands
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.jobs import Progress
+from napari_mmlbp.spectra.bands import positions, spectral_ranges
+from napari_mmlbp.spectra.screening import sample_patches, screen_bands
 from napari_mmlbp.ui.plot import GREY
 
 CHOSEN, LINE = "#E69F00", "#56B4E9"
@@ -28,7 +26,7 @@ class Survey(NamedTuple):
     rejected: dict[int, str]
 
 
-def survey(cube: Cube, progress: Progress) -> Survey:
+def infer_input_spec(cube: Cube, progress: Progress) -> Survey:
     patches = sample_patches([cube], None, progress)
     values = np.concatenate([patch.reshape(cube.bands, -1) for patch in patches], axis=1)
     quartiles = np.full((3, cube.bands), np.nan)

@@ -9,15 +9,14 @@ from qtpy.QtCore import QSignalBlocker, Qt
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QLineEdit, QListWidget, QListWidgetItem
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.review.band_scope import chosen_bands
-from napari_mmlbp.spectra.band_text import describe_bands, parse_bands, positions, preset
+from napari_mmlbp.spectra.bands import BandLayout, describe_bands, parse_bands, positions, preset
 from napari_mmlbp.spectra.colour import band_limits
-from napari_mmlbp.spectra.matching import BandLayout
 from napari_mmlbp.ui.bands.layers import MOST_LAYERS, BandLayers
 from napari_mmlbp.ui.bands.picker import Picker
-from napari_mmlbp.ui.bands.plots import Survey, paint_spectrum, survey
+from napari_mmlbp.ui.bands.plots import Survey, infer_input_spec, paint_spectrum
 from napari_mmlbp.ui.plot import GREY, Plot
 from napari_mmlbp.ui.section import Section
 from napari_mmlbp.ui.widgets import Text, row, rule
@@ -42,7 +41,7 @@ class BandsSection(Section):
 
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
-        self.survey: Survey | None = None
+        self.infer_input_spec: Survey | None = None
         self.layers: BandLayers | None = None
         self.summary, self.plot = Text(lines=2), Plot(self.viewer, 165)
         self.plot.mpl_connect("button_press_event", self._on_click)
@@ -82,18 +81,18 @@ class BandsSection(Section):
         return chosen_bands(self.review.project, self.review.need_cube()[1])
 
     def _look_at_cube(self) -> None:
-        job, self.survey = f"Looking at bands for {id(self)}", None
+        job, self.infer_input_spec = f"Looking at bands for {id(self)}", None
         self.review.jobs.cancel(job)
         if cube := self.review.cube:
             self.review.jobs.start(
-                job, partial(survey, cube), self.while_alive(self._surveyed), quiet=True
+                job, partial(infer_input_spec, cube), self.while_alive(self._surveyed), quiet=True
             )
         self._refresh()
 
     def _surveyed(self, found: Survey) -> None:
         if found.cube is not self.review.cube:
             return
-        self.survey, cube = found, found.cube
+        self.infer_input_spec, cube = found, found.cube
         with QSignalBlocker(self.ticks):
             self.ticks.clear()
             for band in np.argsort(positions(cube), kind="stable").tolist():
@@ -106,7 +105,11 @@ class BandsSection(Section):
 
     def _refresh(self) -> None:
         cube = self.review.cube
-        found = self.survey if self.survey and self.survey.cube is cube else None
+        found = (
+            self.infer_input_spec
+            if self.infer_input_spec and self.infer_input_spec.cube is cube
+            else None
+        )
         for widget in (self.picker, self.typed, self.ticks, self.automatic, self.split):
             widget.setEnabled(found is not None)
         for name, button in self.presets.items():
@@ -151,22 +154,24 @@ class BandsSection(Section):
         self.choose(b for b, item in self._items() if item.checkState() == Qt.CheckState.Checked)
 
     def _on_click(self, event: Any) -> None:
-        if self.survey and event.xdata is not None and event.button == 1:
+        if self.infer_input_spec and event.xdata is not None and event.button == 1:
             with self.review.attempt():
-                band = int(np.abs(positions(self.survey.cube) - event.xdata).argmin())
+                band = int(np.abs(positions(self.infer_input_spec.cube) - event.xdata).argmin())
                 self.choose(set(self._chosen()) ^ {band})
 
     def _on_typed(self) -> None:
-        if self.survey and self.typed.isModified():
+        if self.infer_input_spec and self.typed.isModified():
             self.typed.setModified(False)
             with self.review.attempt():
                 text = self.typed.text().strip()
-                self.choose(parse_bands(self.survey.cube, text) if text else ())
+                self.choose(parse_bands(self.infer_input_spec.cube, text) if text else ())
 
     def _use_preset(self, name: str) -> None:
-        if self.survey:
-            bands = set(preset(self.survey.cube, name))
-            self.choose(bands if name == "all" else bands - self.survey.rejected.keys() or bands)
+        if self.infer_input_spec:
+            bands = set(preset(self.infer_input_spec.cube, name))
+            self.choose(
+                bands if name == "all" else bands - self.infer_input_spec.rejected.keys() or bands
+            )
 
     def _toggle_layers(self) -> None:
         if self.layers and self.layers.are_shown:

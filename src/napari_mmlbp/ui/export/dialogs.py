@@ -21,10 +21,10 @@ from qtpy.QtWidgets import (
 )
 
 from napari_mmlbp.export.destination import is_occupied, safe_name
-from napari_mmlbp.ui.widgets import Choice, Text
+from napari_mmlbp.ui.widgets import ComboBox, Text
 
 if TYPE_CHECKING:
-    from napari_mmlbp.export.regions import Regions
+    from napari_mmlbp.io.annotations.regions import Regions
 
 
 def ask_destination(
@@ -74,7 +74,7 @@ class ClassDialog(QDialog):
         self.setWindowTitle("Import annotations")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setMinimumWidth(420)
-        self.choices: dict[str, Choice] = {}
+        self.choices: dict[str, ComboBox] = {}
         form = QFormLayout(rows := QWidget())
         for label, regions in Counter(region.label for region in found.regions).items():
             offers: list[tuple[str, object]] = [
@@ -83,7 +83,7 @@ class ClassDialog(QDialog):
             ]
             if (new := suggested[label] or label) not in classes and not new.endswith("*"):
                 offers.append((f"New class: {new}", new))
-            self.choices[label] = Choice()
+            self.choices[label] = ComboBox()
             self.choices[label].setFocusPolicy(Qt.FocusPolicy.StrongFocus)
             self.choices[label].offer(offers, suggested[label])
             form.addRow(name := QLabel(f"{label[:40]} ({regions})"), self.choices[label])

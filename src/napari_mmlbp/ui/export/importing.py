@@ -2,22 +2,22 @@
 
 from typing import TYPE_CHECKING
 
-from napari_mmlbp.classes import IGNORE
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.jobs import Progress
-from napari_mmlbp.review.cubes import Entry
-from napari_mmlbp.review.project import Project
+from napari_mmlbp.core.classes import IGNORE
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Progress
+from napari_mmlbp.project.images import ImageEntry
+from napari_mmlbp.project.project import Project
 from napari_mmlbp.ui.dialogs import open_file
-from napari_mmlbp.ui.part import Part
+from napari_mmlbp.ui.part import PanelWidget
 
 if TYPE_CHECKING:
-    from napari_mmlbp.export.regions import Regions
+    from napari_mmlbp.io.annotations.regions import Regions
 
 _IMPORTING = "Importing annotations"
 _KINDS = "QuPath annotations or label masks (*.geojson *.json *.png *.tif *.tiff)"
 
 
-def import_from_file(part: Part) -> None:
+def import_from_file(part: PanelWidget) -> None:
     review, (entry, _) = part.review, part.review.need_cube()
     path = open_file(part, "Import annotations", _KINDS)
     if path is None:
@@ -32,7 +32,7 @@ def import_from_file(part: Part) -> None:
     review.jobs.start(_IMPORTING, read, lambda found: _ask_classes(part, project, entry, found))
 
 
-def _ask_classes(part: Part, project: Project, entry: Entry, found: "Regions") -> None:
+def _ask_classes(part: PanelWidget, project: Project, entry: ImageEntry, found: "Regions") -> None:
     from napari_mmlbp.export import importing
     from napari_mmlbp.ui.export.dialogs import ClassDialog
 

@@ -9,16 +9,16 @@ from qtpy.QtCore import QUrl
 from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QLabel
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.export.results import Grader, file_names
-from napari_mmlbp.jobs import Progress
-from napari_mmlbp.review.cubes import Entry
-from napari_mmlbp.review.unnamed import is_unnamed
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Progress
+from napari_mmlbp.export.results import ImageGrader, file_names
+from napari_mmlbp.project.images import ImageEntry
+from napari_mmlbp.project.unnamed import is_unnamed
 from napari_mmlbp.ui.export import dialogs
 from napari_mmlbp.ui.export.importing import import_from_file
 from napari_mmlbp.ui.export.tile_form import TileForm
 from napari_mmlbp.ui.section import Section
-from napari_mmlbp.ui.widgets import Choice, Text, row
+from napari_mmlbp.ui.widgets import ComboBox, Text, row
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
@@ -34,7 +34,7 @@ class ExportSection(Section):
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         self._written: Path | None = None
-        self.scope = Choice("Images belong to one case when they have the same case name.")
+        self.scope = ComboBox("Images belong to one case when they have the same case name.")
         self.scope.addItems([_CASE, _IMAGE, _ALL])
         self.form, self.results_hint, self.tiles_hint = TileForm(), Text(), Text()
         self.report = self.button(
@@ -90,7 +90,7 @@ class ExportSection(Section):
     def _offer_to_open(self) -> None:
         self.opener.setVisible(self._written is not None)
 
-    def _chosen(self, scope: str) -> tuple[str, list[Entry]]:
+    def _chosen(self, scope: str) -> tuple[str, list[ImageEntry]]:
         """A name for the images in `scope`, and those images."""
         entry, cubes = self.review.need_cube()[0], self.review.project.cubes
         if scope == _ALL:
@@ -99,11 +99,11 @@ class ExportSection(Section):
             return entry.case, [each for each in cubes if each.case == entry.case]
         return file_names([entry])[0], [entry]
 
-    def _grader(self) -> Callable[[], Grader]:
+    def _grader(self) -> Callable[[], ImageGrader]:
         """Call the result inside the job."""
         review, model = self.review, self.review.need_model()
         overlap = review.grades.grid.overlap if review.grades else 1
-        return lambda: Grader(model, overlap, review.cache)
+        return lambda: ImageGrader(model, overlap, review.cache)
 
     def _report(self) -> None:
         scope = self.scope.currentText()

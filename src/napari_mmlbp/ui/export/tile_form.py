@@ -4,7 +4,7 @@ from typing import Any
 
 from qtpy.QtWidgets import QCheckBox, QSpinBox, QVBoxLayout, QWidget
 
-from napari_mmlbp.ui.widgets import SPACING, Choice, row, tooltip
+from napari_mmlbp.ui.widgets import SPACING, ComboBox, row, tooltip
 
 _CONTENTS: dict[str, dict[str, bool]] = {
     "All bands, as training sees them": {},
@@ -18,7 +18,7 @@ _CONTENTS: dict[str, dict[str, bool]] = {
 class TileForm(QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self.content = Choice("Bands are written as OME-TIFF, with wavelengths and pixel size.")
+        self.content = ComboBox("Bands are written as OME-TIFF, with wavelengths and pixel size.")
         self.content.addItems(list(_CONTENTS))
         self.predictions = _check(
             "Add the model's grades, if confidence ≥",

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 from magicgui.widgets import ComboBox, Container, SpinBox
 
 from napari_mmlbp.learn.recipes import RECIPES
-from napari_mmlbp.ui.part import Part
+from napari_mmlbp.ui.part import PanelWidget
 from napari_mmlbp.ui.widgets import Text
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
 
 
-class Advanced(Part):
+class Advanced(PanelWidget):
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         self.recipe = ComboBox(choices=list(RECIPES), label="Method")

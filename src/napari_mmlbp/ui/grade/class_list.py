@@ -16,13 +16,13 @@ from qtpy.QtWidgets import (
     QTreeWidgetItem,
 )
 
-from napari_mmlbp.classes import CLASS_SETS, IGNORE, TissueClass, describe, usual_spelling
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.review.annotations import CONFLICT
-from napari_mmlbp.review.shown import PINK, Area
+from napari_mmlbp.core.annotations import CONFLICT
+from napari_mmlbp.core.classes import CLASS_SETS, IGNORE, TissueClass, describe, usual_spelling
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grade_map import PINK, Area
 from napari_mmlbp.review.wording import area_text
 from napari_mmlbp.ui.keys import CLASS_KEYS
-from napari_mmlbp.ui.part import Part
+from napari_mmlbp.ui.part import PanelWidget
 from napari_mmlbp.ui.widgets import swatch, tooltip
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class _Row(NamedTuple):
         return f"{self.name}: {self.description}" if self.description else self.name
 
 
-class ClassList(Part):
+class ClassList(PanelWidget):
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         self._loop = self.session.loop
@@ -100,8 +100,11 @@ class ClassList(Part):
         self.menu_item(menu, f"Remove {name} and its labels", partial(self._remove, name))
 
     def _rows(self) -> list[_Row]:
-        project, shown, cube = self.review.project, self.review.shown, self.review.cube
-        classes, counts = shown.classes if shown else project.labels.classes, project.tile_counts()
+        project, grade_map, cube = self.review.project, self.review.grade_map, self.review.cube
+        classes, counts = (
+            grade_map.classes if grade_map else project.labels.classes,
+            project.tile_counts(),
+        )
         keys = CLASS_KEYS[: len(project.labels.classes)]
         rows = [
             _Row(
@@ -109,8 +112,8 @@ class ClassList(Part):
             )
             for i, each in enumerate(classes)
         ]
-        if shown and shown.grades and cube:
-            areas = shown.areas()
+        if grade_map and grade_map.grades and cube:
+            areas = grade_map.areas()
             rows += [
                 _Row(each.colour, each.name, _DOUBTS[each.name]) for each in areas[len(rows) :]
             ]
@@ -120,7 +123,7 @@ class ClassList(Part):
             ]
         ignore = _Row(IGNORE.colour, IGNORE.name, IGNORE.description, "I")
         rows.insert(len(project.labels.classes), ignore)
-        if shown and (conflicts := int((shown.tile_labels == CONFLICT).sum())):
+        if grade_map and (conflicts := int((grade_map.tile_labels == CONFLICT).sum())):
             rows.append(_Row(PINK, "in conflict", "two classes, left out", "", str(conflicts)))
         if len(rows) < _ROWS_SHOWN:
             fresh = not project.labels.used_names() and self.review.model is None

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from qtpy.QtWidgets import QLabel, QMenu
 from superqt.utils import signals_blocked
 
-from napari_mmlbp.review.colouring import RAMP
-from napari_mmlbp.ui.part import Part
-from napari_mmlbp.ui.widgets import Choice, check_box, row, slider
+from napari_mmlbp.core.grade_map import RAMP
+from napari_mmlbp.ui.part import PanelWidget
+from napari_mmlbp.ui.widgets import ComboBox, check_box, row, slider
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
@@ -17,13 +17,13 @@ _DETAIL = {1: "Tiles side by side", 2: "Finer: 4 times the tiles", 4: "Finest: 1
 _STOPS = ", ".join(f"stop: {i / (len(RAMP) - 1)} {colour}" for i, colour in enumerate(RAMP))
 
 
-class LookBar(Part):
+class LookBar(PanelWidget):
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         self._overlay = overlay = self.session.overlay
         self.visible = check_box("Overlay", "Show or hide it (H)")
         self.visible.clicked.connect(lambda shown: overlay.set_look(visible=shown))
-        self.mode = Choice("What the colours mean (U switches to confidence)")
+        self.mode = ComboBox("What the colours mean (U switches to confidence)")
         self.mode.activated.connect(self.guarded(self._choose))
         self.opacity = slider(0, 100, "How strongly the overlay covers the image")
         self.opacity.valueChanged.connect(lambda value: overlay.set_look(opacity=value / 100))

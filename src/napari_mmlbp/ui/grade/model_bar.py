@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from qtpy.QtWidgets import QMenu
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.review.versions import Version
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.project.versions import Version
 from napari_mmlbp.review.wording import model_state
 from napari_mmlbp.ui import dialogs
-from napari_mmlbp.ui.part import Part
+from napari_mmlbp.ui.part import PanelWidget
 from napari_mmlbp.ui.widgets import Text, check_box, row
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _VERSIONS_PER_MENU = 15
 _WARNING_STYLE = "border-left: 3px solid #E69F00; padding-left: 2px;"
 
 
-class ModelBar(Part):
+class ModelBar(PanelWidget):
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         review, self._loop = self.review, self.session.loop

@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QToolButton
 
 from napari_mmlbp.review.inspection import Alike, percent
 from napari_mmlbp.ui.grade.bars import Bar, Bars
-from napari_mmlbp.ui.part import Part
+from napari_mmlbp.ui.part import PanelWidget
 from napari_mmlbp.ui.widgets import Text, caption, row, thumbnail, tooltip
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _COUNT, _SIDE = 4, 64
 
 
-class Reasons(Part):
+class Reasons(PanelWidget):
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         self._inspector = self.session.loop.inspector
@@ -39,9 +39,9 @@ class Reasons(Part):
 
     def _refresh(self) -> None:
         review, cell = self.review, self._inspector.cell
-        shown, model = review.shown, review.model
-        grades = shown.grades if shown else None
-        if not (shown and grades and model and cell is not None and grades.graded[cell]):
+        grade_map, model = review.grade_map, review.model
+        grades = grade_map.grades if grade_map else None
+        if not (grade_map and grades and model and cell is not None and grades.graded[cell]):
             self.heading.setText("Click a tile that the model has graded.")
             self.votes.set_bars([])
             self._asked = None
@@ -49,7 +49,7 @@ class Reasons(Part):
             return
         if review.graded_by != model.id:
             return  # the new model's grades are about to arrive
-        colours = [each.colour for each in shown.classes]
+        colours = [each.colour for each in grade_map.classes]
         self.heading.setText("How each measure votes:")
         self.votes.set_bars(
             [

@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING
 
 from qtpy.QtWidgets import QMenu
 
-from napari_mmlbp.classes import IGNORE
+from napari_mmlbp.core.classes import IGNORE
+from napari_mmlbp.core.grade_map import GradeMap
 from napari_mmlbp.review.inspection import percent
-from napari_mmlbp.review.shown import Shown
 from napari_mmlbp.review.wording import region_state, tile_state
 from napari_mmlbp.ui.grade.bars import Bar, Bars
 from napari_mmlbp.ui.keys import CLASS_KEYS
-from napari_mmlbp.ui.part import Part
+from napari_mmlbp.ui.part import PanelWidget
 from napari_mmlbp.ui.widgets import Text, row, swatch
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
 
 
-class TileCard(Part):
+class TileCard(PanelWidget):
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         self._loop = loop = self.session.loop
@@ -32,18 +32,18 @@ class TileCard(Part):
         self.follow(self._refresh, loop.inspector.changed, self.review.shown_changed)
 
     def _refresh(self) -> None:
-        shown, cube, inspector = self.review.shown, self.review.cube, self._loop.inspector
+        grade_map, cube, inspector = self.review.grade_map, self.review.cube, self._loop.inspector
         cell, text, bars = inspector.cell, "Click a tile with Inspect to see its grade here.", []
-        if shown and cube and inspector.region is not None:
-            areas = shown.areas(inspector.region)
-            text = region_state(shown, areas, cube.pixel_size)
+        if grade_map and cube and inspector.region is not None:
+            areas = grade_map.areas(inspector.region)
+            text = region_state(grade_map, areas, cube.pixel_size)
             bars = [
                 Bar(each.name, [(each.colour, each.share)], f"{each.share * 100:.0f} %")
                 for each in areas
                 if each.pixels
             ]
-        elif shown and cell is not None:
-            text, bars = tile_state(shown, cell), _probabilities(shown, cell)
+        elif grade_map and cell is not None:
+            text, bars = tile_state(grade_map, cell), _probabilities(grade_map, cell)
         self.state.setText(text)
         self.bars.set_bars(bars)
         self.accept.setEnabled(cell is not None and bool(bars))
@@ -58,12 +58,12 @@ class TileCard(Part):
         item.setIcon(swatch(IGNORE.colour))
 
 
-def _probabilities(shown: Shown, cell: int) -> list[Bar]:
-    grades, colours = shown.grades, {each.name: each.colour for each in shown.classes}
+def _probabilities(grade_map: GradeMap, cell: int) -> list[Bar]:
+    grades, colours = grade_map.grades, {each.name: each.colour for each in grade_map.classes}
     if grades is None or not grades.graded[cell]:
         return []
     return [
         Bar(name, [(colours[name], share)], percent(share))
         for name, share in zip(grades.classes, grades.probabilities[cell], strict=True)
-        if name in shown.model_classes
+        if name in grade_map.model_classes
     ]

@@ -9,7 +9,7 @@ from superqt.utils import signals_blocked
 
 from napari_mmlbp.review.annotating import Tool
 from napari_mmlbp.ui.keys import TOOL_KEYS
-from napari_mmlbp.ui.part import Part
+from napari_mmlbp.ui.part import PanelWidget
 from napari_mmlbp.ui.widgets import row, slider, tooltip
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _TIPS = {
 }
 
 
-class ToolBar(Part):
+class ToolBar(PanelWidget):
     def __init__(self, napari_viewer: "ViewerModel", class_menu: Callable[[QMenu], None]) -> None:
         super().__init__(napari_viewer)
         self._annotator = annotator = self.session.loop.annotator

@@ -16,10 +16,10 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats.questions import Ambiguous, Choice
-from napari_mmlbp.source import Source
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.images.axes import Ambiguous, Choice
 from napari_mmlbp.spectra.colour import colour_view
 from napari_mmlbp.ui.widgets import Text, row, thumbnail
 
@@ -30,8 +30,8 @@ _REMEMBERED: dict[tuple[Path, str], Choice] = {}
 
 
 def open_asking(
-    source: Source, parent: QWidget | None = None, *, afresh: bool = False
-) -> tuple[Source, Cube] | None:
+    source: ImageRef, parent: QWidget | None = None, *, afresh: bool = False
+) -> tuple[ImageRef, Cube] | None:
     """Open a cube, asking the user whatever its file leaves open; None if they cancel.
 
     `afresh` forgets the answers that were given for whole folders.
@@ -49,11 +49,11 @@ def open_asking(
             source = _answered(source, choice)
 
 
-def _answered(source: Source, choice: Choice) -> Source:
+def _answered(source: ImageRef, choice: Choice) -> ImageRef:
     return replace(source, **{choice.option: choice.value})
 
 
-def _answer(source: Source, question: Ambiguous, parent: QWidget | None) -> Choice | None:
+def _answer(source: ImageRef, question: Ambiguous, parent: QWidget | None) -> Choice | None:
     key = source.path.parent, question.question
     if _REMEMBERED.get(key) in question.choices:
         return _REMEMBERED[key]
@@ -69,7 +69,9 @@ def _answer(source: Source, question: Ambiguous, parent: QWidget | None) -> Choi
 
 
 class QuestionDialog(QDialog):
-    def __init__(self, source: Source, question: Ambiguous, parent: QWidget | None = None) -> None:
+    def __init__(
+        self, source: ImageRef, question: Ambiguous, parent: QWidget | None = None
+    ) -> None:
         super().__init__(parent)
         self._source, self._choices = source, question.choices
         self.setWindowTitle("How should this file be read?")
@@ -107,7 +109,7 @@ class QuestionDialog(QDialog):
             self.preview.setText(str(error))
 
 
-def _likeliest(source: Source) -> Cube:
+def _likeliest(source: ImageRef) -> Cube:
     """The cube under the first answer to each question that is still to come."""
     try:
         return source.open()

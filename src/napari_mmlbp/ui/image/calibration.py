@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from qtpy.QtWidgets import QGridLayout, QLabel, QMenu
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.source import Source
-from napari_mmlbp.tiles import Box
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.ui import dialogs
 from napari_mmlbp.ui.image.asking import open_asking
 from napari_mmlbp.ui.image.pointing import Pointer
 from napari_mmlbp.ui.image.rereading import apply_to_others, reread
-from napari_mmlbp.ui.part import Part
+from napari_mmlbp.ui.part import PanelWidget
 from napari_mmlbp.ui.widgets import SPACING, Line
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ GLASS_SIDE = 24
 _SETTINGS = ("calibrate", "white", "dark", "glass", "confirmed")
 
 
-class CalibrationForm(Part):
+class CalibrationForm(PanelWidget):
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         self.white, self.dark = Line(), Line()
@@ -59,7 +59,7 @@ class CalibrationForm(Part):
         """Those that the project reads the current cube with."""
         with suppress(InputError):  # The file has gone or changed since it was opened.
             image = self.review.project.cubes.image(self.review.need_cube()[0].id)
-            if isinstance(image, Source):
+            if isinstance(image, ImageRef):
                 return image.references()
         return None, None
 

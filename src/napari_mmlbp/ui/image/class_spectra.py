@@ -6,12 +6,12 @@ from functools import cache
 
 import numpy as np
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.jobs import Progress
-from napari_mmlbp.review.project import LabelledTile, Project
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.jobs import Progress
+from napari_mmlbp.project.project import LabelledTile, Project
 from napari_mmlbp.spectra.calibration import as_float
-from napari_mmlbp.tiles import Box
 
 TILES_PER_CLASS = 24
 

@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING
 
 from qtpy.QtWidgets import QGridLayout, QLabel, QLineEdit, QMenu
 
-from napari_mmlbp.formats.typed import format_wavelengths
+from napari_mmlbp.io.parsing import format_wavelengths
 from napari_mmlbp.ui import dialogs
 from napari_mmlbp.ui.image.asking import open_asking
 from napari_mmlbp.ui.image.rereading import apply_to_others, reread
-from napari_mmlbp.ui.part import Part
+from napari_mmlbp.ui.part import PanelWidget
 from napari_mmlbp.ui.widgets import SPACING, tooltip
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
 
 
-class CorrectionsForm(Part):
+class CorrectionsForm(PanelWidget):
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         self.wavelengths = self._field("500:10:650, or a list", "First:step:last, or a list")

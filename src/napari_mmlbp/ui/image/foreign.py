@@ -6,12 +6,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from napari_mmlbp.cube import Cube, Pixels
-from napari_mmlbp.formats import units
-from napari_mmlbp.formats.arrays import Sliced, letters
-from napari_mmlbp.formats.axes import Layout, layout_of
-from napari_mmlbp.formats.limits import check_shape
-from napari_mmlbp.formats.pictures import without_alpha
+from napari_mmlbp.core.cube import Cube, Pixels
+from napari_mmlbp.io import units
+from napari_mmlbp.io.images.arrays import Sliced, letters
+from napari_mmlbp.io.images.axes import Layout, layout_of
+from napari_mmlbp.io.images.pictures import without_alpha
+from napari_mmlbp.io.limits import check_shape
 
 _NARROWEST_IMAGE = 16
 _KNOWN: WeakKeyDictionary[Any, tuple[Any, float | None, Cube]] = WeakKeyDictionary()

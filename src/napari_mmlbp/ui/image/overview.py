@@ -14,10 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from psygnal import Signal
 
-from napari_mmlbp.cube import Pixels
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.formats.blocks import BlockCache, pieces
-from napari_mmlbp.formats.lazy import LazyArray, chunks_of, window
+from napari_mmlbp.core.cube import Pixels
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.io.lazy import BlockCache, LazyArray, chunks_of, pieces, window
 
 SMALLEST_SIDE = 1024
 SCREEN_CHUNKS = 1, 256, 256

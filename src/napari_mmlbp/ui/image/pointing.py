@@ -8,7 +8,7 @@ import numpy as np
 from qtpy.QtCore import QEvent, QObject
 
 from napari_mmlbp.ui.controls import CLICK_REACH
-from napari_mmlbp.ui.part import Part
+from napari_mmlbp.ui.part import PanelWidget
 
 AtPixel = Callable[[int, int], object]
 
@@ -16,7 +16,7 @@ AtPixel = Callable[[int, int], object]
 class Pointer(QObject):
     """Calls `clicked(y, x)` and `hovered(y, x)` with pixels of the current cube."""
 
-    def __init__(self, part: Part, clicked: AtPixel, hovered: AtPixel | None = None) -> None:
+    def __init__(self, part: PanelWidget, clicked: AtPixel, hovered: AtPixel | None = None) -> None:
         super().__init__(part)
         self._session, self._clicked, self._hovered = part.session, clicked, hovered
         hooks = [

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-from napari_mmlbp.errors import InputError
-from napari_mmlbp.jobs import Progress
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Progress
 from napari_mmlbp.review.state import Review
 
 
 def reread(review: Review, **settings: Any) -> None:
-    """Change fields of the current cube's `Source`. One without a file is first given one."""
+    """Change fields of the current cube's `ImageRef`. One without a file is first given one."""
     entry, _ = review.need_cube()
     source, cubes = replace(entry.source, **settings), review.project.cubes
     if review.source is not None:
@@ -24,7 +24,7 @@ def reread(review: Review, **settings: Any) -> None:
 
 
 def apply_to_others(review: Review, *fields: str) -> None:
-    """Give these fields of the current cube's `Source` to the project's other files."""
+    """Give these fields of the current cube's `ImageRef` to the project's other files."""
     entry, _ = review.need_cube()
     cubes = review.project.cubes
     settings = {name: getattr(entry.source, name) for name in fields}

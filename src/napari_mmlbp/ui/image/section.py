@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from qtpy.QtWidgets import QFormLayout, QPlainTextEdit, QWidget
 
-from napari_mmlbp.cube import Cube
+from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.spectra.facts import check_pixels, in_words, is_quick_to_check
 from napari_mmlbp.ui.cube_layers import CUBE
 from napari_mmlbp.ui.image.browsing import display_of

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from napari_mmlbp.cube import Cube
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.spectra.bands import spectral_ranges
 from napari_mmlbp.spectra.colour import band_limits
-from napari_mmlbp.spectra.ranges import spectral_ranges
-from napari_mmlbp.tiles import Box
 from napari_mmlbp.ui.image.class_spectra import class_spectra, mean_spectrum
 from napari_mmlbp.ui.image.pointing import Pointer
-from napari_mmlbp.ui.part import Part
+from napari_mmlbp.ui.part import PanelWidget
 from napari_mmlbp.ui.widgets import Line
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _STYLES: dict[str, dict[str, Any]] = {
 }
 
 
-class SpectrumPlot(Part):
+class SpectrumPlot(PanelWidget):
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         self.plot: Any = None

@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.jobs import Progress
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.jobs import Progress
 from napari_mmlbp.texture.maps.features import MapSettings
 from napari_mmlbp.texture.maps.planes import plane_showing, planes_of
-from napari_mmlbp.ui.part import Part
+from napari_mmlbp.ui.part import PanelWidget
 from napari_mmlbp.ui.plot import GREY, Plot
 from napari_mmlbp.ui.widgets import Text
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from napari.components import ViewerModel
 
 
-class TileHistogram(Part):
+class TileHistogram(PanelWidget):
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__(napari_viewer)
         self.tile: np.ndarray | None = None
@@ -46,7 +46,11 @@ class TileHistogram(Part):
         return bool(self._bands) and max(self._bands) < cube.bands
 
     def _measure_tile(self) -> None:
-        cube, shown, cell = self.review.cube, self.review.shown, self.session.loop.inspector.cell
+        cube, shown, cell = (
+            self.review.cube,
+            self.review.grade_map,
+            self.session.loop.inspector.cell,
+        )
         job = f"Tile patterns for {id(self)}"
         if cube is None or shown is None or cell is None or not self._can_measure(cube):
             self.review.jobs.cancel(job)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from napari.utils.colormaps import Colormap, ensure_colormap
 
-from napari_mmlbp.cube import Cube
+from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.texture.maps.features import CODE, FEATURES, SPECTRAL_PARTS
 
 SPECTRAL_COLOURS = ("#F0E442", "#D55E00", "#56B4E9", "#009E73")

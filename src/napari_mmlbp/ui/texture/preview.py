@@ -14,10 +14,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from napari.layers import Image
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.formats.blocks import BlockCache, pieces
-from napari_mmlbp.formats.lazy import full_key
-from napari_mmlbp.jobs import Progress, parallel_map, thread_count
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.jobs import Progress, parallel_map, thread_count
+from napari_mmlbp.io.lazy import BlockCache, full_key, pieces
 from napari_mmlbp.spectra.calibration import as_float
 from napari_mmlbp.ui.cube_view import DERIVED
 

@@ -10,10 +10,10 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QLabel
 
-from napari_mmlbp.cube import Cube
-from napari_mmlbp.jobs import Progress
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.jobs import Progress
 from napari_mmlbp.review.band_scope import chosen_bands
-from napari_mmlbp.spectra.band_text import positions
+from napari_mmlbp.spectra.bands import positions
 from napari_mmlbp.texture.maps.features import FEATURES, MapSettings
 from napari_mmlbp.texture.maps.planes import plane_showing
 from napari_mmlbp.ui import dialogs
@@ -22,7 +22,7 @@ from napari_mmlbp.ui.texture.form import SettingsForm
 from napari_mmlbp.ui.texture.histogram import TileHistogram
 from napari_mmlbp.ui.texture.looks import legend, look_of
 from napari_mmlbp.ui.texture.preview import Preview
-from napari_mmlbp.ui.widgets import Choice, Text, row, rule
+from napari_mmlbp.ui.widgets import ComboBox, Text, row, rule
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
@@ -43,10 +43,10 @@ class TextureSection(Section):
         self._seen: tuple[Cube | None, list[int]] = (None, [])
         self.hint, self.meaning, self.legend = Text(), Text(lines=2), QLabel()
         self.legend.setTextFormat(Qt.TextFormat.RichText)
-        self.feature = Choice("What to measure")
+        self.feature = ComboBox("What to measure")
         self.feature.offer([(each.title, name) for name, each in FEATURES.items()], "entropy")
         self.feature.setMaxVisibleItems(len(FEATURES))
-        self.band = Choice("The band to show. Choose which are listed in the Bands section.")
+        self.band = ComboBox("The band to show. Choose which are listed in the Bands section.")
         self.form = SettingsForm()
         self.histogram = TileHistogram(napari_viewer)
         self.show_button = self.button("Show map", self.show_map, "Lay the map over the image.")

@@ -1,0 +1,287 @@
+"""What a person marked on a cube, and the tiles that it yields.
+
+Geometry is in (x, y) pixels, as in QuPath: pixel (0, 0) is the square from 0 to 1.
+
+Which class a place gets where marks overlap: nested regions, and new marks over older ones.
+"""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from napari_mmlbp.core.classes import IGNORE
+from napari_mmlbp.core.geometry import area_of, covered_areas, rectangle
+from napari_mmlbp.core.grid import Grid
+
+Kind = Literal["tile", "accepted", "brush", "outline", "imported"]
+
+UNLABELLED, CONFLICT = -1, -2
+
+# A mark claims the tiles that it covers half as well as its best one, within these limits.
+_STROKE_SHARE = (0.02, 0.15)
+_REGION_SHARE = (0.10, 0.50)
+_RIVAL_SHARE = 0.2  # another class on this much of a tile makes a conflict
+_MOST_IGNORED = 0.002  # of a window that is learned from; outlines are never exact
+_LEFTOVER = 0.25  # an older class this much smaller than the newest is what painting over missed
+
+
+@dataclass(frozen=True, eq=False)
+class Annotation:
+    """A region of one class. `accepted` marks a model's grade that a person agreed with."""
+
+    geometry: BaseGeometry
+    label: str
+    kind: Kind = "outline"
+    model: str | None = None
+    """The id of the model whose grade was accepted."""
+    confidence: float | None = None
+    """That model's confidence."""
+    reader: str | None = None
+    """The person who made the mark, where that is known."""
+    comment: str = ""
+    _covers: dict[Grid, "_Cover"] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def origin(self) -> str:
+        """`accepted` or `drawn`."""
+        return "accepted" if self.kind == "accepted" else "drawn"
+
+    @property
+    def is_tile(self) -> bool:
+        return self.kind in ("tile", "accepted")
+
+    def cover(self, grid: Grid) -> "_Cover":
+        if grid not in self._covers:
+            self._covers[grid] = _cover(self, grid)
+        return self._covers[grid]
+
+
+@dataclass(frozen=True, eq=False)
+class CellLabels:
+    """The cells of a grid that annotations label, in rising order."""
+
+    cells: np.ndarray
+    annotations: tuple[Annotation, ...]
+    """For each of `cells`, the annotation that gives it its label."""
+    conflicts: np.ndarray
+    """The cells under two classes, which are left out."""
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        return Counter(each.label for each in self.annotations)
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for equal cells with equal labels."""
+        labels = self.cells.tolist(), [each.label for each in self.annotations]
+        return hashlib.sha256(repr(labels).encode()).hexdigest()
+
+    def as_array(self, grid: Grid, classes: Sequence[str]) -> np.ndarray:
+        """`(cell,)` indices into `classes`, or `UNLABELLED` or `CONFLICT`."""
+        index = {name: position for position, name in enumerate(classes)}
+        labels = np.full(len(grid), UNLABELLED, np.int16)
+        labels[self.cells] = [index[annotation.label] for annotation in self.annotations]
+        labels[self.conflicts] = CONFLICT
+        return labels
+
+
+@dataclass(frozen=True, eq=False)
+class _Cover:
+    cells: np.ndarray
+    pixels: np.ndarray
+    shares: np.ndarray
+    claims: np.ndarray
+
+
+def _same_cell(geometry: BaseGeometry, grid: Grid) -> int | None:
+    """The cell that `geometry` is exactly, as nearly every tile label is."""
+    left, top, right, bottom = geometry.bounds
+    cell = grid.at(top, left)
+    if cell is None or grid.cell(cell) != (top, left, bottom - top, right - left):
+        return None
+    return cell if geometry.area == (bottom - top) * (right - left) else None
+
+
+def _cover(annotation: Annotation, grid: Grid) -> _Cover:
+    if annotation.is_tile and (cell := _same_cell(annotation.geometry, grid)) is not None:
+        return _Cover(
+            np.array([cell]), np.array([annotation.geometry.area]), np.ones(1), np.ones(1, bool)
+        )
+    cells, areas = covered_areas(annotation.geometry, grid)
+    shares = areas / grid.step**2
+    rows, columns = np.divmod(cells, grid.shape[1])
+    cut_short = ((rows + 1) * grid.step > grid.height) | ((columns + 1) * grid.step > grid.width)
+    for position in np.flatnonzero(cut_short):
+        box, window = grid.cell(cells[position]), rectangle(grid.window(cells[position]))
+        shares[position] = areas[position] / (box.height * box.width)
+        if not annotation.is_tile:
+            # The model learns from the window, which reaches far past a narrow cell at the edge.
+            of_window = annotation.geometry.intersection(window).area / window.area
+            shares[position] = min(shares[position], of_window)
+    limits = _STROKE_SHARE if annotation.kind == "brush" else _REGION_SHARE
+    return _Cover(cells, areas, shares, shares >= np.clip(shares.max(initial=0) / 2, *limits))
+
+
+def label_cells(annotations: Sequence[Annotation], grid: Grid) -> CellLabels:
+    """The cells that `annotations`, oldest first, cover enough of, and Ignore leaves clean."""
+    ignored = [each.geometry for each in annotations if each.label == IGNORE.name]
+    annotations = [each for each in annotations if each.label != IGNORE.name]
+    covers = [annotation.cover(grid) for annotation in annotations]
+    if not any(len(cover.cells) for cover in covers):
+        return CellLabels(np.zeros(0, int), (), np.zeros(0, int))
+    cells, row = np.unique(np.concatenate([cover.cells for cover in covers]), return_inverse=True)
+    mark = np.repeat(np.arange(len(covers)), [len(cover.cells) for cover in covers])
+    names, class_of = np.unique([each.label for each in annotations], return_inverse=True)
+    where, shape = (row, class_of[mark]), (len(cells), len(names))
+
+    share, claimed, newest = np.zeros(shape), np.zeros(shape, bool), np.full(shape, -1)
+    np.add.at(share, where, np.concatenate([cover.shares for cover in covers]))
+    np.logical_or.at(claimed, where, np.concatenate([cover.claims for cover in covers]))
+    np.maximum.at(newest, where, mark)
+    claimed |= share >= _REGION_SHARE[1]
+
+    present = claimed | (share >= _RIVAL_SHARE)
+    leader = np.arange(len(cells)), np.where(present, newest, -1).argmax(axis=1)
+    present &= share >= _LEFTOVER * share[leader][:, None]
+    wanted = (claimed & present).any(axis=1)
+    if ignored:
+        wanted &= ~_spoiled(cells, grid, ignored)
+    alone = present.sum(axis=1) == 1
+    return CellLabels(
+        cells[wanted & alone],
+        tuple(annotations[index] for index in newest[leader][wanted & alone]),
+        cells[wanted & ~alone],
+    )
+
+
+def _spoiled(cells: np.ndarray, grid: Grid, ignored: Sequence[BaseGeometry]) -> np.ndarray:
+    """For each of `cells`, whether its window shows any of the `ignored` regions."""
+    y, x, height, width = grid.windows()[cells].T
+    windows = shapely.box(x, y, x + width, y + height)
+    region, window = shapely.STRtree(windows).query(ignored)
+    areas = shapely.area(shapely.intersection(np.array(ignored)[region], windows[window]))
+    return np.bincount(window, areas, len(cells)) > _MOST_IGNORED * height * width
+
+
+_INSIDE_SHARE = 0.95  # a hand-drawn region may stray this little over the one around it
+_FOCUS_SHARE = 0.5  # an older mark under this share of a new outline's area is a focus within it
+
+
+class Painting(NamedTuple):
+    """What new marks do to older ones, which are named by their index."""
+
+    added: list[Annotation]
+    """The new marks, less the regions nested in them and the older marks that are kept."""
+    cuts: dict[int, BaseGeometry]
+    """The region that each older mark loses."""
+    kept: list[int]
+    """The older marks that stay although a new one was drawn around them."""
+
+
+def paint(
+    new: Sequence[Annotation], older: Sequence[Annotation], severity: Mapping[str, int | None]
+) -> Painting:
+    """Lay new marks over older ones. Marks of different readers never affect each other.
+
+    Of two new regions of different classes, one that lies inside the other is cut out of it.
+    An outline or imported region spares a small older mark inside it, unless that mark is of
+    the same class or a less severe one. Everything else is painted over.
+
+    Parameters
+    ----------
+    new, older : sequence of Annotation
+        With valid polygons, and each class spelled in one way.
+    severity : mapping of str to int or None
+        By class name. A class that is absent is unranked.
+
+    Returns
+    -------
+    Painting
+    """
+    holes: defaultdict[int, list[BaseGeometry]] = defaultdict(list)
+    for outer, inner in _nested(new, new, _INSIDE_SHARE):
+        holes[outer].append(new[inner].geometry)
+    spared = {
+        (outer, inner)
+        for outer, inner in _nested(new, older, _FOCUS_SHARE)
+        if new[outer].kind in ("outline", "imported")
+        and not _less_severe(severity.get(older[inner].label), severity.get(new[outer].label))
+    }
+    for outer, inner in sorted(spared):
+        holes[outer].append(older[inner].geometry)
+    added = [
+        replace(each, geometry=without(each.geometry, shapely.union_all(holes[index])))
+        if index in holes
+        else each
+        for index, each in enumerate(new)
+    ]
+    covering: defaultdict[int, list[BaseGeometry]] = defaultdict(list)
+    for top, below in _meeting(_geometries(added), _geometries(older)).T.tolist():
+        if (top, below) not in spared and added[top].reader == older[below].reader:
+            covering[below].append(added[top].geometry)
+    cuts = {below: shapely.union_all(tops) for below, tops in sorted(covering.items())}
+    return Painting(
+        [each for each in added if not each.geometry.is_empty],
+        {below: cut for below, cut in cuts.items() if not cut.touches(older[below].geometry)},
+        sorted({inner for _, inner in spared}),
+    )
+
+
+def under(marks: Sequence[Annotation], region: BaseGeometry) -> list[int]:
+    """The indices of the marks that share some area with `region`."""
+    meeting = np.flatnonzero(shapely.intersects(region, _geometries(marks))).tolist()
+    return [index for index in meeting if not region.touches(marks[index].geometry)]
+
+
+def without(geometry: BaseGeometry, region: BaseGeometry) -> BaseGeometry:
+    """What is left of `geometry` outside `region`: a valid area, perhaps empty."""
+    rest = geometry.difference(region)
+    return rest if isinstance(rest, shapely.Polygon | shapely.MultiPolygon) else area_of(rest)
+
+
+def _less_severe(one: int | None, other: int | None) -> bool:
+    return one is not None and other is not None and one < other
+
+
+def _geometries(marks: Sequence[Annotation]) -> np.ndarray:
+    return np.array([each.geometry for each in marks], object)
+
+
+def _meeting(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """`(2, pair)` indices of the geometries that intersect. Neither side is left prepared."""
+    return shapely.STRtree(second).query(first, "intersects")
+
+
+def _nested(
+    outers: Sequence[Annotation], inners: Sequence[Annotation], largest_share: float
+) -> list[tuple[int, int]]:
+    """(outer, inner) indices of one reader's marks of two classes, one inside the other.
+
+    The inner has less than `largest_share` of the outer's area.
+    """
+    big, small = _geometries(outers), _geometries(inners)
+    big_areas, small_areas = shapely.area(big), shapely.area(small)
+    pairs = [
+        (outer, inner)
+        for outer, inner in _meeting(big, small).T.tolist()
+        if small_areas[inner] < largest_share * big_areas[outer]
+        and outers[outer].label != inners[inner].label
+        and outers[outer].reader == inners[inner].reader
+    ]
+    if not pairs:
+        return []
+    # The tree's test is far quicker than an intersection, and settles nearly every nested pair.
+    covered = set(zip(*shapely.STRtree(small).query(big, "covers").tolist(), strict=True))
+    return [
+        (outer, inner)
+        for outer, inner in pairs
+        if (outer, inner) in covered
+        or big[outer].intersection(small[inner]).area >= _INSIDE_SHARE * small_areas[inner]
+    ]

@@ -1,0 +1,105 @@
+"""A multispectral image: lazy pixels, and what is known about them."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box
+
+
+class Pixels(Protocol):
+    """A `(band, y, x)` array that may read only what is indexed; `np.asarray` reads it all."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __getitem__(self, key: Any, /) -> Any: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Cube:
+    """Bands of one field of view. What the file does not say is None, never invented."""
+
+    data: Pixels
+    """`(band, y, x)`, in the file's band order."""
+    wavelengths: np.ndarray | None = None
+    """Nanometres, one per band."""
+    pixel_size: float | None = None
+    """Micrometres."""
+    band_names: tuple[str, ...] | None = None
+    rgb: bool = False
+    """The bands are the red, green and blue of a colour picture."""
+    bad_bands: tuple[int, ...] = ()
+    nodata: float | None = None
+    """The stored value that marks a missing pixel. NaN always does."""
+    calibrated: bool = False
+    """The values are transmittance, made from white and dark references."""
+    seams: tuple[int, ...] = ()
+    """Where two cubes were joined: the first band of each later one."""
+    levels: tuple[Pixels, ...] = ()
+    """The coarser levels of a pyramid, finest first."""
+    path: Path | None = None
+    assumptions: tuple[str, ...] = ()
+    """What the reader had to guess, as sentences for the user."""
+    key: str = field(default_factory=lambda: uuid.uuid4().hex, init=False, repr=False)
+    """Equal only for cubes with equal content; caches rely on it."""
+
+    def __post_init__(self) -> None:
+        if len(self.data.shape) != 3 or 0 in self.data.shape:
+            raise InputError(f"{self.name}: expected (band, y, x) pixels, got {self.data.shape}.")
+        if self.wavelengths is not None:
+            wavelengths = np.array(self.wavelengths, dtype=float)
+            if wavelengths.shape != (self.bands,):
+                raise InputError(
+                    f"{self.name}: {wavelengths.size} wavelengths for {self.bands} bands."
+                )
+            object.__setattr__(self, "wavelengths", wavelengths)
+
+    @property
+    def bands(self) -> int:
+        return self.data.shape[0]
+
+    @property
+    def height(self) -> int:
+        return self.data.shape[1]
+
+    @property
+    def width(self) -> int:
+        return self.data.shape[2]
+
+    @property
+    def name(self) -> str:
+        return self.path.name if self.path else "the image"
+
+    def band_label(self, band: int) -> str:
+        """What to call a band in front of the user."""
+        if self.wavelengths is not None:
+            return f"{self.wavelengths[band]:.5g} nm"
+        if self.band_names:
+            return self.band_names[band]
+        return ("red", "green", "blue")[band] if self.rgb else f"band {band + 1}"
+
+    def read(self, box: Box, bands: Sequence[int] | None = None) -> np.ndarray:
+        """The `(band, y, x)` values in `box`, in native byte order. It may be a read-only view."""
+        if bands is None or list(bands) == list(range(self.bands)):
+            block = np.asarray(self.data[:, box.rows, box.columns])
+        else:
+            block = np.asarray(self.data[list(bands), box.rows, box.columns])
+        return block.astype(block.dtype.newbyteorder("="), copy=False)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Cube":
+        return self  # napari copies a layer's metadata along with the layer.
+
+    def with_key(self, key: str) -> "Cube":
+        """The same cube under a key that outlives this process."""
+        keyed = replace(self)
+        object.__setattr__(keyed, "key", key)
+        return keyed

@@ -1,0 +1,421 @@
+"""An image's result: its tissue, the model's grades, and the marks that a person drew.
+
+The overlay and every export take their rasters, polygons and areas from here, so they cannot
+disagree. A mark counts with the tissue that it covers, however small; the model's grades fill the
+rest of the tissue. Glass, and whatever is marked Ignore, belongs to no class.
+
+The colour of each piece of tissue, the same on the screen as in an exported picture.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Literal, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import shapely
+from shapely.geometry.base import BaseGeometry
+from skimage.measure import label
+
+from napari_mmlbp.core.annotations import CONFLICT, UNLABELLED, Annotation, CellLabels
+from napari_mmlbp.core.classes import IGNORE, TissueClass, describe
+from napari_mmlbp.core.geometry import area_of, bounding_box, covered_areas, outlines, rasterise
+from napari_mmlbp.core.grid import Grid
+from napari_mmlbp.core.predictions import Doubt, Grades, Status
+from napari_mmlbp.core.tissue_mask import ENOUGH_TISSUE, LEAST_TISSUE, TissueMask
+
+GREY, VIOLET, PINK = "#606060", "#3B1C5A", "#FF00C8"
+"""The colours of uncertain, unfamiliar and conflicting cells."""
+
+DOUBTS = {
+    Status.UNCERTAIN: TissueClass("Uncertain", "the model is not sure enough", GREY),
+    Status.UNFAMILIAR: TissueClass("Unfamiliar", "unlike the training tissue", VIOLET),
+}
+"""What doubtful tissue is counted as, in place of its likeliest class."""
+
+_CLIPPED: WeakKeyDictionary[TissueMask, WeakKeyDictionary[Annotation, Annotation]]
+_CLIPPED = WeakKeyDictionary()
+
+
+class Area(NamedTuple):
+    name: str
+    """A class, or `uncertain` or `unfamiliar`."""
+    colour: str
+    pixels: float
+    share: float
+    """Of the tissue that is marked or graded."""
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """An image's annotations, cut to its tissue and so that no two overlap."""
+
+    on_tissue: tuple[Annotation, ...]
+    on_glass: tuple[Annotation, ...]
+    """Those that lie wholly on background, and so count for nothing."""
+    pixels: np.ndarray
+    """`(cell,)`: the tissue that any mark covers."""
+    ignored: np.ndarray
+    """`(cell,)`: the tissue under Ignore."""
+
+    @cached_property
+    def index(self) -> shapely.STRtree:
+        """Finds those of `on_tissue` that lie near a place."""
+        return shapely.STRtree([mark.geometry for mark in self.on_tissue])
+
+
+@dataclass(frozen=True, eq=False)
+class GradeMap:
+    """Arrays are `(cell,)` of `grid` unless they say otherwise."""
+
+    grid: Grid
+    classes: tuple[TissueClass, ...]
+    """The project's classes, then any that only the model knows."""
+    tissue: TissueMask | None
+    """None while it is still being looked for; there are no grades then."""
+    marks: Marks
+    grades: Grades | None
+    """What the model says of `classes`, whatever the person said."""
+    model_classes: frozenset[str]
+    """The classes that the model can give."""
+    tile_labels: np.ndarray
+    """For each of `tiles`, an index into `classes`, `UNLABELLED` or `CONFLICT`."""
+
+    @property
+    def tiles(self) -> Grid:
+        """The side-by-side tiles, which a finer `grid` divides. Labels are given to these."""
+        return replace(self.grid, overlap=1)
+
+    @property
+    def legend(self) -> tuple[TissueClass, ...]:
+        """What maps number from 1: the classes, then `DOUBTS`."""
+        return *self.classes, *DOUBTS.values()
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [each.name for each in self.classes]
+
+    @cached_property
+    def _model(self) -> Grades:
+        return self.grades or Grades.pending(self.grid, self._names or [""], 0)
+
+    # Tile by tile: a person's label, or else the model's grade.
+
+    @cached_property
+    def _labels(self) -> np.ndarray:
+        """Each cell has the label of the tile that its centre lies in."""
+        y, x, height, width = self.grid.cells().T
+        across = self.grid.shape[1]
+        tiles = self.tiles.under((y + height // 2)[::across], (x + width // 2)[:across]).ravel()
+        return np.where(
+            self._model.status == Status.BACKGROUND, UNLABELLED, self.tile_labels[tiles]
+        )
+
+    @property
+    def by_person(self) -> np.ndarray:
+        return self._labels >= 0
+
+    @property
+    def conflict(self) -> np.ndarray:
+        """Under labels of two classes, so that training leaves the tile out."""
+        return self._labels == CONFLICT
+
+    @cached_property
+    def grade(self) -> np.ndarray:
+        """Indices into `classes`; -1 for none."""
+        return np.where(self.by_person, self._labels, self._model.grade)
+
+    @cached_property
+    def confidence(self) -> np.ndarray:
+        """The model's; 1 under a person's label."""
+        return np.where(self.by_person, 1.0, self._model.confidence)
+
+    @cached_property
+    def status(self) -> np.ndarray:
+        """`Status` values; `OK` under a person's label."""
+        return np.where(self.by_person, np.uint8(Status.OK), self._model.status)
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """`(cell, class)`; 0 or 1 under a person's label."""
+        labelled = self.grade[:, None] == np.arange(len(self.classes))
+        return np.where(self.by_person[:, None], labelled, self._model.probabilities)
+
+    def marked_in(self) -> dict[int, list[str]]:
+        """For each cell that a mark touches, the classes of its marks."""
+        found: dict[int, dict[str, None]] = {}
+        for mark in self.marks.on_tissue:
+            for cell in mark.cover(self.grid).cells.tolist():
+                found.setdefault(cell, {})[mark.label] = None
+        return {cell: list(names) for cell, names in found.items()}
+
+    # Pixel by pixel. The tissue falls into pieces: each cell's unmarked part, then each mark.
+
+    @cached_property
+    def unmarked(self) -> np.ndarray:
+        """The pixels of tissue in each cell that no mark covers."""
+        tissue = self.tissue.pixels_of(self.grid) if self.tissue else self.grid.areas()
+        left = tissue - self.marks.pixels
+        return np.where(left > 0.5, left, 0)
+
+    @cached_property
+    def piece_numbers(self) -> np.ndarray:
+        """Each piece's number in `legend`, or 0; a last 0 stands for background."""
+        model = self._model
+        numbers = model.grade + 1
+        for number, status in enumerate(DOUBTS, len(self.classes) + 1):
+            numbers[model.status == status] = number
+        by_name = {name: number for number, name in enumerate(self._names, 1)}
+        marked = [by_name.get(mark.label, 0) for mark in self.marks.on_tissue]
+        return np.r_[numbers, marked, 0].astype(int)
+
+    @cached_property
+    def piece_probabilities(self) -> np.ndarray:
+        """`(piece + 1, class)`; NaN where there is no grade."""
+        marked = self.piece_numbers[len(self.grid) :, None] == np.arange(1, len(self.classes) + 1)
+        values = np.concatenate([self._model.probabilities, marked])
+        return np.where(self.piece_numbers[:, None] > 0, values, np.nan)
+
+    def pieces_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The piece, shape (row, column), at rising pixel positions; -1 for background."""
+        return pieces_at(self.grid, self.tissue, self.marks, rows, columns)
+
+    def unmarked_part(self, region: BaseGeometry) -> BaseGeometry:
+        """The tissue in `region` that no mark covers."""
+        near = self.marks.index.geometries[self.marks.index.query(region)]
+        tissue = self.tissue.clip(region) if self.tissue else region
+        return area_of(tissue.difference(shapely.union_all(near))) if len(near) else tissue
+
+    def patches(self) -> Iterator[tuple[BaseGeometry, np.ndarray]]:
+        """Each stretch of unmarked tissue that the model gives one number, with its cells."""
+        grid = self.grid
+        numbers = self.piece_numbers[: len(grid)] * (self.unmarked > 0)
+        patches = label(numbers.reshape(grid.shape), connectivity=1)
+        cells = np.split(np.argsort(patches, axis=None), np.bincount(patches.ravel()).cumsum())
+        polygons, ids = outlines(patches)
+        corner = grid.width, grid.height
+        polygons = shapely.transform(polygons, lambda xy: np.minimum(xy * grid.step, corner))
+        for polygon, patch in zip(polygons, ids, strict=True):
+            if not (part := self.unmarked_part(polygon)).is_empty:
+                yield part, cells[patch]
+
+    def areas(self, region: BaseGeometry | None = None) -> list[Area]:
+        """The area of each entry of `legend`, in the image or in `region`."""
+        marks = self.marks.index.geometries
+        if region is None:
+            unmarked = self.unmarked
+        else:
+            marks = shapely.intersection(marks, region)
+            unmarked = np.bincount(
+                *covered_areas(self.unmarked_part(region), self.grid), len(self.grid)
+            )
+        pixels = np.r_[unmarked, shapely.area(marks), 0]
+        sums = np.bincount(self.piece_numbers, pixels, len(self.legend) + 1)[1:].tolist()
+        names, tissue = [*self._names, *map(str, DOUBTS)], sum(sums) or 1
+        return [
+            Area(name, each.colour, area, area / tissue)
+            for name, each, area in zip(names, self.legend, sums, strict=True)
+        ]
+
+    def suspected(self) -> set[str]:
+        """The likeliest classes of the doubtful tissue, but for tiles that are largely glass."""
+        model = self._model
+        doubtful = model.graded & (model.status != Status.OK) & (model.doubt != Doubt.GLASS)
+        held = self.unmarked >= LEAST_TISSUE * self.grid.areas()
+        return {self._names[index] for index in np.unique(model.grade[doubtful & held])}
+
+    def warnings(self) -> list[str]:
+        """What a reader of this image's result must know, as sentences."""
+        found = self._model.unfamiliarity()
+        if conflicts := np.count_nonzero(self.tile_labels == CONFLICT):
+            found.append(
+                f"Tiles marked with two classes, which training leaves out: {conflicts}. "
+                "Each mark counts with its own area."
+            )
+        lost = Counter(mark.label for mark in self.marks.on_glass if mark.label != IGNORE.name)
+        if lost:
+            listed = ", ".join(f"{count} {name}" for name, count in lost.items())
+            found.append(f"Marks that lie where no tissue was found have no area: {listed}.")
+        if self.tissue and not self.tissue.tissue.any():
+            found.append("No tissue was found in this image.")
+        return found
+
+
+def make_grade_map(
+    classes: tuple[TissueClass, ...],
+    annotations: tuple[Annotation, ...],
+    labelled: CellLabels,
+    grid: Grid,
+    *,
+    tissue: TissueMask | None = None,
+    grades: Grades | None = None,
+    given: Sequence[str] = (),
+) -> GradeMap:
+    """Lay an image's marks over a model's grades.
+
+    Parameters
+    ----------
+    classes : tuple of TissueClass
+        The project's.
+    annotations : tuple of Annotation
+    labelled : CellLabels
+        What `annotations` label among the side-by-side tiles of `grid`.
+    grid : Grid
+        That of `grades`, if there are any.
+    tissue : TissueMask, optional
+        By default that of `grades`.
+    grades : Grades, optional
+    given : sequence of str
+        The project's name for each class of `grades`.
+    """
+    tiles, tissue = replace(grid, overlap=1), tissue or (grades.tissue if grades else None)
+    classes = _with_model_classes(classes, given)
+    names = [each.name for each in classes]
+    tile_labels = labelled.as_array(tiles, names)
+    if tissue:
+        tile_labels[tissue.coverage_of(tiles) == 0] = UNLABELLED
+    marks = _marks(annotations, tissue, grid)
+    if grades:
+        grades = _without_ignored(_renamed(grades, given, names), marks, tissue)
+    return GradeMap(grid, classes, tissue, marks, grades, frozenset(given), tile_labels)
+
+
+def pieces_at(
+    grid: Grid, tissue: TissueMask | None, marks: Marks, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """`GradeMap.pieces_at`, which does not depend on the grades."""
+    pieces = grid.under(rows, columns)
+    for index in marks.index.query(shapely.box(columns[0], rows[0], columns[-1] + 1, rows[-1] + 1)):
+        box = bounding_box(geometry := marks.on_tissue[index].geometry)
+        down = slice(*np.searchsorted(rows, (box.rows.start, box.rows.stop)))
+        across = slice(*np.searchsorted(columns, (box.columns.start, box.columns.stop)))
+        pieces[down, across][rasterise(geometry, rows[down], columns[across])] = len(grid) + index
+    return np.where(tissue.at(rows, columns), pieces, -1) if tissue else pieces
+
+
+def square_millimetres(pixels: float, pixel_size: float) -> float:
+    return pixels * (pixel_size / 1000) ** 2
+
+
+def _with_model_classes(
+    classes: tuple[TissueClass, ...], more: Sequence[str]
+) -> tuple[TissueClass, ...]:
+    names = [each.name for each in classes]
+    extra = [name for name in dict.fromkeys(more) if name not in names]
+    return classes + describe(names + extra)[len(names) :]
+
+
+def _renamed(grades: Grades, given: Sequence[str], names: Sequence[str]) -> Grades:
+    """`grades` with a column for each of `names`; `given` says which each of its classes is."""
+    merge = np.array([[name == other for other in names] for name in given], np.float32)
+    return replace(
+        grades,
+        classes=tuple(names),
+        probabilities=grades.probabilities @ merge,
+        votes=grades.votes @ merge,
+        status=grades.status.copy(),
+        doubt=grades.doubt.copy(),
+    )
+
+
+def _without_ignored(grades: Grades, marks: Marks, tissue: TissueMask | None) -> Grades:
+    """Treat what is marked Ignore as glass: a tile needs enough other tissue for its grade."""
+    areas = grades.grid.areas()
+    left = (tissue.pixels_of(grades.grid) if tissue else areas) - marks.ignored
+    spoiled = grades.graded & (marks.ignored > 0.01 * areas)
+    sparse, empty = (spoiled & (left < share * areas) for share in (ENOUGH_TISSUE, LEAST_TISSUE))
+    grades.status[sparse], grades.doubt[sparse] = Status.UNCERTAIN, Doubt.GLASS
+    grades.status[empty], grades.probabilities[empty] = Status.BACKGROUND, 0
+    return grades
+
+
+@lru_cache(maxsize=2)
+def _marks(annotations: tuple[Annotation, ...], tissue: TissueMask | None, grid: Grid) -> Marks:
+    on_tissue, on_glass = [], []
+    pixels, ignored = np.zeros((2, len(grid)))
+    for mark in _without_overlaps(annotations):
+        clipped = _clipped(mark, tissue) if tissue else mark
+        if clipped.geometry.is_empty:
+            on_glass.append(mark)
+            continue
+        on_tissue.append(clipped)
+        cover = clipped.cover(grid)
+        pixels[cover.cells] += cover.pixels
+        if mark.label == IGNORE.name:
+            ignored[cover.cells] += cover.pixels
+    return Marks(tuple(on_tissue), tuple(on_glass), pixels, ignored)
+
+
+def _clipped(mark: Annotation, tissue: TissueMask) -> Annotation:
+    """Remembered, so that one more stroke clips no older mark again."""
+    known = _CLIPPED.setdefault(tissue, WeakKeyDictionary())
+    if mark not in known:
+        known[mark] = replace(mark, geometry=tissue.clip(mark.geometry))
+    return known[mark]
+
+
+def _without_overlaps(annotations: Sequence[Annotation]) -> list[Annotation]:
+    """Regions that were imported together may overlap. There the smaller one counts."""
+    marks = list(annotations)
+    places = [n for n, mark in enumerate(marks) if mark.kind in ("imported", "outline")]
+    places.sort(key=lambda place: -marks[place].geometry.area)
+    shapes = np.array([marks[place].geometry for place in places], object)
+    pairs = shapely.STRtree(shapes).query(shapes)
+    large, small = pairs[:, pairs[0] < pairs[1]]
+    overlap = shapely.relate_pattern(shapes[large], shapes[small], "2********")
+    for one in np.unique(large[overlap]):
+        rest = shapes[one].difference(shapely.union_all(shapes[small[overlap & (large == one)]]))
+        marks[places[one]] = replace(marks[places[one]], geometry=area_of(rest))
+    return [mark for mark in marks if not mark.geometry.is_empty]
+
+
+RAMP = ("#440154", "#3B528B", "#21918C", "#5EC962", "#FDE725")
+"""Viridis at five points, for values from 0 to 1."""
+_FAINTEST = 0.3
+_TISSUE = "#00C853"
+
+
+@dataclass(frozen=True)
+class Look:
+    """What the overlay shows."""
+
+    mode: Literal["grade", "confidence", "probability", "tissue"] = "grade"
+    of_class: str | None = None
+    """Whose probability."""
+    threshold: float = 0.0
+    """Cells of lower confidence are left clear."""
+    opacity: float = 0.5
+    visible: bool = True
+
+
+def rgb(colour: str) -> np.ndarray:
+    """`#RRGGBB` as three numbers from 0 to 1."""
+    return np.frombuffer(bytes.fromhex(colour[1:7]), np.uint8) / 255
+
+
+def piece_colours(grade_map: GradeMap, look: Look | None = None) -> np.ndarray:
+    """`(piece + 1, 4)` RGBA from 0 to 1, before `look.opacity`, for `grade_map.pieces_at`."""
+    look, numbers = look or Look(), grade_map.piece_numbers
+    probabilities = np.nan_to_num(grade_map.piece_probabilities)
+    confidence, names = probabilities.max(axis=1, initial=0), [e.name for e in grade_map.classes]
+    colours = np.ones((len(numbers), 4), np.float32)
+    if look.mode == "tissue":
+        colours[:, :3] = rgb(_TISSUE)
+        colours[len(grade_map.grid) :, 3] = numbers[len(grade_map.grid) :] > 0
+        return colours
+    if look.mode == "confidence":
+        colours[:, :3] = _ramp(confidence)
+    elif look.mode == "probability" and look.of_class in names:
+        colours[:, :3] = _ramp(probabilities[:, names.index(look.of_class)])
+    else:
+        colours[:, :3] = np.array([rgb(each.colour) for each in grade_map.legend])[numbers - 1]
+        colours[:, 3] = np.where(numbers > len(names), 1, _FAINTEST + (1 - _FAINTEST) * confidence)
+    colours[(numbers == 0) | (confidence < look.threshold), 3] = 0
+    return colours
+
+
+def _ramp(values: np.ndarray) -> np.ndarray:
+    stops, channels = np.linspace(0, 1, len(RAMP)), np.array([rgb(each) for each in RAMP]).T
+    return np.stack([np.interp(values, stops, channel) for channel in channels], axis=1)

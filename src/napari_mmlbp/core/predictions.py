@@ -1,0 +1,155 @@
+"""What a model says about tiles."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from napari_mmlbp.core.grid import Grid
+
+if TYPE_CHECKING:
+    from napari_mmlbp.core.tissue_mask import TissueMask
+
+
+class Status(IntEnum):
+    """How far a tile's grade can be trusted."""
+
+    PENDING = 0
+    OK = 1
+    UNCERTAIN = 2
+    UNFAMILIAR = 3
+    BACKGROUND = 4
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+    @property
+    def meaning(self) -> str:
+        """The status in words for a pathologist."""
+        return (
+            "Not graded yet.",
+            "The model is confident.",
+            "Uncertain: the model is not sure enough to rely on.",
+            "Unfamiliar: unlike the tissue the model learned from, so do not rely on the grade.",
+            "Background: too little tissue to grade.",
+        )[self]
+
+
+class Doubt(IntEnum):
+    """Why a tile is not `ok`, where its confidence is not the reason."""
+
+    NONE = 0
+    GLASS = 1
+    MISSING = 2
+    BLUR = 3
+    GRAIN = 4
+    STAIN = 5
+    TEXTURE = 6
+
+    @property
+    def meaning(self) -> str:
+        """The reason in words for a pathologist; it completes "because ..."."""
+        return (
+            "",
+            "much of the tile is glass, or marked to be ignored",
+            "some pixels have no data",
+            "the tissue looks more blurred, or more magnified, than in training",
+            "the tissue looks sharper, noisier or less magnified than in training",
+            "the colours differ from those in training: another stain, lamp or scanner",
+            "the texture differs from that in training: another tissue or magnification",
+        )[self]
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """A model's answers, one row per tile."""
+
+    classes: tuple[str, ...]
+    probabilities: np.ndarray
+    """`(tile, class)`; all zero for background and pending tiles."""
+    status: np.ndarray
+    """`(tile,)` of `Status` values."""
+    votes: np.ndarray
+    """`(tile, member, class)`: each member's own probabilities."""
+    margin_uncertainty: np.ndarray
+    """`(tile,)`: the higher, the more a label here would teach the model; 0 for background."""
+    doubt: np.ndarray
+    """`(tile,)` of `Doubt` values."""
+
+    @classmethod
+    def blank(
+        cls, count: int, classes: Sequence[str], members: int, status: Status
+    ) -> "Predictions":
+        """`count` tiles without a grade."""
+        return Predictions(
+            tuple(classes),
+            np.zeros((count, len(classes))),
+            np.full(count, status, np.uint8),
+            np.zeros((count, members, len(classes)), np.float32),
+            np.zeros(count, np.float32),
+            np.zeros(count, np.uint8),
+        )
+
+    @property
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        return self.probabilities, self.status, self.votes, self.margin_uncertainty, self.doubt
+
+    def of(self, tiles: np.ndarray | slice) -> "Predictions":
+        """The verdicts on some of the tiles."""
+        return Predictions(self.classes, *(array[tiles] for array in self._arrays))
+
+    def fill(self, tiles: np.ndarray | Sequence[int], predictions: "Predictions") -> None:
+        """Put `predictions` in the places `tiles`."""
+        for own, new in zip(self._arrays, predictions._arrays, strict=True):
+            own[tiles] = new
+
+    def unfamiliarity(self) -> list[str]:
+        """A sentence that gives the usual reason, if most of the tissue is unfamiliar."""
+        doubts = self.doubt[self.status == Status.UNFAMILIAR]
+        if 2 * len(doubts) <= np.count_nonzero(self.graded & (self.doubt != Doubt.GLASS)):
+            return []
+        reason = Doubt(int(np.bincount(doubts).argmax())).meaning
+        return [f"Most of the tissue is unfamiliar to the model, because {reason}."]
+
+    def __len__(self) -> int:
+        return len(self.status)
+
+    @property
+    def graded(self) -> np.ndarray:
+        """True where a tile has a grade."""
+        return (self.status != Status.PENDING) & (self.status != Status.BACKGROUND)
+
+    @property
+    def grade(self) -> np.ndarray:
+        """The likeliest class as an index into `classes`; -1 where there is no grade."""
+        return np.where(self.graded, self.probabilities.argmax(axis=1), -1)
+
+    @property
+    def labels(self) -> list[str]:
+        """The likeliest class by name; empty where there is no grade."""
+        return [self.classes[index] if index >= 0 else "" for index in self.grade]
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return self.probabilities.max(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Grades(Predictions):
+    """The verdicts on one cube: row i belongs to cell i of `grid`."""
+
+    grid: Grid
+    notes: tuple[str, ...] = ()
+    """What the user should know of these grades, such as what the file's reader assumed."""
+    tissue: "TissueMask | None" = None
+    """Where the cube shows tissue."""
+
+    @classmethod
+    def pending(
+        cls, grid: Grid, classes: Sequence[str], members: int, tissue: "TissueMask | None" = None
+    ) -> "Grades":
+        """Grades with every cell still to be filled in."""
+        blank = Predictions.blank(len(grid), classes, members, Status.PENDING)
+        return cls(**vars(blank), grid=grid, tissue=tissue)

@@ -1,0 +1,125 @@
+"""The tissue mask: which pixels of an image show tissue, and how much of it each tile holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+import shapely
+from cachetools import cachedmethod
+from scipy import ndimage
+from shapely.geometry.base import BaseGeometry
+
+from napari_mmlbp.core.geometry import area_of, bounding_box, outlines
+from napari_mmlbp.core.grid import Box, Grid
+
+BACKGROUND, CLEAR, STAINED = 0, 1, 2
+"""What a mask cell holds. `CLEAR` is tissue that looks like background, such as a lumen."""
+
+LEAST_TISSUE = 0.05
+"""A tile with less than this share of tissue is background."""
+ENOUGH_TISSUE = 0.9
+"""With less than this, a tile's texture is too much that of glass to learn from or to trust."""
+_ENOUGH_OF_A_FIELD = 0.5  # an image that is one tile cuts through lumens, which then pass for glass
+_LEAST_STAINED = 0.03  # a tile that is all lumen has no texture either
+
+
+class Coverage(IntEnum):
+    """How much tissue a tile shows: none to grade, too little to trust its grade, or enough."""
+
+    NONE = 0
+    SPARSE = 1
+    FULL = 2
+
+
+@dataclass(frozen=True, eq=False)
+class TissueMask:
+    """Where an image shows tissue, in square cells of a few pixels.
+
+    Attributes
+    ----------
+    grid : Grid
+        The cells: 4 pixels wide, or wider on an image of over 40 megapixels.
+    cells : ndarray of uint8, shape grid.shape
+        `BACKGROUND`, `CLEAR` or `STAINED`.
+    """
+
+    grid: Grid
+    cells: np.ndarray
+    _by_grid: dict[object, np.ndarray] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def tissue(self) -> np.ndarray:
+        """True for each cell that is not background."""
+        return self.cells != BACKGROUND
+
+    def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Whether there is tissue, shape (row, column), where these pixel rows and columns meet."""
+        return self.tissue[np.ix_(rows // self.grid.step, columns // self.grid.step)]
+
+    def pixels(self, boxes: Sequence[Box] | np.ndarray, *, stained: bool = False) -> np.ndarray:
+        """The number of tissue pixels in each box, or with `stained` of those outside lumens."""
+        top, left, height, width = np.reshape(boxes, (-1, 4)).T
+        sums, step = self._stained_sums if stained else self._tissue_sums, self.grid.step
+
+        def above_left(y: np.ndarray, x: np.ndarray) -> np.ndarray:
+            # Within a cell the running sum is bilinear, so interpolating it is exact.
+            places = np.array([y, x]) / step
+            return ndimage.map_coordinates(sums, places, float, order=1, mode="nearest")
+
+        bottom, right = top + height, left + width
+        inside = above_left(bottom, right) - above_left(top, right)
+        inside -= above_left(bottom, left) - above_left(top, left)
+        return np.rint(inside * step**2)
+
+    def coverage(self, windows: Sequence[Box] | np.ndarray) -> np.ndarray:
+        """The `Coverage` of each window."""
+        if self.cells.min() == STAINED:
+            return np.full(len(windows), Coverage.FULL, np.uint8)
+        areas = np.reshape(windows, (-1, 4))[:, 2:].prod(axis=1)
+        tissue, stained = self.pixels(windows) / areas, self.pixels(windows, stained=True) / areas
+        is_field = areas == self.grid.height * self.grid.width
+        enough = np.where(is_field, _ENOUGH_OF_A_FIELD, ENOUGH_TISSUE)
+        full = (tissue >= enough) & (stained >= _LEAST_STAINED)
+        return (tissue >= LEAST_TISSUE).astype(np.uint8) + full
+
+    @cachedmethod(lambda self: self._by_grid, key=lambda self, grid: ("coverage", grid))
+    def coverage_of(self, grid: Grid) -> np.ndarray:
+        """The `Coverage` of each cell's window; none for a cell that itself holds too little."""
+        if self.cells.min() == STAINED:
+            return np.full(len(grid), Coverage.FULL, np.uint8)
+        held = self.pixels_of(grid) >= LEAST_TISSUE * grid.areas()
+        return self.coverage(grid.windows()).clip(min=Coverage.SPARSE) * held
+
+    @cachedmethod(lambda self: self._by_grid, key=lambda self, grid: ("pixels", grid))
+    def pixels_of(self, grid: Grid) -> np.ndarray:
+        """The number of tissue pixels in each cell of `grid`."""
+        return self.pixels(grid.cells())
+
+    def clip(self, region: BaseGeometry) -> BaseGeometry:
+        """The part of `region` that lies on tissue; `region` itself if that is all of it."""
+        if region.is_empty or not len(cells := self.grid.touching(bounding_box(region))):
+            return shapely.Polygon()
+        (top, bottom), (left, right) = np.divmod(cells[[0, -1]], self.grid.shape[1])
+        if (around := self.tissue[top : bottom + 1, left : right + 1]).all():
+            return region
+        tissue = shapely.transform(
+            shapely.multipolygons(outlines(around)[0]) or shapely.Polygon(),
+            lambda points: (points + np.array([left, top])) * self.grid.step,
+        )
+        return area_of(region.intersection(tissue))
+
+    @cached_property
+    def _tissue_sums(self) -> np.ndarray:
+        return _running_sums(self.tissue)
+
+    @cached_property
+    def _stained_sums(self) -> np.ndarray:
+        return _running_sums(self.cells == STAINED)
+
+
+def _running_sums(cells: np.ndarray) -> np.ndarray:
+    sums = np.zeros(np.add(cells.shape, 1), np.int32)
+    sums[1:, 1:] = cells.cumsum(0, np.int32).cumsum(1, np.int32)
+    return sums

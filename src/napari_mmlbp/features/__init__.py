@@ -1,0 +1,1 @@
+"""From pixels to feature tables: the tissue mask, tiles, extraction and the cache."""

@@ -1,0 +1,168 @@
+"""Keeping glass out of training, whoever drew over it.
+
+Finding tiles that are copies of each other, so that none is tested on its own twin.
+"""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.core.tissue_mask import Coverage
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.extraction import read_windows
+from napari_mmlbp.features.reading_order import blocks
+from napari_mmlbp.features.tileset import MIN_TILES, Image, Tile, TileSet, opened
+from napari_mmlbp.features.tissue_detection import find_tissue
+from napari_mmlbp.model.folds import numbered
+
+
+def shows_tissue(
+    tiles: Sequence[Tile], cache: FeatureCache | None = None, progress: Progress = no_progress
+) -> np.ndarray:
+    """For each tile, whether it shows enough tissue to learn from.
+
+    A tile that an export cut out was has_tissued then, with its surroundings in view. Without those,
+    its lumens may pass for glass, so any tissue is enough.
+    """
+    cache, places = cache or FeatureCache(), defaultdict(list)
+    for place, tile in enumerate(tiles):
+        places[tile.image].append(place)
+
+    def has_tissue(image: Image) -> np.ndarray:
+        boxes = [tiles[place].box for place in places[image]]
+        mask = cache.mask(image.key) or find_tissue(opened(image), cache)
+        is_exported = tiles[places[image][0]].origin is not None
+        return mask.coverage(boxes) >= (Coverage.SPARSE if is_exported else Coverage.FULL)
+
+    usable = np.zeros(len(tiles), bool)
+    for done, (own, found) in enumerate(
+        zip(places.values(), parallel_map(has_tissue, places), strict=True)
+    ):
+        usable[own] = found
+        progress("Finding the tissue", done + 1, len(places))
+    return usable
+
+
+def without_glass(
+    tiles: TileSet, cache: FeatureCache | None = None, progress: Progress = no_progress
+) -> TileSet:
+    """The tiles that show tissue, with a note on the others.
+
+    A class that glass leaves with too few tiles, such as one of empty fields, goes as a whole.
+
+    Raises
+    ------
+    InputError
+        If that leaves fewer than two classes.
+    """
+    usable = shows_tissue(tiles.tiles, cache, progress)
+    if usable.all():
+        return tiles
+    kept = tiles.subset(np.flatnonzero(usable))
+    glass = Counter(tiles.counts) - Counter(kept.counts)
+    listed = ", ".join(f"{count} of {name}" for name, count in glass.items())
+    notes = [f"Tiles that are mostly glass or empty are left out: {listed}."]
+    if lost := [name for name in glass if kept.counts.get(name, 0) < MIN_TILES]:
+        notes.append(f"That leaves too few tiles to learn {', '.join(lost)}.")
+        kept = replace(kept, tiles=tuple(tile for tile in kept.tiles if tile.label not in lost))
+    if len(kept.classes) < 2:
+        raise InputError(f"{' '.join(notes)} Label more tissue, or use smaller tiles.")
+    return replace(kept, notes=(*tiles.notes, *notes))
+
+
+_Task = tuple[Image, dict[str, Box]]
+"""Windows of one image that lie close together, by their keys in the cache."""
+
+
+def find_copies(
+    tiles: TileSet, cache: FeatureCache, progress: Progress = no_progress
+) -> np.ndarray:
+    """Number the tiles so that those with the same pixels share a number.
+
+    A copy may be flipped, turned by right angles, or stored with another bit depth or band order.
+    One that was resized or compressed with loss is not found. Tiles of one flat colour are alike
+    by chance, and are not copies.
+
+    Parameters
+    ----------
+    tiles : TileSet
+    cache : FeatureCache
+        Keeps each tile's digest, so that retraining reads no pixels.
+    progress : Progress, optional
+
+    Returns
+    -------
+    numpy.ndarray
+        `(tile,)` integers, counted from 0 by first appearance.
+
+    Raises
+    ------
+    InputError
+        If all tiles of a class are copies of one, so that the class could never be tested.
+    """
+    image_keys = {image: image.key for image in {tile.image for tile in tiles.tiles}}
+    keys = [f"digest {image_keys[t.image]} {' '.join(map(str, t.box))}" for t in tiles.tiles]
+    digests = {key: row for key, row in zip(keys, cache.get(keys), strict=True) if row is not None}
+    wanted: dict[Image, dict[str, Box]] = defaultdict(dict)
+    for key, tile in zip(keys, tiles.tiles, strict=True):
+        if key not in digests:
+            wanted[tile.image][key] = tile.box
+    fresh: dict[str, np.ndarray] = {}
+    for found in parallel_map(_digests, _tasks(wanted)):
+        fresh |= found
+        progress("Looking for copies", len(digests) + len(fresh), len(keys))
+    cache.put(fresh)
+    digests |= fresh
+    copies = numbered(digests[key].tobytes() if digests[key].any() else key for key in keys)
+    for label, name in enumerate(tiles.classes):
+        if not np.ptp(copies[tiles.truth == label]):
+            raise InputError(f"The tiles of {name} are all copies of one. Add different ones.")
+    return copies
+
+
+def copy_notes(tiles: TileSet, copies: np.ndarray) -> tuple[str, ...]:
+    """A sentence for the user about the copies that `find_copies` found, if there are any."""
+    originals = np.unique(copies, return_index=True)[1][copies]
+    repeats = np.flatnonzero(originals != np.arange(len(copies)))
+    if not len(repeats):
+        return ()
+    copy, original = tiles.tiles[repeats[0]], tiles.tiles[originals[repeats[0]]]
+    return (
+        f"Tiles that repeat another's pixels: {len(repeats):,}, such as {copy.name} and "
+        f"{original.name}. Copies are held out together, whatever their cases.",
+    )
+
+
+def _tasks(wanted: dict[Image, dict[str, Box]]) -> Iterator[_Task]:
+    for image, windows in wanted.items():
+        if len(windows) == 1:  # a tile that is a file of its own is opened by whoever reads it
+            yield image, windows
+            continue
+        cube, keyed = opened(image), list(windows.items())
+        for block in blocks(cube, list(windows.values())):
+            yield cube, dict(keyed[index] for index in block)
+
+
+def _digests(task: _Task) -> dict[str, np.ndarray]:
+    image, windows = task
+    cube: Cube = opened(image)
+    pixels = read_windows(cube, list(windows.values()), list(range(cube.bands)))
+    return dict(zip(windows, map(_digest, pixels), strict=True))
+
+
+def _digest(values: np.ndarray) -> np.ndarray:
+    """A hash of a `(band, y, x)` tile, as the float32 vector that the cache keeps; 0 if flat."""
+    plane = values.sum(axis=0, dtype=float, where=np.isfinite(values))
+    if plane.min() == plane.max():
+        return np.zeros(8, np.float32)
+    plane = (plane / np.abs(plane).max()).astype(np.float32)
+    views = (np.rot90(side, turns) for side in (plane, plane.T) for turns in range(4))
+    digest = hashlib.blake2b(min(view.tobytes() for view in views), digest_size=16).digest()
+    return np.frombuffer(digest, "<u2").astype(np.float32)

@@ -1,0 +1,301 @@
+"""How to get a cube: its file, the user's answers and corrections, and its calibration.
+
+Telling whether an image still has the content that it had, without reading all of a slide.
+"""
+
+import hashlib
+import json
+import os
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.io.images import corrected, read_cube
+from napari_mmlbp.io.images.axes import Ambiguous
+from napari_mmlbp.io.images.band_folder import band_files
+from napari_mmlbp.io.images.folders import cube_in
+from napari_mmlbp.io.images.references import (
+    Confirmed,
+    find_reference,
+    is_reference,
+    possible_references,
+)
+from napari_mmlbp.io.images.registry import ZARR_MARKERS, files_of, is_zarr
+from napari_mmlbp.io.limits import refusing
+from napari_mmlbp.io.parsing import parse_pixel_size, parse_wavelengths
+from napari_mmlbp.spectra.calibration import as_float, calibrate, join
+from napari_mmlbp.spectra.colour import band_limits
+
+_PATHS = ("path", "white", "dark", "infrared")
+_DIMMEST_GLASS = 0.6
+
+
+@dataclass(frozen=True)
+class ImageRef:
+    """Hashable, picklable and savable as JSON, so it can stand for a cube anywhere.
+
+    `axes` to `rgb` are the keywords of `read_cube`. `dataclasses.replace(source, path=other)`
+    applies the same answers to another file.
+    """
+
+    path: Path
+    axes: str | None = None
+    variable: str | None = None
+    plane: int | None = None
+    wavelengths: tuple[float, ...] | None = None
+    pixel_size: float | None = None
+    rgb: bool | None = None
+    calibrate: bool = True
+    """Whether to use references: those given here, or else those found beside the cube."""
+    white: Path | None = None
+    dark: Path | None = None
+    glass: Box | None = None
+    """A patch of bare glass that serves as white."""
+    infrared: Path | None = None
+    """A second cube of the same field, whose bands follow those of the first."""
+    confirmed: Confirmed = None
+    """Names of files nearby, each with whether it is a reference. Any other name that could be a
+    patient's, such as `White.tif`, is a specimen's. With None, opening asks where that matters."""
+
+    def __post_init__(self) -> None:
+        tidy: dict[str, Any] = dict.fromkeys(_PATHS, _absolute)
+        tidy.update(wavelengths=parse_wavelengths, pixel_size=parse_pixel_size)
+        tidy["confirmed"] = lambda pairs: tuple((str(name), bool(yes)) for name, yes in pairs)
+        tidy["glass"] = lambda box: Box(*map(int, box))
+        for name, convert in tidy.items():
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, convert(value))
+
+    def references(self) -> tuple[Path | None, Path | None]:
+        """The white and the dark reference: as chosen, or else as found beside the cube."""
+        if not self.calibrate:
+            return None, None
+        beside = partial(find_reference, self.path, confirmed=self.confirmed)
+        white = None if self.glass else self.white or beside("white")
+        if white is None and self.glass is None:
+            return None, self.dark
+        return white, self.dark or beside("dark")
+
+    def open(self) -> Cube:
+        """The cube; as float32 transmittance, with NaN where unusable, if it has references."""
+        key = self.key  # Taken first, so that a file that changes meanwhile gets a new one.
+        cube = self._calibrated(self._read(self.path))
+        wavelengths = self.wavelengths
+        if wavelengths and (not self.infrared or len(wavelengths) == cube.bands):
+            cube, wavelengths = corrected(cube, wavelengths), None
+        cube = corrected(cube, pixel_size=self.pixel_size, rgb=self.rgb)
+        if second := self._second():
+            cube = corrected(join(cube, _open_second(second)), wavelengths)
+        return cube.with_key(key)
+
+    def _second(self) -> "ImageRef | None":
+        if self.infrared is None:
+            return None
+        return ImageRef(
+            self.infrared,
+            self.axes,
+            None,
+            self.plane,
+            calibrate=self.calibrate,
+            confirmed=self.confirmed,
+        )
+
+    def _read(self, path: Path) -> Cube:
+        try:
+            return read_cube(path, axes=self.axes, variable=self.variable, plane=self.plane)
+        except Ambiguous:
+            if path == self.path or self.variable is None:
+                raise
+        return read_cube(path, axes=self.axes, plane=self.plane)  # Its array has another name.
+
+    def _calibrated(self, cube: Cube) -> Cube:
+        if cube.calibrated and not (self.white or self.glass):
+            return cube
+        white, dark = self.references()
+        glass = self.glass if self.calibrate else None
+        bright = self._read(white) if white else glass
+        if bright is None:
+            if dark:
+                raise InputError(f"{cube.name}: a dark reference needs a white one, or bare glass.")
+            return self._noting_specimens(cube, "white") if self.calibrate else cube
+        if isinstance(bright, Cube) and not self.white and _is_ratio(cube, bright):
+            note = f"{bright.name} is not used: the values already look like transmittance."
+            return _noting(cube, note)
+        calibrated = calibrate(cube, bright, self._read(dark) if dark else None)
+        if glass:
+            _check_glass(cube, glass)
+        used = f"Calibrated with {white.name if white else 'a patch of bare glass'} as white and"
+        if dark:
+            return _noting(calibrated, f"{used} {dark.name} as dark.")
+        return self._noting_specimens(_noting(calibrated, f"{used} no dark reference."), "dark")
+
+    def _noting_specimens(self, cube: Cube, role: str) -> Cube:
+        notes = (
+            f"{path.name} is taken for a specimen, and not used as the {role} reference."
+            for path in possible_references(self.path, role)
+            if not is_reference(path, self.confirmed)
+        )
+        return _noting(cube, *notes)
+
+    @property
+    def key(self) -> str:
+        """Changes when a setting or any file that is involved does. It reads no pixels."""
+        paths = [self.path]
+        with suppress(Ambiguous):  # Opening asks the question.
+            paths += filter(None, self.references())
+        stamps = [_stamp(file) for path in paths for file in files_of(path)]
+        second = self._second()
+        described = json.dumps([self.to_json(), stamps, second and second.key])
+        return hashlib.blake2b(described.encode(), digest_size=16).hexdigest()
+
+    def fingerprint(self) -> str:
+        """A hash of the content, which survives moving and renaming. Large files are sampled."""
+        return fingerprint(self.path)
+
+    def stored(self) -> "ImageRef":
+        """The same cube with the values as they are in its file."""
+        return replace(self, calibrate=False, white=None, dark=None, glass=None)
+
+    def to_json(self, relative_to: Path | None = None) -> dict[str, Any]:
+        """The settings that differ from the defaults, with paths relative to a folder if given."""
+        saved = {
+            field.name: value
+            for field in fields(self)
+            if (value := getattr(self, field.name)) != field.default
+        }
+        saved |= {n: _relative(saved[n], relative_to).as_posix() for n in _PATHS if n in saved}
+        return {name: list(v) if isinstance(v, tuple) else v for name, v in saved.items()}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any], relative_to: Path | None = None) -> "ImageRef":
+        """Undo `to_json`."""
+        paths = {name: Path(relative_to or "", saved[name]) for name in _PATHS if saved.get(name)}
+        return cls(**{**saved, **paths})
+
+
+def _open_second(source: ImageRef) -> Cube:
+    """`white` and `dark` belong to the first cube, so they cannot settle a doubt about this one."""
+    try:
+        return source.open()
+    except Ambiguous as doubt:
+        if doubt.choices[0].option not in ("white", "dark"):
+            raise
+        raise InputError(
+            f"{source.path}: {doubt.question}\nName its reference {doubt.choices[0].option.upper()}"
+            f"REF_{source.path.name}, or give --strict-references."
+        ) from doubt
+
+
+def _noting(cube: Cube, *notes: str) -> Cube:
+    return replace(cube, assumptions=cube.assumptions + notes) if notes else cube
+
+
+def _relative(path: Path, folder: Path | None) -> Path:
+    try:
+        return Path(os.path.relpath(path, folder)) if folder else path
+    except ValueError:  # It is on another drive.
+        return path
+
+
+def _absolute(path: Path | str) -> Path:
+    path = Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its name and its neighbours)
+    with suppress(OSError):  # Opening will say what is wrong with it.
+        return cube_in(path)
+    return path
+
+
+def _stamp(file: Path) -> tuple[str, int, int, int] | None:
+    """The time of the last change also shows a file rewritten with its size and date kept."""
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _check_glass(cube: Cube, patch: Box) -> None:
+    """Refuse a patch that absorbs: tissue taken as white would skew every spectrum."""
+    corner = Box(patch.y, patch.x, min(patch.height, 128), min(patch.width, 128))
+    values = np.nan_to_num(as_float(cube, cube.read(corner)))
+    shares = np.median(values, axis=(1, 2)) / np.maximum(band_limits(cube)[:, 1], 1e-12)
+    if np.percentile(shares, 20) < _DIMMEST_GLASS:
+        raise InputError(
+            f"{cube.name}: the patch at x {patch.x}, y {patch.y} is much darker than the brightest "
+            "parts of the image, so it is not bare glass. Choose another."
+        )
+
+
+def _is_ratio(cube: Cube, white: Cube) -> bool:
+    """Whether the camera's software has already divided this cube by its white reference."""
+    if cube.data.dtype.kind != "f":
+        return False
+    specimen, lamp = (
+        np.median(np.nan_to_num(c.data[:, c.height // 2, :256])) for c in (cube, white)
+    )
+    return bool(specimen < 2 and lamp > 50)
+
+
+Source = ImageRef
+"""The public name."""
+
+
+PREFIX = "2:"
+"""Starts each fingerprint, and tells it from those in projects of format 1."""
+_WHOLE_BYTES = 32 * 2**20
+_SAMPLES, _SAMPLE_BYTES = 512, 2**14
+
+
+def fingerprint(path: Path) -> str:
+    """A hash of an image's files, which survives moving and renaming.
+
+    Up to 32 MiB, every byte counts. Of more it takes each file's size, the headers, and 512 samples
+    of 16 KiB, which no change of 0.4 % in one piece can fall between.
+
+    Raises
+    ------
+    InputError
+        If a file cannot be read.
+    """
+    digest = hashlib.sha256()
+    with refusing(path):
+        in_store = is_zarr(path)
+        images = band_files(path) if path.is_dir() and not in_store else [path]
+        files = [file for image in images for file in files_of(image)]
+        sizes = [file.stat().st_size for file in files]
+        # A chunk's name is its place in the image.
+        places = [file.relative_to(path).as_posix() for file in files] if in_store else []
+        digest.update(repr((sizes, places)).encode())
+        for file, start, length in _parts(files, sizes, in_store):
+            with file.open("rb") as stream:
+                stream.seek(start)
+                digest.update(stream.read(length))
+    return PREFIX + digest.hexdigest()[:32]
+
+
+def _parts(files: list[Path], sizes: list[int], in_store: bool) -> Iterator[tuple[Path, int, int]]:
+    """The file, start and length of each piece to hash."""
+    *starts, total = accumulate(sizes, initial=0)
+    for file, size in zip(files, sizes, strict=True):
+        if total <= _WHOLE_BYTES or file.name in ZARR_MARKERS or file.suffix.lower() == ".hdr":
+            yield file, 0, size
+        elif not in_store:
+            yield file, 0, _SAMPLE_BYTES
+            yield file, max(0, size - _SAMPLE_BYTES), _SAMPLE_BYTES
+    if total > _WHOLE_BYTES:
+        stretch = total // _SAMPLES
+        for number in range(_SAMPLES):
+            # Evenly spaced samples could all fall on the same columns of the image.
+            shift = int.from_bytes(hashlib.sha256(str(number).encode()).digest()) % stretch
+            position = number * stretch + shift
+            index = bisect_right(starts, position) - 1
+            yield files[index], position - starts[index], _SAMPLE_BYTES

@@ -1,0 +1,1 @@
+"""Reading and writing files: images, annotations and tables."""

@@ -1,0 +1,86 @@
+"""Label mask images: one number or colour per class, and 0 (black or white) for no label."""
+
+from pathlib import Path
+
+import numpy as np
+import shapely
+import tifffile
+from PIL import Image
+
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.export.outlines import outlines
+from napari_mmlbp.io.annotations.regions import Region, Regions
+from napari_mmlbp.io.limits import refusing
+
+MOST_LABELS = 64
+MOST_PIXELS = 150_000_000
+_WHITE = 0xFFFFFF
+
+
+def read_mask(path: str | Path, shape: tuple[int, int]) -> Regions:
+    """The regions of a PNG or TIFF mask, scaled to an image of `shape` (height, width).
+
+    They are labelled by their number, or as `#RRGGBB`.
+    """
+    path = Path(path)
+    values, coloured = _read_values(path)
+    scale = np.divide(shape, values.shape)
+    is_reduced = scale.min() > 1.2 and abs(scale[0] / scale[1] - 1) < 2 / min(values.shape)
+    if values.shape != shape and not is_reduced:
+        raise InputError(
+            f"{path.name} is {values.shape[1]} × {values.shape[0]} pixels, but the image is "
+            f"{shape[1]} × {shape[0]}. A mask must cover the whole image, at its size or reduced."
+        )
+    if len(np.unique(values)) > MOST_LABELS:
+        raise InputError(
+            f"{path.name} has more than {MOST_LABELS} values, so it is no label mask. "
+            "Save the mask as PNG or TIFF, without smoothing."
+        )
+    try:
+        polygons, labels = outlines(values)
+    except InputError as error:
+        raise InputError(f"{path.name}: {error}") from error
+    polygons = shapely.transform(polygons, lambda points: points * scale[::-1])
+    regions = []
+    for polygon, value in zip(polygons, labels.tolist(), strict=True):
+        colour = f"#{value:06X}" if coloured else None
+        regions.append(Region(polygon, colour or str(int(value)), colour))
+    return Regions(path, regions, named=False)
+
+
+def _read_values(path: Path) -> tuple[np.ndarray, bool]:
+    """A whole number for each pixel, and whether those are packed colours."""
+    with refusing(path):
+        pixels = _read_pixels(path)
+    if not pixels.size:
+        raise InputError(f"{path.name} holds no pixels.")
+    if pixels.ndim == 2 and _is_whole(pixels):
+        return pixels, False
+    if pixels.ndim != 3 or pixels.shape[2] not in (3, 4) or pixels.dtype != np.uint8:
+        raise InputError(f"{path.name} is no label mask: one plane of whole numbers or colours.")
+    if pixels.shape[2] == 4:
+        pixels = pixels[..., :3] * (pixels[..., 3:] > 0)
+    packed = pixels @ np.array([1 << 16, 1 << 8, 1], np.int32)
+    if ((packed != 0) & (packed != _WHITE)).any():  # otherwise it is white on black
+        packed[packed == _WHITE] = 0
+    return packed, True
+
+
+def _is_whole(values: np.ndarray) -> bool:
+    if values.dtype.kind != "f":
+        return values.dtype.kind in "biu"
+    return bool(np.isfinite(values).all() and (values == values.round()).all())
+
+
+def _read_pixels(path: Path) -> np.ndarray:
+    def check(pixels: int) -> None:
+        if pixels > MOST_PIXELS:
+            raise InputError(f"{path.name} has over {MOST_PIXELS:,} pixels. Save it reduced.")
+
+    if path.suffix.lower() in (".tif", ".tiff"):
+        with tifffile.TiffFile(path) as file:
+            check(file.series[0].size)
+            return file.series[0].asarray().squeeze()
+    with Image.open(path) as picture:
+        check(picture.width * picture.height)
+        return np.asarray(picture.convert("RGBA") if picture.mode == "LA" else picture)

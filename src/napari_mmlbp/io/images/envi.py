@@ -1,0 +1,190 @@
+"""ENVI: a text header beside a file of raw pixels."""
+
+import gzip
+import math
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.io import units
+from napari_mmlbp.io.images.axes import Answers, Raw, layout_of
+from napari_mmlbp.io.lazy import LazyArray, Whole
+from napari_mmlbp.io.limits import MAX_HEADER_BYTES, check_shape, check_text_size
+
+DATA_SUFFIXES = ("", ".raw", ".img", ".dat", ".bil", ".bip", ".bsq", ".bin", ".hyspex", ".cube")
+_TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
+_AXES = {"bsq": "CYX", "bil": "YCX", "bip": "YXC"}
+_SIZE_KEYS = {"C": "bands", "Y": "lines", "X": "samples"}
+
+
+def header_of(path: Path) -> Path | None:
+    """The header that belongs to a data file, or the header itself."""
+    if path.suffix.lower() == ".hdr":
+        return path
+    names = (stem + suffix for stem in (path.name, path.stem) for suffix in (".hdr", ".HDR"))
+    return next(filter(Path.is_file, map(path.with_name, names)), None)
+
+
+def data_candidates(header: Path) -> list[Path]:
+    """The files beside a header that could hold its pixels."""
+    base = str(header.with_suffix(""))
+    names = (base + case(s) for case in (str.lower, str.upper) for s in DATA_SUFFIXES)
+    found = [Path(name) for name in names if os.path.isfile(name)]  # noqa: PTH113 (much quicker)
+    return [p for i, p in enumerate(found) if not any(map(p.samefile, found[:i]))]
+
+
+def parse_header(path: Path) -> dict[str, str]:
+    """The values by lower-case key, without their braces."""
+    check_text_size(path, MAX_HEADER_BYTES)
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    lines = [line for line in map(str.strip, text.split("\n")) if line and line[0] != ";"]
+    if not lines or not lines[0].upper().startswith("ENVI"):
+        raise InputError(f"{path}: is no ENVI header: it does not begin with the word ENVI.")
+    header: dict[str, str] = {}
+    key, rest = "", iter(lines[1:])
+    for line in rest:
+        if line[0] != "{":
+            name, equals, line = line.partition("=")
+            if not equals:
+                continue
+            key = " ".join(name.lower().replace("_", " ").split())
+        parts = [line.strip()]
+        while parts[0].startswith("{") and "}" not in parts[-1]:
+            parts.append(next(rest, ""))
+            if not parts[-1]:
+                raise InputError(
+                    f"{path}: the header is cut short: {key[:40]!r} has no closing }}."
+                )
+        header[key] = "\n".join(parts).strip("{} \t\n")
+    return header
+
+
+def read(path: Path, answers: Answers) -> Cube:
+    """Read a cube from its header or its data file."""
+    header_path = header_of(path)
+    if header_path is None:
+        raise InputError(f"{path}: its ENVI header, {path.stem}.hdr, is missing.")
+    header = parse_header(header_path)
+    if "library" in header.get("file type", "").lower():
+        raise InputError(f"{path}: is a spectral library (a list of spectra), not an image.")
+    data, notes = _pixels(header_path, None if path == header_path else path, header)
+    bands = data.shape[0]
+    names = [name.strip() for name in header.get("band names", "").split(",")]
+    band_names = tuple(names) if len(names) == bands and all(names) else None
+    if "wavelength" in header:
+        listed = _numbers(header["wavelength"], bands)
+        wavelengths, assumed = units.to_nanometres(listed, header.get("wavelength units"), bands)
+    else:
+        wavelengths, assumed = units.from_names(band_names)
+    pixel_size, not_square = _pixel_size(header)
+    nodata = header.get("data ignore value")
+    return Cube(
+        data,
+        wavelengths,
+        pixel_size,
+        band_names,
+        bad_bands=_bad_bands(header_path, header, bands),
+        nodata=_number(header_path, "data ignore value", nodata) if nodata else None,
+        assumptions=notes + assumed + not_square,
+    )
+
+
+def _number(path: Path, key: str, text: str) -> float:
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        raise InputError(f"{path}: '{key}' is {text[:30]!r}, which is no number.") from None
+
+
+def _integer(path: Path, header: dict[str, str], key: str, default: int | None = None) -> int:
+    text = header.get(key, "").partition(";")[0].strip()
+    if not text and default is not None:
+        return default
+    if not re.fullmatch(r"\+?[0-9]{1,18}(\.0*)?", text):
+        found = f"is {text[:30]!r}, which is no whole number" if text else "is missing"
+        raise InputError(f"{path}: the header's '{key}' {found}.")
+    return int(text.partition(".")[0])
+
+
+def _numbers(text: str, count: int) -> list[str]:
+    """The entries of a list, also if it was written with decimal commas."""
+    entries = re.findall(r"[^,;\s]+", text)
+    with_commas = [entry.strip(",").replace(",", ".") for entry in re.findall(r"[^;\s]+", text)]
+    return with_commas if len(entries) != count == len(with_commas) else entries
+
+
+def _bad_bands(path: Path, header: dict[str, str], bands: int) -> tuple[int, ...]:
+    flags = _numbers(header.get("bbl", ""), bands)
+    if flags and len(flags) != bands:
+        raise InputError(f"{path}: its bad band list has {len(flags)} entries for {bands} bands.")
+    return tuple(band for band, flag in enumerate(flags) if _number(path, "bbl", flag) == 0)
+
+
+def _pixel_size(header: dict[str, str]) -> tuple[float | None, tuple[str, ...]]:
+    """From `pixel size`, if that is on a microscope's scale; `map info` is about the ground."""
+    number = r"\s*([0-9]+\.?[0-9]*(?:e[-+]?[0-9]+)?)\s*,"
+    found = re.match(rf"{number}{number}\s*units\s*=\s*(\S+)", header.get("pixel size", ""), re.I)
+    if not found:
+        return None, ()
+    size, notes = units.square_pixel(*(units.micrometres(found[i], found[3]) for i in (1, 2)))
+    return (size, notes) if size and size < 1000 else (None, notes)
+
+
+def _pixels(
+    path: Path, data_file: Path | None, header: dict[str, str]
+) -> tuple[LazyArray, tuple[str, ...]]:
+    size = {axis: _integer(path, header, key) for axis, key in _SIZE_KEYS.items()}
+    check_shape(path, tuple(size.values()))
+    interleave = header.get("interleave", "bsq" if size["C"] == 1 else "missing").lower()
+    if not (axes := _AXES.get(interleave.partition(";")[0].strip())):
+        raise InputError(f"{path}: the interleave is {interleave[:30]!r}, not bsq, bil or bip.")
+    code, order = _integer(path, header, "data type"), _integer(path, header, "byte order", 0)
+    if code not in _TYPES or order > 1:
+        raise InputError(f"{path}: data type {code} in byte order {order} cannot be read.")
+    if any(re.search("[1-9]", header.get(f"{n} frame offsets", "")) for n in ("major", "minor")):
+        raise InputError(f"{path}: has extra bytes between its frames, which cannot be read.")
+    dtype = np.dtype("<>"[order] + _TYPES[code])
+    notes: tuple[str, ...] = ()
+    if not header.get("byte order") and dtype.itemsize > 1:
+        notes = ("The header gives no byte order; little-endian is assumed.",)
+    offset, shape = _integer(path, header, "header offset", 0), [size[axis] for axis in axes]
+    end = offset + math.prod(shape) * dtype.itemsize
+    file, layout = data_file or _data_file(path, end), layout_of(axes)
+
+    def unzip() -> np.ndarray:
+        with gzip.open(file) as stream:
+            stream.seek(offset)
+            values = stream.read(end - offset + 1)  # Reading past the end verifies the checksum.
+        if len(values) != end - offset:
+            raise InputError(f"{file}: unpacked, it is not as long as its header describes.")
+        return layout.view(np.frombuffer(values, dtype).reshape(shape))
+
+    if _integer(path, header, "file compression", 0):
+        return Whole(file, layout.arrange(shape), dtype, unzip), notes
+    return Raw(file, offset, dtype, shape, layout), notes + _check_surplus(file, end, size, offset)
+
+
+def _check_surplus(file: Path, end: int, size: dict[str, int], offset: int) -> tuple[str, ...]:
+    """Refuse a file with room for one more band, row or column: its header would scramble it."""
+    surplus = file.stat().st_size - end
+    if surplus and any(surplus % ((end - offset) // count) == 0 for count in size.values()):
+        raise InputError(
+            f"{file}: has {end + surplus:,} bytes, but its header describes {end:,}. "
+            "Check the header's bands, lines, samples and data type."
+        )
+    return (f"The last {surplus:,} bytes of {file.name} are ignored.",) if surplus else ()
+
+
+def _data_file(header: Path, size: int) -> Path:
+    candidates = data_candidates(header)
+    if not candidates:
+        raise InputError(f"{header}: its data file (such as {header.stem}.raw) is missing.")
+    fitting = [path for path in candidates if path.stat().st_size == size]
+    if len(fitting) > 1:
+        names = " and ".join(path.name for path in fitting)
+        raise InputError(f"{header}: {names} both fit this header. Open the one that you mean.")
+    return min(candidates, key=lambda path: abs(path.stat().st_size - size))

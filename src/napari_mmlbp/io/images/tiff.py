@@ -1,0 +1,220 @@
+"""TIFF and its dialects: OME-TIFF, ImageJ, Akoya, Zeiss LSM, Aperio SVS and GDAL."""
+
+import logging
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from tifffile import PHOTOMETRIC
+
+from napari_mmlbp.core.cube import Cube, Pixels
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.io import units
+from napari_mmlbp.io.images.axes import Answers, Layout, choose_variable, settle
+from napari_mmlbp.io.images.pictures import without_alpha
+from napari_mmlbp.io.images.registry import refusal
+from napari_mmlbp.io.images.tiff_metadata import describe, imagej_labels
+from napari_mmlbp.io.images.tiff_pixels import series_pixels
+from napari_mmlbp.io.lazy import Computed, Stacked, as_index, window
+from napari_mmlbp.io.listing import side_pictures
+
+_NARROWEST_PAGE = 16
+_SIDE_DESCRIPTION = re.compile(r"^(label|macro|overview)(?: [0-9]+x[0-9]+|$)", re.I | re.M)
+_LABEL_MAPS = re.compile("<(TissueClassMap|SegmentationImage|ProcessRegionImage)")
+_DAMAGE = re.compile("invalid page offset|corrupted|invalid offset to first|circular", re.I)
+_complaints: ContextVar[list[str] | None] = ContextVar("complaints", default=None)
+
+
+def _collect(record: logging.LogRecord) -> bool:
+    if (complaints := _complaints.get()) is not None:
+        complaints.append(record.getMessage())
+    return complaints is None
+
+
+logging.getLogger("tifffile").addFilter(_collect)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
+    """Open a TIFF. Of a broken chain of pages tifffile only logs a line, and gives fewer bands."""
+    complaints: list[str] = []
+    token = _complaints.set(complaints)
+    try:
+        with tifffile.TiffFile(path) as tiff:
+            # A scanner's own format may be named .tif. A file converted from it keeps some tags.
+            for vendor in ("ndpi", "scn", "bif"):
+                if getattr(tiff, f"is_{vendor}") and not tiff.is_ome:
+                    raise refusal(path, f".{vendor}")
+            # Counting the pages notices a chain that runs in a circle; `series` would follow it.
+            is_broken = not len(tiff.pages) or any(map(_DAMAGE.search, complaints))
+            if is_broken or not tiff.series or any(map(_DAMAGE.search, complaints)):
+                raise InputError(f"{path}: the file is damaged or cut short: pages are missing.")
+            if "BitsPerSample" not in tiff.series[0].keyframe.tags:
+                raise InputError(f"{path}: the file is damaged: it gives no bit depth.")
+            yield tiff
+    finally:
+        _complaints.reset(token)
+
+
+def companions(path: Path) -> list[Path]:
+    """The other files that a multi-file OME-TIFF names."""
+    status = path.stat()
+    names = _named_files(
+        str(path.absolute()), status.st_size, status.st_ctime_ns, status.st_mtime_ns
+    )
+    return [path.with_name(name) for name in names if name != path.name]
+
+
+@lru_cache(maxsize=2**16)
+def _named_files(path: str, *version: int) -> tuple[str, ...]:
+    """Remembered, since each look at a cube's key asks, and parsing costs as much as a tile."""
+    with tifffile.TiffFile(path) as tiff:
+        names = re.findall('(?:FileName|MetadataFile)="([^"/\\\\]+)"', tiff.pages.first.description)
+    return tuple(sorted(set(names)))
+
+
+def read(path: Path, answers: Answers) -> Cube:
+    with _opened(path) as tiff:
+        series = _image_series(path, tiff, answers)
+        first = series[0]
+        if 0 in first.shape:
+            raise InputError(f"{path}: the image holds no pixels.")
+        stated, notes = _stated_axes(tiff, first)
+        layout = settle(path, first.shape, stated, answers)
+        pyramid, rgb = _pyramid(path, first, layout)
+        if len(series) > 1:
+            pyramid = [Stacked(path, [series_pixels(path, one, layout) for one in series])]
+            notes = (f"The file's {len(series)} separate images are taken as bands.",)
+        left_out = () if len(series) > 1 else _others_left_out(path, tiff, first)
+        fields = {"rgb": rgb, **describe(tiff, series, pyramid[0].shape[0])}
+    fields["assumptions"] += layout.notes + (() if answers.axes else notes) + left_out
+    return Cube(pyramid[0], levels=tuple(pyramid[1:]), **fields)
+
+
+def _image_series(path: Path, tiff: tifffile.TiffFile, answers: Answers) -> list[Any]:
+    """The series that is the image, or several if each band was written on its own."""
+    first, *others = tiff.series
+    if first.kind != "ome" and others and "<OME " in tiff.pages.first.description:
+        raise InputError(
+            f"{path}: the file is damaged: its OME description does not fit its pages."
+        )
+    is_side = _are_side_pictures(path, tiff)
+    others = [one for one, side in zip(others, is_side[1:], strict=True) if not side]
+    if is_side[0]:
+        rivals = others
+    elif first.kind != "ome" and not answers.variable and (bands := _separate_bands(first, others)):
+        return bands
+    else:
+        # Smaller images behind the first are previews of it, except in OME, which lists real ones.
+        rivals = [s for s in others if s.size >= first.size or (first.kind == "ome" and s.ndim > 2)]
+        if not rivals or first.kind in ("svs", "qpi", "lsm"):
+            return [first]
+    images = {str(number): one for number, one in enumerate([first, *rivals], 1)}
+    if is_side[0]:
+        del images["1"]  # The others keep their numbers, which projects store.
+    shapes = {name: one.shape for name, one in images.items()}
+    return [images[choose_variable(path, shapes, answers.variable)]]
+
+
+def _are_side_pictures(path: Path, tiff: tifffile.TiffFile) -> list[bool]:
+    """For each series, by its own name, or else by what its first page is called."""
+
+    def name(series: Any) -> str:
+        if series.name or len(tiff.series) == 1:
+            return series.name
+        described = _SIDE_DESCRIPTION.search(series.keyframe.description)
+        return described[1] if described else str(series.keyframe.tags.valueof("PageName", ""))
+
+    return side_pictures(path, list(map(name, tiff.series)))
+
+
+def _others_left_out(path: Path, tiff: tifffile.TiffFile, chosen: Any) -> tuple[str, ...]:
+    is_side = _are_side_pictures(path, tiff)
+    count = sum(not side and s is not chosen for s, side in zip(tiff.series, is_side, strict=True))
+    return (f"{count} other image(s) in the file are left out.",) if count else ()
+
+
+def _separate_bands(first: Any, others: list[Any]) -> list[Any]:
+    """A series for each band, if tifffile parted them: written one by one, or encoded unalike."""
+    if first.kind != "generic" or first.keyframe.axes != "YX":
+        alike = [s for s in others if (s.shape, s.dtype) == (first.shape, first.dtype)]
+        return [first, *alike] if alike and first.axes == "YX" else []
+    alike = [
+        s for s in others if (s.keyframe.shape, s.dtype) == (first.keyframe.shape, first.dtype)
+    ]
+    pages = sorted((page for s in (first, *alike) for page in s), key=lambda page: page.index)
+    return [tifffile.TiffPageSeries([page], kind="generic") for page in pages] if alike else []
+
+
+def _stated_axes(tiff: tifffile.TiffFile, series: Any) -> tuple[str, tuple[str, ...]]:
+    """The series' axes in the letters of `settle`, and what was assumed to get them."""
+    axes, shape = series.axes, series.shape
+    deep = [i for i, letter in enumerate(axes) if letter not in "YX" and shape[i] > 1]
+    band = next((i for mark in "SCE" for i in deep if axes[i] == mark), None)
+    notes: tuple[str, ...] = ()
+    if band is None and len(deep) == 1 and not _LABEL_MAPS.search(series.keyframe.description):
+        pages, width = shape[deep[0]], shape[axes.index("X")]
+        height = shape[axes.index("Y")]
+        labels = imagej_labels(tiff.imagej_metadata or {})
+        if axes[deep[0]] in "QI":
+            # A (y, x, band) array saved as it is has a page for each row, as wide as its bands.
+            if width < _NARROWEST_PAGE or width < min(pages, height) or pages == height != width:
+                return "?" * len(axes), ()
+            band, notes = deep[0], (f"The file's {pages} pages are taken as bands.",)
+        elif len(labels) == pages and units.from_names(labels)[0] is not None:
+            band, notes = deep[0], ("The slices are taken as bands: their labels are wavelengths.",)
+    if band is None and len(deep) > 1 and set(axes) <= set("QIYX"):
+        return "?" * len(axes), ()
+    letters = ("C" if i == band else a if a in "YXZT" else "P" for i, a in enumerate(axes))
+    return "".join(letters), notes
+
+
+def _pyramid(path: Path, series: Any, layout: Layout) -> tuple[list[Pixels], bool]:
+    """The levels, finest first, and whether they are a colour picture."""
+    key = series.keyframe
+    levels = [
+        series_pixels(path, level, layout) for level in series.levels if level.axes == series.axes
+    ]
+    bands = levels[0].shape[0]
+    levels = [level for level in levels if level.shape[0] == bands]
+    in_samples = layout.band is not None and series.axes[layout.band] == "S"
+    if key.photometric == PHOTOMETRIC.YCBCR and in_samples and not key.jpegheader:
+        if key.compression not in (6, 7, 33003, 33005, 34712):
+            raise InputError(f"{path}: its colours are stored as YCbCr. Save it as RGB.")
+    elif key.photometric == PHOTOMETRIC.SEPARATED and bands == 4:
+        raise InputError(f"{path}: its colours are stored as CMYK, for printing. Save it as RGB.")
+    coloured = in_samples and key.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+    if coloured and bands == 3:
+        return levels, True
+    # tifffile tags any four bands as RGBA by default; real alpha is opaque or clear.
+    one_more = in_samples and bands == (4 if coloured else 2)
+    if one_more and key.extrasamples[:1] != (0,) and _is_alpha(levels[-1]):
+        return [without_alpha(level) for level in levels], coloured
+    is_tinted = series.kind in ("ome", "imagej")  # There a palette only says how to show a band.
+    if key.photometric == PHOTOMETRIC.PALETTE and bands == 1 and not is_tinted:
+        colours = np.asarray(key.colormap)
+        if np.ptp(colours, axis=0).any():
+            colours = (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
+            return [_in_colour(level, colours) for level in levels], True
+    return levels, False
+
+
+def _is_alpha(pixels: Pixels) -> bool:
+    _, height, width = pixels.shape
+    alpha = pixels[-1, height // 2 : height // 2 + 64, width // 2 : width // 2 + 512]
+    opaque = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "ui" else 1
+    return np.isin(alpha, (0, opaque)).sum() >= math.ceil(0.9 * alpha.size)
+
+
+def _in_colour(indices: Pixels, colours: np.ndarray) -> Pixels:
+    def compute(bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
+        return colours[as_index(bands)].take(window(indices, [0], rows, columns)[0], axis=1)
+
+    return Computed(indices, 3, np.uint8, compute)

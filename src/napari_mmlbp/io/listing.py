@@ -1,0 +1,88 @@
+"""Folder listings that stay cheap when every file of a large folder asks for one.
+
+The pictures that a scanner stores beside a slide: its label, an overview and thumbnails.
+
+They show no tissue to grade, and the first two often show the patient's name.
+"""
+
+import functools
+import os
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from napari_mmlbp.core.errors import InputError
+
+Summary = TypeVar("Summary")
+
+_JUNK = (
+    *("thumbs.db", "desktop.ini", "$recycle.bin", "system volume information"),
+    *("__macosx", "@eadir", "lost+found"),
+)
+_CLOCK_TICK_NS = 50_000_000
+
+
+def natural_key(name: str) -> list[tuple[str, float]]:
+    """Sorts `b2` before `b10`."""
+    parts = re.split("([0-9]+)", name.casefold())
+    return list(zip(parts[::2], [*map(float, parts[1::2]), -1.0], strict=True))
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a name is hidden, or one that operating systems leave in folders."""
+    return name.startswith((".", "~$")) or name.lower() in _JUNK
+
+
+def entries(folder: Path) -> list[os.DirEntry[str]]:
+    """What a folder holds, in natural order, without what operating systems leave there."""
+    with os.scandir(folder) as found:
+        kept = [entry for entry in found if not is_clutter(entry.name)]
+    return sorted(kept, key=lambda entry: (natural_key(entry.name), entry.name))
+
+
+def per_folder(summarise: Callable[[Path], Summary]) -> Callable[[Path], Summary]:
+    """Remember a function of a folder's names until a file is added, removed or renamed."""
+
+    @functools.lru_cache(maxsize=4096)
+    def remembered(folder: Path, changed: int) -> Summary:
+        return summarise(folder)
+
+    @functools.wraps(summarise)
+    def current(folder: Path) -> Summary:
+        changed = folder.stat().st_mtime_ns
+        # A second change within the same tick of the file system's clock would go unseen.
+        if 0 <= time.time_ns() - changed < _CLOCK_TICK_NS:
+            return summarise(folder)
+        return remembered(folder.absolute(), changed)
+
+    return current
+
+
+_WORDS = r"(?:slide ?)?(?:label|macro|overview|thumbnail|preview)"
+_ENDING = r"(?:[ _]?(?:image|picture|photo|photograph))?(?:[ _]?#?[0-9]+)?[\])]?"
+_ALONE = re.compile(_WORDS + _ENDING, re.I)
+_IN_NAME = re.compile(rf"^{_WORDS} |(?<![a-z]){_WORDS}{_ENDING}$", re.I)
+
+
+def side_pictures(path: Path, names: list[str]) -> list[bool]:
+    """For the name of each image in a file, whether it is a side picture's.
+
+    Converters write `label`, `macro image` or `slide.vsi - overview`. If all names have such a
+    word, as in `colon overview`, it counts only where it stands alone.
+
+    Raises
+    ------
+    InputError
+        If the file holds nothing else.
+    """
+    found = [bool(_IN_NAME.search(name.strip())) for name in names]
+    if all(found):
+        found = [bool(_ALONE.fullmatch(name.rpartition(" - ")[2].strip())) for name in names]
+    if all(found):
+        raise InputError(
+            f"{path}: holds only a slide's label or overview picture ({names[0][:40]!r}), "
+            "and not the scan. Export the scan itself."
+        )
+    return found

@@ -1,1 +1,0 @@
-"""From features and labels to a fitted stack: arrays in, arrays out."""

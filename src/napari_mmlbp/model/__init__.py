@@ -1,0 +1,1 @@
+"""Learners, the stack, rejection, model files and evaluation."""

@@ -1,0 +1,297 @@
+"""A fitted member of the stack: a map into its own space, and RBF scores there.
+
+Ways to learn a member's `Space` from its training features.
+
+Kernel ridge members: as accurate as an SVM, with out-of-fold scores in closed form.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import cholesky, lapack
+
+# Standardised features are stored as whole numbers of this step. That makes models a quarter of
+# the size, and distances exact, so a tile's grade cannot depend on what it is graded along with.
+STEPS_PER_SD = 12
+_MOST_STEPS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """Chosen features, centred, scaled, then either projected or rounded to whole steps."""
+
+    columns: np.ndarray
+    centre: np.ndarray
+    scale: np.ndarray
+    axes: np.ndarray | None = None
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        scaled = pick(features, self.columns) - self.centre
+        scaled *= self.scale
+        if self.axes is not None:
+            return scaled.astype(float) @ self.axes.astype(float)
+        return np.rint(scaled.clip(-_MOST_STEPS, _MOST_STEPS, out=scaled), out=scaled).astype(
+            np.int8
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class BaseLearner:
+    """`score = exp(-gamma * |space(x) - support|²) @ weights + bias`, one column per class."""
+
+    space: Space
+    support: np.ndarray
+    gamma: np.ndarray
+    weights: np.ndarray
+    bias: np.ndarray
+
+    def distances(self, features: np.ndarray) -> np.ndarray:
+        """Squared distances `(tile, support)`."""
+        return squared_distances(self.space(features), self.support)
+
+    def scores(self, distances: np.ndarray) -> np.ndarray:
+        similarity = rbf(distances, float(self.gamma)).astype(float)
+        return np.einsum("ts,cs->tc", similarity, np.ascontiguousarray(self.weights.T)) + self.bias
+
+
+@dataclass(frozen=True, eq=False)
+class BaseLearnerFit:
+    """A member, and how it did on each training tile while that tile's fold was held out."""
+
+    member: BaseLearner
+    scores: np.ndarray
+    """`(tile, class)` out-of-fold scores, with the member's final settings."""
+    test_scores: np.ndarray
+    """The same, with settings chosen without the fold, for an honest accuracy figure."""
+    log_neighbour_distance: np.ndarray
+    """`log_neighbour_distance` of each tile to the tiles of the other folds."""
+
+
+def pick(features: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """`features[:, columns]`, without a copy where the columns are a run."""
+    if (np.diff(columns) == 1).all():
+        return features[:, columns[0] : columns[-1] + 1]
+    return features.take(columns, axis=1)
+
+
+def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    precision: type[np.floating] = np.float32 if first.dtype == np.int8 else np.float64
+    left = first.astype(precision)
+    right = left if second is first else second.astype(precision)
+    distances = left @ right.T
+    distances *= -2
+    distances += np.einsum("ij,ij->i", left, left)[:, None]
+    distances += np.einsum("ij,ij->i", right, right)
+    return np.maximum(distances, 0, out=distances)
+
+
+def rbf(distances: np.ndarray, gamma: float) -> np.ndarray:
+    similarity = np.multiply(distances, -gamma, dtype=np.float32)
+    return np.exp(similarity.clip(min=-60, out=similarity), out=similarity)  # no slow denormals
+
+
+def log_neighbour_distance(distances: np.ndarray) -> np.ndarray:
+    """The log of each row's least squared distance: large for a tile unlike any other."""
+    return np.log(distances.min(axis=1).astype(float) + 1e-6)
+
+
+def log_neighbour_distance_across(
+    distances: np.ndarray, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """`log_neighbour_distance` among the pairs whose folds differ, given the folds of the rows and columns."""
+    return log_neighbour_distance(np.where(rows[:, None] == columns, np.inf, distances))
+
+
+def signs(truth: np.ndarray) -> np.ndarray:
+    """One-versus-all targets `(tile, class)` of +1 and -1."""
+    return 2.0 * np.eye(truth.max() + 1)[truth] - 1
+
+
+_SAMPLE = 4000
+"""Spaces are learned from at most about this many evenly spaced tiles."""
+
+
+def standardise(features: np.ndarray, columns: np.ndarray) -> Space:
+    """Unit spread for each feature, short of blowing up those that barely vary."""
+    chosen = _sample(features, columns)
+    spread = chosen.std(axis=0)
+    scale = STEPS_PER_SD / (spread + 0.1 * spread.mean() + 1e-6)
+    return Space(columns, chosen.mean(axis=0), scale)
+
+
+def whiten(features: np.ndarray, columns: np.ndarray, count: int, min_max: bool) -> Space:
+    """Up to `count` principal components of unit variance, largest first.
+
+    Unit-variance ICA is a rotation of these, so an RBF kernel cannot tell the two apart.
+    """
+    chosen = _sample(features, columns)
+    centre = chosen.mean(axis=0)
+    scale = 1 / _nonzero(np.ptp(chosen, axis=0)) if min_max else np.ones_like(centre)
+    centred = ((chosen - centre) * scale).astype(float)
+    wide = centred.shape[1] > len(centred)
+    energy, vectors = np.linalg.eigh(centred @ centred.T if wide else centred.T @ centred)
+    kept = np.clip((energy > 1e-9 * energy[-1]).sum(), 1, count)
+    energy, vectors = _nonzero(energy[::-1][:kept]), vectors[:, ::-1][:, :kept]
+    if wide:
+        vectors = centred.T @ vectors / np.sqrt(energy)
+    return Space(columns, centre, scale, (vectors * np.sqrt(len(centred) / energy)).astype("f4"))
+
+
+def select(features: np.ndarray, columns: np.ndarray, truth: np.ndarray, count: int) -> Space:
+    """The `count` features that mRMR picks, or all where there are no more, at unit variance."""
+    if len(columns) > count:
+        columns = columns[mrmr(_sample(features, columns), _thinned(truth), count)]
+    chosen = _sample(features, columns)
+    axes = np.eye(len(columns), dtype=np.float32)
+    return Space(columns, chosen.mean(axis=0), 1 / _nonzero(chosen.std(axis=0)), axes)
+
+
+def mrmr(features: np.ndarray, truth: np.ndarray, count: int) -> list[int]:
+    """Minimum-redundancy, maximum-relevance features (Peng, Long and Ding, 2005), best first.
+
+    Each feature is cut into three states at half a standard deviation either side of its mean.
+    """
+    centred, margin = features - features.mean(axis=0), features.std(axis=0) / 2
+    states = 1 + (centred > margin).astype(np.intp) - (centred < -margin)
+    indicators = np.eye(3, dtype=np.float32)[states]
+    relevance = _information(indicators, truth)
+    relevance[margin == 0] = -np.inf
+    redundancy = np.zeros_like(relevance)
+    chosen: list[int] = []
+    while len(chosen) < count:
+        merit = np.maximum(relevance - redundancy / max(len(chosen), 1), -1e9)
+        merit[chosen] = -np.inf
+        chosen.append(int(merit.argmax()))
+        redundancy += _information(indicators, states[:, chosen[-1]])
+    return chosen
+
+
+def _information(indicators: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Mutual information of each one-hot `(tile, feature, state)` feature with `other`."""
+    one_hot = np.eye(other.max() + 1, dtype=np.float32)[other]
+    joint = np.tensordot(indicators, one_hot, (0, 0)).astype(float) / len(other)
+    independent = joint.sum(axis=2, keepdims=True) * joint.sum(axis=1, keepdims=True)
+    ratio = np.divide(joint, independent, out=np.ones_like(joint), where=joint > 0)
+    return (joint * np.log(ratio)).sum(axis=(1, 2))
+
+
+def _thinned(rows: np.ndarray) -> np.ndarray:
+    return rows[:: 1 + len(rows) // _SAMPLE]
+
+
+def _sample(features: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return pick(_thinned(features), columns)
+
+
+def _nonzero(values: np.ndarray) -> np.ndarray:
+    return np.where(values > 1e-20, values, 1)
+
+
+WIDTH = 0.5
+"""`gamma` times the mean squared distance between training tiles."""
+PENALTY = 0.03
+LANDMARKS = 1500
+_CHUNK = 2000
+_LAPACK_BLOCK = 80
+
+
+def fit_exact(
+    space: Space, features: np.ndarray, truth: np.ndarray, folds: np.ndarray
+) -> BaseLearnerFit:
+    """Fit to all tiles; one factorisation also gives what each fold would score if left out."""
+    support = space(features)
+    distances = squared_distances(support, support)
+    gamma = _gamma(distances)
+    system = rbf(distances, gamma)
+    system += 1  # the constant stands for a bias
+    system[np.diag_indices_from(system)] += PENALTY
+    root = np.zeros_like(system)
+    _inverse_root(system, root)
+    targets = _targets(truth).astype(np.float32)
+    weights = root @ (root.T @ targets)
+    weights += root @ (root.T @ (targets - system @ weights))  # wins back what float32 lost
+    scores = targets.copy()
+    for fold in range(folds.max() + 1):
+        held = np.flatnonzero(folds == fold)
+        rows = root[held]
+        scores[held] -= np.linalg.solve(rows @ rows.T, weights[held])
+    member = BaseLearner(space, support, np.array(gamma), weights, weights.sum(axis=0, dtype=float))
+    return BaseLearnerFit(
+        member, scores, scores, log_neighbour_distance_across(distances, folds, folds)
+    )
+
+
+def _inverse_root(system: np.ndarray, root: np.ndarray) -> None:
+    """Fill the zeroed `root` with the upper triangle for which `inv(system) = root @ root.T`.
+
+    Only small blocks go to LAPACK: SciPy's holds the GIL, which would freeze the window, and
+    NumPy's is several times slower than these matrix products.
+    """
+    if len(system) <= _LAPACK_BLOCK:
+        root[:] = lapack.dtrtri(cholesky(system.astype(float), check_finite=False))[0]
+        return
+    first, second = slice(len(system) // 2), slice(len(system) // 2, None)
+    _inverse_root(system[first, first], root[first, first])
+    link = root[first, first].T @ system[first, second]
+    _inverse_root(system[second, second] - link.T @ link, root[second, second])
+    root[first, second] = -(root[first, first] @ link) @ root[second, second]
+
+
+def fit_approximate(
+    space: Space, features: np.ndarray, truth: np.ndarray, folds: np.ndarray
+) -> BaseLearnerFit:
+    """Fit on Nyström features of `LANDMARKS` tiles, in time and memory linear in the tiles."""
+    from sklearn.kernel_approximation import Nystroem
+
+    landmarks = _landmarks(truth, folds)
+    support = space(features[landmarks])
+    gamma = _gamma(squared_distances(support, support))
+    nystroem = Nystroem(gamma=gamma, n_components=len(support), random_state=0)
+    nystroem.fit(support.astype(float))
+    support, landmarks = (
+        support[nystroem.component_indices_],
+        landmarks[nystroem.component_indices_],
+    )
+    basis = nystroem.normalization_.T.astype(np.float32)
+
+    # Each fold keeps its own sums, so leaving one out is a subtraction.
+    targets, size, count = _targets(truth), len(support) + 1, folds.max() + 1
+    design = np.ones((len(truth), size), np.float32)
+    grams, moments = np.zeros((count, size, size)), np.zeros((count, size, targets.shape[1]))
+    log_neighbour_distance = np.empty(len(truth))
+    for fold in range(count):
+        held = np.flatnonzero(folds == fold)
+        for rows in np.array_split(held, 1 + len(held) // _CHUNK):
+            distances = squared_distances(space(features[rows]), support)
+            log_neighbour_distance[rows] = log_neighbour_distance_across(
+                distances, folds[rows], folds[landmarks]
+            )
+            design[rows, :-1] = rbf(distances, gamma) @ basis
+            part = design[rows].astype(float)
+            grams[fold] += part.T @ part
+            moments[fold] += part.T @ targets[rows]
+    gram, moment = grams.sum(axis=0) + PENALTY * np.eye(size), moments.sum(axis=0)
+    scores = np.empty_like(targets)
+    for fold in range(count):
+        without = np.linalg.solve(gram - grams[fold], moment - moments[fold])
+        scores[folds == fold] = design[folds == fold] @ without
+    solution = np.linalg.solve(gram, moment)
+    member = BaseLearner(space, support, np.array(gamma), basis @ solution[:-1], solution[-1])
+    return BaseLearnerFit(member, scores, scores, log_neighbour_distance)
+
+
+def _targets(truth: np.ndarray) -> np.ndarray:
+    """-1 and +1, but more than +1 for a rare class, which least squares would else drown out."""
+    counts = np.maximum(np.bincount(truth), 1)
+    return (signs(truth) + 1) * np.cbrt(np.maximum(np.median(counts) / (2 * counts), 1)) - 1
+
+
+def _gamma(distances: np.ndarray) -> float:
+    return WIDTH / max(float(distances.mean(dtype=float)), 1e-6)
+
+
+def _landmarks(truth: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """A seeded sample in which rare classes and small folds are well represented."""
+    chance = 1 / np.sqrt(np.bincount(truth)[truth] * np.bincount(folds)[folds])
+    count = min(LANDMARKS, len(truth))
+    return np.random.default_rng(0).choice(len(truth), count, False, chance / chance.sum())

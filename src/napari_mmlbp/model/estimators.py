@@ -1,0 +1,128 @@
+"""The feature extractor and the stack as scikit-learn estimators."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.jobs import parallel_map, single_threaded_algebra
+from napari_mmlbp.features import quality
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.extraction import Extractor
+from napari_mmlbp.features.input_spec import infer_input_spec
+from napari_mmlbp.features.tileset import Tile, TileSet
+from napari_mmlbp.learn.recipes import find_recipe
+from napari_mmlbp.model.folds import joined, numbered
+from napari_mmlbp.model.stack import BaseLearnerPlan, fit_stack
+
+
+class TextureFeatures(TransformerMixin, BaseEstimator):
+    """Turns square tiles `(tile, band, y, x)` into the features of a recipe.
+
+    After `set_output(transform="pandas")`, column names tell `StackClassifier` the members.
+    """
+
+    def __init__(
+        self,
+        recipe: str = "default",
+        wavelengths: Sequence[float] | None = None,
+        rgb: bool = False,
+    ) -> None:
+        self.recipe = recipe
+        self.wavelengths = wavelengths
+        self.rgb = rgb
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Screen the bands and fix their value ranges."""
+        tiles = self._tiles(X, reset=True)
+        wavelengths = None if self.wavelengths is None else np.asarray(self.wavelengths)
+        box = Box(0, 0, *tiles.shape[2:])
+        unlabelled = (Tile(Cube(tile, wavelengths, rgb=self.rgb), box, "") for tile in tiles)
+        intake = infer_input_spec(TileSet(tuple(unlabelled)), FeatureCache())
+        self.extractor_ = Extractor(find_recipe(self.recipe), intake)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        tiles, intake = self._tiles(X, reset=False), self.extractor_.intake
+        if tiles.shape[2:] != (intake.tile_size,) * 2:
+            raise ValueError(f"Tiles must be {intake.tile_size} pixels square, as in fit.")
+        bands = [band.index for band in intake.bands]
+        rows = list(parallel_map(lambda t: self.extractor_.row(t[bands], t.shape[-1]), tiles))
+        return np.array(rows)[:, len(quality.NAMES) :]
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Each name is "member: feature"."""
+        check_is_fitted(self)
+        return np.array(self.extractor_.names[len(quality.NAMES) :], dtype=object)
+
+    def _tiles(self, X: Any, reset: bool) -> np.ndarray:
+        tiles = validate_data(self, X, reset=reset, allow_nd=True)
+        if tiles.ndim != 4:
+            raise ValueError(f"Expected (tile, band, y, x) values, got the shape {tiles.shape}.")
+        return tiles
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+
+class StackClassifier(ClassifierMixin, BaseEstimator):
+    """The stack, on any table of features.
+
+    `members` gives the number of columns of each member in turn. Without it, columns named
+    "member: feature" are grouped by name, and unnamed ones are one member. `learner` is "ridge",
+    as in the default recipe, or "ica", "scaled-ica" or "mrmr" for the papers' SVMs.
+    """
+
+    def __init__(
+        self, members: Sequence[int] | None = None, learner: str = "ridge", search: str = "coarse"
+    ) -> None:
+        self.members = members
+        self.learner = learner
+        self.search = search
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """`groups` names each row's case, kept in one inner fold. So are equal rows."""
+        X, y = validate_data(self, X, y, dtype=np.float32)
+        check_classification_targets(y)
+        check_consistent_length(y, groups)
+        self.classes_, truth = np.unique(y, return_inverse=True)
+        cases = np.arange(len(y)) if groups is None else numbered(groups)
+        cases = joined(cases, numbered(row.tobytes() for row in X))
+        if len(self.classes_) < 2 or cases.max() < 1:
+            raise ValueError("Cannot learn from one class, or from one group.")
+        if self.learner not in ("ridge", "ica", "scaled-ica", "mrmr"):
+            raise ValueError(f"There is no learner '{self.learner}'.")
+        owners = self._owners()
+        plans = [
+            BaseLearnerPlan(np.flatnonzero(owners == m), self.learner) for m in np.unique(owners)
+        ]
+        with single_threaded_algebra():
+            self.stack_ = fit_stack(X, truth, cases, plans, self.search).stack
+        return self
+
+    def _owners(self) -> np.ndarray:
+        """The member of each column."""
+        if self.members is None:
+            names = getattr(self, "feature_names_in_", [""] * self.n_features_in_)
+            return numbered(name.rpartition(": ")[0] for name in names)
+        if sum(self.members) != self.n_features_in_:
+            raise ValueError(f"members must add up to the {self.n_features_in_} columns.")
+        return np.repeat(np.arange(len(self.members)), self.members)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.stack_(validate_data(self, X, reset=False, dtype=np.float32)).probabilities
+
+    def predict(self, X: Any) -> np.ndarray:
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]

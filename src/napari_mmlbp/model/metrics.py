@@ -1,0 +1,224 @@
+"""How good predictions are, from the true classes and the predicted probabilities.
+
+A model's accuracy with its uncertainty, as figures and in words.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from napari_mmlbp.core.classes import describe
+
+if TYPE_CHECKING:
+    from napari_mmlbp.model.model import Model
+
+
+CALIBRATION_BINS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """A ROC curve."""
+
+    false_positive: np.ndarray
+    true_positive: np.ndarray
+    auc: float
+
+
+@dataclass(frozen=True, eq=False)
+class Reliability:
+    """Mean confidence, share right and tile count in each confidence bin that holds tiles."""
+
+    confidence: np.ndarray
+    accuracy: np.ndarray
+    count: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Every tile counts by its likeliest class, whatever its status."""
+
+    classes: tuple[str, ...]
+    accuracy: float
+    balanced_accuracy: float
+    kappa: float
+    """Cohen's kappa, unweighted."""
+    weighted_kappa: float
+    """With quadratic weights, by rising severity; NaN unless each class has its own severity."""
+    calibration_error: float
+    confusion: np.ndarray
+    """`(true class, predicted class)` counts."""
+    roc: dict[str, Curve]
+    """Each class against all others."""
+    lesion_roc: Curve | None
+    """Premalignant and malignant against benign lesions, where the classes say which is which."""
+    reliability: Reliability
+
+
+def score(truth: np.ndarray, probabilities: np.ndarray, classes: Sequence[str]) -> Scores:
+    """Score `(tile, class)` probabilities against `(tile,)` class indices."""
+    truth, probabilities = np.asarray(truth), np.asarray(probabilities, float)
+    predicted = probabilities.argmax(axis=1)
+    confusion = confusion_counts(truth, predicted, len(classes))
+    present = confusion.sum(axis=1) > 0
+    reliability = _reliability(probabilities.max(axis=1), predicted == truth)
+    gaps = np.abs(reliability.accuracy - reliability.confidence)
+    curves = {name: _roc(truth == k, probabilities[:, k]) for k, name in enumerate(classes)}
+    return Scores(
+        classes=tuple(classes),
+        accuracy=float(np.mean(predicted == truth)),
+        balanced_accuracy=float(np.mean(confusion.diagonal()[present] / confusion[present].sum(1))),
+        kappa=kappa(truth, predicted, len(classes)),
+        weighted_kappa=_kappa_by_severity(truth, predicted, classes),
+        calibration_error=float(np.average(gaps, weights=reliability.count)),
+        confusion=confusion,
+        roc={name: curve for name, curve in curves.items() if curve},
+        lesion_roc=_lesion_roc(truth, probabilities, classes),
+        reliability=reliability,
+    )
+
+
+def confusion_counts(first: np.ndarray, second: np.ndarray, class_count: int) -> np.ndarray:
+    pairs = np.asarray(first, np.intp) * class_count + np.asarray(second, np.intp)
+    return np.bincount(pairs, minlength=class_count**2).reshape(class_count, class_count)
+
+
+def kappa(first: np.ndarray, second: np.ndarray, class_count: int) -> float:
+    """Cohen's kappa of two raters' class indices; NaN where both use one and the same class."""
+    return _kappa(confusion_counts(first, second, class_count), 1 - np.eye(class_count))
+
+
+def weighted_kappa(first: np.ndarray, second: np.ndarray, class_count: int) -> float:
+    """`kappa` with quadratic weights, for classes whose indices are their ranks."""
+    steps = np.arange(class_count)
+    weights = np.subtract.outer(steps, steps) ** 2
+    return _kappa(confusion_counts(first, second, class_count), weights)
+
+
+def _kappa_by_severity(truth: np.ndarray, predicted: np.ndarray, classes: Sequence[str]) -> float:
+    severities = [each.severity for each in describe(classes) if each.severity is not None]
+    if len(set(severities)) < len(classes):
+        return float("nan")
+    ranks = np.argsort(np.argsort(severities))
+    return weighted_kappa(ranks[truth], ranks[predicted], len(classes))
+
+
+def _kappa(observed: np.ndarray, weights: np.ndarray) -> float:
+    by_chance = (weights * np.outer(observed.sum(axis=1), observed.sum(axis=0))).sum()
+    if not by_chance:
+        return float("nan")
+    return float(1 - (weights * observed).sum() * observed.sum() / by_chance)
+
+
+def _roc(positive: np.ndarray, evidence: np.ndarray) -> Curve | None:
+    from sklearn.metrics import auc, roc_curve
+
+    if positive.all() or not positive.any():
+        return None
+    false_positive, true_positive, _ = roc_curve(positive, evidence)
+    return Curve(false_positive, true_positive, float(auc(false_positive, true_positive)))
+
+
+def _lesion_roc(
+    truth: np.ndarray, probabilities: np.ndarray, classes: Sequence[str]
+) -> Curve | None:
+    severity = np.array([described.severity or 0 for described in describe(classes)])
+    lesions = severity[truth] > 0
+    worse = probabilities[lesions][:, severity > 1].sum(axis=1)
+    any_lesion = probabilities[lesions][:, severity > 0].sum(axis=1)
+    return _roc(severity[truth[lesions]] > 1, worse / np.maximum(any_lesion, 1e-12))
+
+
+def _reliability(confidence: np.ndarray, right: np.ndarray) -> Reliability:
+    bins = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+    _, bins, count = np.unique(bins, return_inverse=True, return_counts=True)
+    return Reliability(
+        np.bincount(bins, confidence) / count, np.bincount(bins, right) / count, count
+    )
+
+
+FEWEST_GROUPS, FEWEST_TILES = 5, 10
+"""With fewer held-out groups, or fewer tiles of some class, it is too early to give an accuracy."""
+_Z = 1.959963984540054  # the 97.5th percentile of the normal distribution
+_PERCENT = "\N{NO-BREAK SPACE}%"
+
+
+def wilson_interval(accuracy: float, groups: int) -> tuple[float, float]:
+    """Wilson's 95 % interval, which keeps its width at 0 and 100 %.
+
+    Tiles of one case tend to be right or wrong together, so each group counts as one observation
+    however many tiles it has. That errs on the wide side.
+
+    Parameters
+    ----------
+    accuracy : float
+        The share of tiles graded correctly, 0 to 1.
+    groups : int
+        The number of cases, images or parts of images that were held out.
+
+    Returns
+    -------
+    low, high : float
+        Shares from 0 to 1.
+    """
+    weight = _Z**2 / groups
+    centre = (accuracy + weight / 2) / (1 + weight)
+    half = math.sqrt(weight * accuracy * (1 - accuracy) + weight**2 / 4) / (1 + weight)
+    return max(0.0, min(accuracy, centre - half)), min(1.0, max(accuracy, centre + half))
+
+
+def interval_in_words(interval: tuple[float, float]) -> str:
+    """An interval of shares as "72 to 100 %", rounded outward."""
+    return f"{math.floor(100 * interval[0])} to {math.ceil(100 * interval[1])}{_PERCENT}"
+
+
+def is_too_early(model: "Model") -> bool:
+    """Whether the model was tested on too little for its accuracy to mean anything."""
+    fewest = min(model.tile_counts.values())
+    return model.validation.groups < FEWEST_GROUPS or fewest < FEWEST_TILES
+
+
+def accuracy_in_words(model: "Model", tested_on: str | None = None) -> str:
+    """The accuracy for the panel, as a phrase without a full stop.
+
+    Parameters
+    ----------
+    model : Model
+    tested_on : str, optional
+        What it was measured on, as in "on unseen cases". By default, the model's own caption.
+
+    Returns
+    -------
+    str
+        "91 % right (likely 84 to 96 %) on unseen cases", or "Too early to tell its accuracy ...".
+    """
+    validation = model.validation
+    tested_on = tested_on or validation.caption
+    if is_too_early(model):
+        return f"Too early to tell its accuracy {tested_on}"
+    likely = interval_in_words(_interval(model))
+    return f"{100 * validation.accuracy:.0f}{_PERCENT} right (likely {likely}) {tested_on}"
+
+
+def accuracy_in_brief(model: "Model") -> str:
+    """The accuracy for a list of models: its 95 % interval, "84 to 96 %", or "too early"."""
+    return "too early" if is_too_early(model) else interval_in_words(_interval(model))
+
+
+def accuracy_in_full(model: "Model") -> str:
+    """The accuracy for reports: "91.2 % on unseen cases (95 % interval 84 to 96 %)"."""
+    validation = model.validation
+    return f"{100 * validation.accuracy:.1f} % {validation.caption} ({uncertainty(model)})"
+
+
+def uncertainty(model: "Model") -> str:
+    """What follows an accuracy in brackets: its interval, and whether it is too early to tell."""
+    early = "; too early to tell" if is_too_early(model) else ""
+    return f"95{_PERCENT} interval {interval_in_words(_interval(model))}{early}"
+
+
+def _interval(model: "Model") -> tuple[float, float]:
+    return wilson_interval(model.validation.accuracy, model.validation.groups)

@@ -1,0 +1,211 @@
+"""The `.mmlbp` file: a zip of JSON and plain arrays. Loading it runs none of its content."""
+
+import io
+import json
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import MISSING, fields
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.files import replacing
+from napari_mmlbp.features import quality
+from napari_mmlbp.features.extraction import FORMAT_VERSION, Extractor
+from napari_mmlbp.features.input_spec import InputSpec
+from napari_mmlbp.learn.recipes import Recipe
+from napari_mmlbp.model.base_learners import BaseLearner, Space
+from napari_mmlbp.model.model import HeldOut, Model, Validation
+from napari_mmlbp.model.rejection import RejectionThresholds
+from napari_mmlbp.model.stack import MetaLearner, Stack
+
+MOST_BYTES = 512 * 2**20
+_MOST_HEADER_BYTES = 4 * 2**20
+_HEADER = "model.json"
+_FORMAT = "napari-mmlbp model"
+
+Part = TypeVar("Part")
+
+
+class _Damaged(Exception):
+    """The file is at fault. Any other error while loading is a bug of ours, and is not caught."""
+
+
+class _Header(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format: str = _FORMAT
+    format_version: int = FORMAT_VERSION
+    recipe: Recipe
+    intake: InputSpec
+    tile_counts: dict[str, PositiveInt] = Field(min_length=2)
+    case_count: int = Field(ge=0)
+    validation: Validation
+
+
+def save_model(model: Model, path: str | PathLike[str]) -> None:
+    header = _Header(
+        recipe=model.extractor.recipe,
+        intake=model.extractor.intake,
+        tile_counts=model.tile_counts,
+        case_count=model.case_count,
+        validation=model.validation,
+    )
+    parts: dict[str, Any] = {"blend": model.stack.blend, "trust": model.trust}
+    for index, member in enumerate(model.stack.members):
+        parts |= {f"members/{index}": member, f"members/{index}/space": member.space}
+    parts["held_out"] = model.held_out
+    # Entries carry no date, so that equal models are equal files.
+    with replacing(Path(path)) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), header.model_dump_json(indent=1))
+        for prefix, part in parts.items():
+            for field in fields(part):
+                if isinstance(array := getattr(part, field.name), np.ndarray):
+                    with archive.open(zipfile.ZipInfo(f"{prefix}/{field.name}.npy"), "w") as entry:
+                        np.save(entry, array, allow_pickle=False)
+
+
+def load_model(path: str | PathLike[str]) -> Model:
+    """The model in a `.mmlbp` file. Refuses one that is damaged, oversized or too new."""
+    path = Path(path)
+    if not path.is_file():
+        raise InputError(f"{path}: there is no such model file.")
+    try:
+        with _decoding():
+            archive = zipfile.ZipFile(path)
+        with archive:
+            model = _read(archive, _read_header(path, archive))
+        _check(model)
+    except _Damaged as error:
+        cause = " ".join(str(error).split())[:160]
+        raise InputError(f"{path}: is damaged, or is not a model file ({cause}).") from error
+    return model
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    """For library calls only: zip, JSON and NumPy decoders raise every kind of error on damage."""
+    try:
+        yield
+    except Exception as error:
+        raise _Damaged(str(error) or type(error).__name__) from error
+
+
+def _require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise _Damaged(otherwise)
+
+
+def _read_header(path: Path, archive: zipfile.ZipFile) -> _Header:
+    _require(_HEADER in archive.namelist(), f"it has no {_HEADER}")
+    size = sum(entry.file_size for entry in archive.infolist())
+    if size > MOST_BYTES or archive.getinfo(_HEADER).file_size > _MOST_HEADER_BYTES:
+        raise InputError(
+            f"{path}: is too large to be a model; the limit is {MOST_BYTES >> 20} MiB."
+        )
+    text = _entry(archive, _HEADER)
+    with _decoding():
+        saved = json.loads(text)
+    _require(isinstance(saved, dict) and saved.get("format") == _FORMAT, "it is of another format")
+    _require(isinstance(saved.get("format_version"), int), "it has no format version")
+    if saved["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{path}: was saved by a newer version. Update napari-mmlbp to use it.")
+    try:
+        return _Header.model_validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise _Damaged(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+
+
+def _entry(archive: zipfile.ZipFile, name: str) -> bytes:
+    """Unpack no more than the entry claims to hold, and check its checksum."""
+    with _decoding(), archive.open(name) as entry:
+        return entry.read(archive.getinfo(name).file_size + 1)
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    content = io.BytesIO(_entry(archive, name))
+    with _decoding():
+        array = np.lib.format.read_array(content, allow_pickle=False)
+    is_numbers = array.dtype.kind in "iuf" and np.isfinite(array).all()
+    _require(is_numbers, f"{name} holds more than finite numbers")
+    return array
+
+
+def _read(archive: zipfile.ZipFile, header: _Header) -> Model:
+    def part(kind: type[Part], prefix: str, **given: Any) -> Part:
+        for field in fields(kind):  # type: ignore[arg-type]
+            if field.name in given:
+                continue
+            if (name := f"{prefix}/{field.name}.npy") in archive.namelist():
+                given[field.name] = _array(archive, name)
+            else:
+                _require(field.default is not MISSING, f"it has no {name}")
+        return kind(**given)
+
+    extractor = Extractor(header.recipe, header.intake.without_private_names())
+    members = tuple(
+        part(BaseLearner, f"members/{index}", space=part(Space, f"members/{index}/space"))
+        for index in range(len(extractor.members))
+    )
+    return Model(
+        extractor,
+        Stack(members, part(MetaLearner, "blend")),
+        part(RejectionThresholds, "trust"),
+        header.tile_counts,
+        header.case_count,
+        header.validation,
+        part(HeldOut, "held_out"),
+    )
+
+
+def _check(model: Model) -> None:
+    """Require that the arrays fit the header and each other, so that grading cannot fail."""
+    classes, members = len(model.classes), len(model.members)
+    tiles, validation = sum(model.tile_counts.values()), model.validation
+    is_possible = 0 <= validation.accuracy <= 1 and 1 <= validation.groups <= tiles
+    _require(is_possible, "its validation figures are impossible")
+    _check_shapes(model.stack.blend, weights=(members, classes, classes), bias=(classes,))
+    _check_shapes(
+        model.trust,
+        least_contrast=(),
+        confident=(),
+        strangest=(members + 1,),
+        influence=(members,),
+        detail=(2, len(quality.NAMES[quality.DETAIL])),
+    )
+    _check_shapes(model.held_out, truth=(tiles,), probabilities=(tiles, classes))
+    _require(_are_indices(model.held_out.truth, classes), "it was tested on classes that it lacks")
+    probabilities = model.held_out.probabilities
+    _require(((probabilities >= 0) & (probabilities <= 1)).all(), "a probability is impossible")
+    for member in model.stack.members:
+        _check_member(member, len(model.extractor.names), classes)
+
+
+def _check_member(member: BaseLearner, features: int, classes: int) -> None:
+    space, used = member.space, member.space.columns.size
+    _require(_are_indices(space.columns, features), "it uses features that its recipe lacks")
+    _require(member.support.ndim == 2 and member.support.size, "a member has no support vectors")
+    vectors, width = member.support.shape
+    _check_shapes(space, columns=(used,), centre=(used,), scale=(used,))
+    if space.axes is None:
+        _check_shapes(member, support=(vectors, used))
+    else:
+        _check_shapes(space, axes=(used, width))
+    _check_shapes(member, gamma=(), weights=(vectors, classes), bias=(classes,))
+    _require(member.gamma > 0, "a member's gamma is not positive")
+
+
+def _check_shapes(part: object, **shapes: tuple[int, ...]) -> None:
+    for name, shape in shapes.items():
+        found = getattr(part, name).shape
+        _require(found == shape, f"the array {name} has the shape {found}, not {shape}")
+
+
+def _are_indices(array: np.ndarray, count: int) -> bool:
+    return array.dtype.kind == "i" and array.size > 0 and 0 <= array.min() <= array.max() < count

@@ -1,0 +1,109 @@
+"""Training: labelled tiles in, a model out."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Progress, no_progress, single_threaded_algebra
+from napari_mmlbp.features import quality
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.extraction import Extractor, Mapper, extract_tiles
+from napari_mmlbp.features.input_spec import infer_input_spec
+from napari_mmlbp.features.tile_checks import copy_notes, find_copies, without_glass
+from napari_mmlbp.features.tileset import MIN_TILES, Tile, TileSet, opened
+from napari_mmlbp.learn.recipes import Recipe, find_recipe
+from napari_mmlbp.model.folds import Grouping, group_tiles
+from napari_mmlbp.model.model import HeldOut, Model, Validation
+from napari_mmlbp.model.rejection import fit_thresholds
+from napari_mmlbp.model.stack import fit_stack
+from napari_mmlbp.model.svm import SEARCHES
+
+MOST_CLASSES = 64
+MOST_TILES = 200_000
+
+
+def train(
+    tiles: TileSet,
+    recipe: str | Recipe | None = None,
+    *,
+    search: str = "coarse",
+    cache: FeatureCache | None = None,
+    progress: Progress = no_progress,
+    mapper: Mapper | None = None,
+) -> Model:
+    """Train by `recipe`, or by the recipe of the tiles' settings.
+
+    `search` is "coarse" or "full", the paper's grid, for recipes with SVMs. Raises `InputError`,
+    saying what to add or mend, for tiles that cannot give a model.
+    """
+    recipe = find_recipe(recipe or tiles.settings.recipe)
+    if search not in SEARCHES:
+        raise InputError(f"There is no search '{search}'. Choose from {', '.join(SEARCHES)}.")
+    check_classes(tiles)
+    known = cache or FeatureCache()  # without the caller's cache, rows are not kept twice
+    tiles = without_glass(tiles, known, progress)
+    extractor = Extractor(recipe, infer_input_spec(tiles, known))
+    rows = extract_tiles(extractor, tiles, cache, progress, mapper)
+    check_rows(tiles, rows)
+    copies = find_copies(tiles, known, progress)
+    model = fit_model(extractor, tiles, rows, group_tiles(tiles, copies), search, progress)
+    return replace(model, notes=(*tiles.notes, *copy_notes(tiles, copies)))
+
+
+def fit_model(
+    extractor: Extractor,
+    tiles: TileSet,
+    rows: np.ndarray,
+    grouping: Grouping,
+    search: str = "coarse",
+    progress: Progress = no_progress,
+) -> Model:
+    """The model for tiles whose rows are at hand."""
+    with single_threaded_algebra():
+        fit = fit_stack(rows, tiles.truth, grouping.groups, extractor.plans, search, progress)
+    accuracy = float(np.mean(fit.probabilities.argmax(axis=1) == tiles.truth))
+    return Model(
+        extractor,
+        fit.stack,
+        fit_thresholds(rows, tiles.truth, fit),
+        tiles.counts,
+        tiles.case_count,
+        Validation(accuracy, grouping.count, grouping.caption),
+        HeldOut(tiles.truth, fit.probabilities.astype(np.float32)),
+    )
+
+
+def check_classes(tiles: TileSet) -> None:
+    counts = tiles.counts
+    if len(counts) < 2:
+        found = f"Every tile is labelled {tiles.classes[0]}" if counts else "No tile is labelled"
+        raise InputError(f"{found}. Label at least {MIN_TILES} tiles each of two classes or more.")
+    if len(counts) > MOST_CLASSES:
+        raise InputError(f"There are {len(counts)} classes; the limit is {MOST_CLASSES}.")
+    if len(tiles) > MOST_TILES:
+        raise InputError(f"There are {len(tiles):,} tiles; the limit is {MOST_TILES:,}.")
+    if short := [f"{name} has {count}" for name, count in counts.items() if count < MIN_TILES]:
+        raise InputError(
+            f"Too few tiles: {', '.join(short)}. Each class needs at least {MIN_TILES}; "
+            "add tiles, or leave the class out."
+        )
+
+
+def check_rows(tiles: TileSet, rows: np.ndarray) -> None:
+    """Refuse one image under two labels, even as copies under other names."""
+    seen: dict[int, Tile] = {}
+    for tile, row in zip(tiles.tiles, rows, strict=True):
+        other = seen.setdefault(hash(row.tobytes()), tile)
+        if other.label != tile.label and row[quality.CONTRAST] > 0 and _same_image(tile, other):
+            raise InputError(
+                f"One image has two labels: {other.name} is {other.label} and {tile.name} is "
+                f"{tile.label}. Remove one of them."
+            )
+
+
+def _same_image(tile: Tile, other: Tile) -> bool:
+    first, second = opened(tile.image), opened(other.image)
+    if tile.box != other.box or first.data.shape != second.data.shape:
+        return False
+    return np.array_equal(first.read(tile.box), second.read(other.box), equal_nan=True)

@@ -1,0 +1,1 @@
+"""The project store: images, marks, model versions and their history."""

@@ -1,0 +1,63 @@
+"""What is amiss with a project's model: the same warnings for the panel, tables and reports."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.project.project import Project
+
+if TYPE_CHECKING:
+    from napari_mmlbp.model.model import Model
+
+
+def unread_images(project: Project) -> dict[int, str]:
+    """By id, why each labelled image that is missing or changed cannot be read."""
+    problems = {}
+    for entry in project.cubes:
+        try:
+            if project.labels.annotations(entry.id):
+                project.cubes.image(entry.id)
+        except InputError as error:
+            problems[entry.id] = str(error)
+    return problems
+
+
+def never_given(project: Project, model: "Model") -> list[str]:
+    """The project's classes that the model does not know."""
+    known = [project.labels.class_for(name) for name in model.classes]
+    return [each.name for each in project.labels.classes if each not in known]
+
+
+def weakness(model: "Model") -> list[str]:
+    """The model's commonest mistake, if it makes that on a quarter of a class's tiles."""
+    counts = np.zeros((len(model.classes),) * 2)
+    np.add.at(counts, (model.held_out.truth, model.held_out.probabilities.argmax(axis=1)), 1)
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
+    np.fill_diagonal(shares, 0)
+    true, given = (model.classes[i] for i in np.unravel_index(shares.argmax(), shares.shape))
+    text = f"The model grades {shares.max() * 100:.0f}\N{NO-BREAK SPACE}% of {true} as {given}."
+    return [text] if shares.max() >= 0.25 else []
+
+
+def is_guessing(model: "Model") -> bool:
+    """Whether always giving the commonest class would have been right as often."""
+    counts = model.tile_counts.values()
+    return model.validation.accuracy <= max(counts) / sum(counts) < 0.9
+
+
+def model_warnings(project: Project, model: "Model") -> Iterator[str]:
+    """Everything about `model` that the reader of its results must know, as sentences."""
+    if unknown := never_given(project, model):
+        yield (
+            f"The model never gives {', '.join(unknown)}: it has not learned that grade. "
+            "Such tissue counts only where a person marked it, and is not ruled out elsewhere."
+        )
+    if project.version and project.version.id == model.id and (stale := project.stale_parts()):
+        yield f"The model is older than the last change of the project's {' and '.join(stale)}."
+    if is_guessing(model):
+        yield "On held-out tiles the model was no better than guessing."
+    yield from weakness(model)
+    if project.has_synthetic_labels():
+        yield "This project holds synthetic tissue. Accuracy and agreement on it prove nothing."

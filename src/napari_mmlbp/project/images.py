@@ -1,0 +1,333 @@
+"""The cubes of a project: where their files are, and whether they still are the same files.
+
+How a project refers to files, so that it finds them after it or they have moved.
+"""
+
+import hashlib
+import json
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.images.axes import Ambiguous
+from napari_mmlbp.project.database import Database
+from napari_mmlbp.project.format1 import has_fingerprint, is_format1, with_its_references
+
+
+@dataclass(frozen=True)
+class ImageEntry:
+    """A cube in a project. `id` is 0 until it has been added."""
+
+    id: int
+    name: str
+    source: ImageRef
+    fingerprint: str
+    height: int
+    width: int
+    case: str | None = None
+    reviewed: bool = False
+
+    @classmethod
+    def of(
+        cls, source: ImageRef, case: str | None = None, cube: Cube | None = None
+    ) -> "ImageEntry":
+        """Describe a file, opening it unless `cube` is what it holds."""
+        cube = cube or source.open()
+        return cls(0, source.path.name, source, source.fingerprint(), cube.height, cube.width, case)
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """The content, and which array of the file it is."""
+        return self.fingerprint, self.source.variable, self.source.plane
+
+
+class ProjectImages:
+    """The project's entries in the order they were added: iterate, or index by id."""
+
+    def __init__(self, folder: Path, database: Database, changed: Callable[[str], None]) -> None:
+        self._folder, self._database, self._changed = folder, database, changed
+        self.held: dict[int, Cube] = {}
+        """Cubes that came with no file."""
+        self._keeping = threading.Lock()
+        self._verified: set[tuple[str, str]] = set()
+        self._entries: dict[int, ImageEntry] = {}
+        self._unlisted: dict[int, ImageEntry] = {}
+        for number, name, source, *rest, reviewed, listed in database.rows("SELECT * FROM cubes"):
+            fingerprint, height, width, case = rest
+            entry = ImageEntry(
+                number,
+                name,
+                follow(source, folder),
+                fingerprint,
+                height,
+                width,
+                case,
+                bool(reviewed),
+            )
+            (self._entries if listed else self._unlisted)[number] = entry
+        self._upgrade([*self, *self._unlisted.values()])
+
+    def _upgrade(self, entries: Sequence[ImageEntry]) -> None:
+        """Give entries of format 1 today's fingerprint, and record which references they had.
+
+        One whose file is missing or has changed stays as it is. A reader stores nothing.
+        """
+        if not (old := [each for each in entries if is_format1(each.fingerprint)]):
+            return
+        writable = not self._database.value("PRAGMA query_only")
+
+        def upgraded(entry: ImageEntry) -> ImageEntry:
+            with suppress(InputError, OSError):  # Opening the image says what is wrong with it.
+                source = with_its_references(entry.source)
+                if not writable:
+                    return replace(entry, source=source)
+                if has_fingerprint(source, entry.fingerprint):
+                    return replace(entry, source=source, fingerprint=source.fingerprint())
+            return entry
+
+        new = [
+            each for each, was in zip(parallel_map(upgraded, old), old, strict=True) if each != was
+        ]
+        with self._database.guard:
+            for each in new:
+                (self._entries if each.id in self._entries else self._unlisted)[each.id] = each
+            if writable and new:
+                rows = [
+                    (link(each.source, self._folder), each.fingerprint, each.id) for each in new
+                ]
+                # On a full disk the project still opens, and this is done again the next time.
+                with suppress(InputError), self._database.transaction() as connection:
+                    connection.executemany(
+                        "UPDATE cubes SET source = ?, fingerprint = ? WHERE id = ?", rows
+                    )
+
+    def _recognise(self, new: Sequence[ImageEntry]) -> None:
+        """Upgrade the entries of format 1 whose files were missing, and are among `new`."""
+        for old in [e for e in (*self, *self._unlisted.values()) if is_format1(e.fingerprint)]:
+            alike = (e.source for e in new if (e.height, e.width) == (old.height, old.width))
+            if old.source.path.exists():
+                self._upgrade([old])
+            elif same := next((s for s in alike if has_fingerprint(s, old.fingerprint)), None):
+                self._upgrade([replace(old, source=moved(old.source, same.path))])
+
+    def __iter__(self) -> Iterator[ImageEntry]:
+        return iter(self._entries.values())
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, cube: int) -> ImageEntry:
+        return self._entries[cube]
+
+    def get(self, cube: int | None) -> ImageEntry | None:
+        return None if cube is None else self._entries.get(cube)
+
+    def add(
+        self, source: ImageRef, case: str | None = None, cube: Cube | None = None
+    ) -> ImageEntry:
+        return self.add_all([ImageEntry.of(source, case, cube)])[0]
+
+    def add_all(self, new: Sequence[ImageEntry]) -> list[ImageEntry]:
+        """Add entries. A file that is known already, or was moved, keeps its entry and labels."""
+        self._recognise(new)
+        known = [*self._unlisted.values(), *self]
+        by_place = {(each.identity, each.source.path): each for each in known}
+        prints = {each.fingerprint for each in new}
+        lost = {
+            each.identity: each
+            for each in known
+            if each.fingerprint in prints and not each.source.path.exists()
+        }
+        entries = []
+        for entry in new:
+            if same := by_place.get((entry.identity, entry.source.path)):
+                entry = same
+            elif old := lost.pop(entry.identity, None):
+                entry = replace(old, source=moved(old.source, entry.source.path))
+            entries.append(entry)
+        return self._store(entries)
+
+    def hold(self, cube: Cube, name: str, case: str | None = None) -> ImageEntry:
+        """Add a cube that has no file. `keep` then copies it into the project's folder."""
+        path = self._folder / OWN_CUBES / f"{_pixel_hash(cube)}.ome.tif"
+        known = [each for each in (*self._unlisted.values(), *self) if each.source.path == path]
+        new = ImageEntry(0, name, ImageRef(path), "", cube.height, cube.width, case)
+        (entry,) = self._store(known[:1] or [new])
+        self.held[entry.id] = cube
+        return entry
+
+    def keep(self, cube: int, progress: Progress = no_progress) -> None:
+        """Write a held cube to the project's folder, unless it is there. This may take long."""
+        from napari_mmlbp.io.images.ome_writer import write_ome_tiff
+
+        source = self[cube].source
+        with self._keeping:  # a second writer would replace the file that was fingerprinted
+            if cube in self.held and not source.path.exists():
+                self._update(cube, fingerprint="")
+                write_ome_tiff(source.path, self.held[cube], progress=progress)
+            if not self[cube].fingerprint:
+                self._update(cube, fingerprint=source.fingerprint())
+
+    def remove(self, cube: int) -> None:
+        """Take a cube off the list. Adding its file again brings its labels back."""
+        with self._database.transaction() as connection:
+            connection.execute("UPDATE cubes SET listed = 0 WHERE id = ?", (cube,))
+            self._unlisted[cube] = self[cube]
+        self._entries = {number: each for number, each in self._entries.items() if number != cube}
+        self._changed("cubes")
+
+    def set_case(self, cube: int, case: str | None) -> None:
+        """Name the patient. Spellings that differ only in capitals or spaces are one case."""
+        case = " ".join((case or "").split())
+        others = {each.case.casefold(): each.case for each in self if each.case and each.id != cube}
+        self._update(cube, case=others.get(case.casefold(), case) or None)
+
+    def set_reviewed(self, cube: int, reviewed: bool) -> None:
+        self._update(cube, reviewed=reviewed)
+
+    def set_source(self, cube: int, source: ImageRef, opened: Cube | None = None) -> None:
+        """Read the same file in another way, as with another calibration."""
+        old, new = self[cube], ImageEntry.of(source, cube=opened)
+        marked = self._database.value("SELECT count(*) FROM annotations WHERE cube = ?", (cube,))
+        if marked and (new.height, new.width) != (old.height, old.width):
+            raise InputError(f"{old.name}: read that way, it would no longer fit its labels.")
+        self.held.pop(cube, None)
+        self._update(
+            cube, source=new.source, fingerprint=new.fingerprint, height=new.height, width=new.width
+        )
+
+    def relink(self, cube: int, path: Path) -> None:
+        """Point an entry at its file's new place. Any other file is refused."""
+        entry = self[cube]
+        source = moved(entry.source, path)
+        if not has_fingerprint(source, entry.fingerprint):
+            raise InputError(
+                f"{source.path.name} is not the image that was labelled as {entry.name}: "
+                "its content differs."
+            )
+        self._update(cube, source=source)
+        self._upgrade([self[cube]])
+
+    def is_missing(self, cube: int) -> bool:
+        return cube not in self.held and not self[cube].source.path.exists()
+
+    def image(self, cube: int) -> ImageRef | Cube:
+        """What to read a cube's pixels from. A missing or changed file is refused."""
+        if cube in self.held:
+            return self.held[cube]
+        entry = self[cube]
+        if self.is_missing(cube):
+            raise InputError(f"{entry.name} is missing: it was at {entry.source.path}.")
+        claim = entry.source.key, entry.fingerprint
+        if entry.fingerprint and claim not in self._verified:
+            if not has_fingerprint(entry.source, entry.fingerprint):
+                raise InputError(f"{entry.source.path} has changed since it joined the project.")
+            self._verified.add(claim)
+            self._upgrade([entry])
+            entry = self[cube]
+        try:
+            entry.source.references()
+        except Ambiguous:  # It opened without a question when it joined: the doubt came later.
+            return replace(entry.source, confirmed=entry.source.confirmed or ())
+        return entry.source
+
+    def open(self, cube: int) -> Cube:
+        image = self.image(cube)
+        return image if isinstance(image, Cube) else image.open()
+
+    def links_from(self, folder: Path) -> list[tuple[str, int]]:
+        """Each entry's stored source and id, for a copy of the project in `folder`."""
+
+        def copied(path: Path) -> Path:
+            own = path.parent == self._folder / OWN_CUBES
+            return folder / OWN_CUBES / path.name if own else path
+
+        return [
+            (link(with_paths(each.source, copied), folder), each.id)
+            for each in (*self, *self._unlisted.values())
+        ]
+
+    def _update(self, cube: int, **changes: object) -> None:
+        with self._database.guard:
+            self._store([replace(self[cube], **changes)])  # type: ignore[arg-type]
+
+    def _store(self, entries: Sequence[ImageEntry]) -> list[ImageEntry]:
+        if all(self.get(each.id) == each for each in entries):
+            return list(entries)
+        stored = []
+        with self._database.guard:
+            with self._database.transaction() as connection:
+                for each in entries:
+                    stored_source = link(each.source, self._folder)
+                    values = each.fingerprint, each.height, each.width, each.case, each.reviewed
+                    cursor = connection.execute(
+                        "INSERT OR REPLACE INTO cubes VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1)",
+                        (each.id or None, each.name, stored_source, *values),
+                    )
+                    stored.append(replace(each, id=cursor.lastrowid or 0))
+            # A new dict, so that a job may go on iterating over the old one.
+            self._entries = dict(sorted((self._entries | {e.id: e for e in stored}).items()))
+            for each in stored:
+                self._unlisted.pop(each.id, None)
+        self._changed("cubes")
+        return stored
+
+
+def _pixel_hash(cube: Cube) -> str:
+    """Tell cubes apart by all of their pixels if those are in memory, or else by nine patches."""
+    digest = hashlib.sha256(repr((cube.data.shape, cube.wavelengths, cube.pixel_size)).encode())
+    if isinstance(cube.data, np.ndarray) and cube.data.nbytes < 2**26:
+        digest.update(np.ascontiguousarray(cube.data).data)
+    else:
+        for y in (1, 3, 5):
+            for x in (1, 3, 5):
+                patch = Box(cube.height * y // 6, cube.width * x // 6, 32, 32)
+                digest.update(cube.read(patch).tobytes())
+    return digest.hexdigest()[:20]
+
+
+OWN_CUBES = "cubes"
+
+
+def with_paths(source: ImageRef, change: Callable[[Path], Path]) -> ImageRef:
+    """`source` with `change` applied to its cube's path and to those of its companions."""
+    return replace(source, **{name: change(path) for name, path in _paths(source).items()})  # type: ignore[arg-type]
+
+
+def link(source: ImageRef, folder: Path) -> str:
+    """`source` as JSON, with its paths both relative to the project's folder and in full."""
+    return json.dumps({"relative": source.to_json(folder), "absolute": source.to_json()})
+
+
+def follow(text: str, folder: Path) -> ImageRef:
+    """Undo `link`, whether the project has moved with its images or without them."""
+    stored = json.loads(text)
+    near, far = (
+        ImageRef.from_json(stored["relative"], folder),
+        ImageRef.from_json(stored["absolute"]),
+    )
+    stayed = {
+        name: getattr(far, name)
+        for name, path in _paths(near).items()
+        if path.parent != folder / OWN_CUBES and not path.exists() and getattr(far, name).exists()
+    }
+    return replace(near, **stayed)
+
+
+def moved(source: ImageRef, path: Path) -> ImageRef:
+    """`source` with its cube at `path`; lost companions are looked for beside it."""
+    beside = with_paths(source, lambda old: old if old.exists() else path.with_name(old.name))
+    return replace(beside, path=path)
+
+
+def _paths(source: ImageRef) -> dict[str, Path]:
+    return {name: value for name, value in vars(source).items() if isinstance(value, Path)}

@@ -1,0 +1,5 @@
+"""Reading a project."""
+
+from napari_mmlbp.project.project import Project
+
+ProjectReader = Project

@@ -1,0 +1,69 @@
+"""Projects that the user has not named yet, and the way back to earlier work."""
+
+import shutil
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.files import replacing, user_folder
+from napari_mmlbp.project.database import FILE_NAME, is_free
+from napari_mmlbp.project.project import Project, is_project
+
+
+def _home() -> Path:
+    return (user_folder() / "unnamed").resolve()
+
+
+def new_project() -> Project:
+    return Project.create(_home() / f"{time.strftime('%Y-%m-%d')}-{uuid.uuid4().hex[:8]}")
+
+
+def is_unnamed(folder: Path) -> bool:
+    return folder.parent == _home()
+
+
+def has_work(project: Project) -> bool:
+    """Whether anything was ever done in `project` beyond looking at cubes."""
+    edited = project.labels.undoable or project.labels.redoable or len(project.versions)
+    return bool(edited or any(each.case or each.reviewed for each in project.cubes))
+
+
+def put_away(project: Project, *, copied: bool = False) -> None:
+    """Close a project. An unnamed one is deleted if it holds no work, or has been `copied`."""
+    spare = is_unnamed(project.folder) and (copied or not has_work(project))
+    project.close()
+    if spare:
+        shutil.rmtree(project.folder, ignore_errors=True)
+
+
+def remember(folder: Path) -> None:
+    """Note a named project as the one to offer at the next start."""
+    with suppress(OSError), replacing(user_folder() / "last-project.txt") as scratch:
+        scratch.write_text(str(folder), encoding="utf-8")
+
+
+def earlier_work() -> list[Path]:
+    """Unnamed projects with work in them and the last named one, newest first, unless in use."""
+    folders = list(_home().glob("*"))
+    with suppress(OSError, UnicodeDecodeError):
+        folders.append(Path((user_folder() / "last-project.txt").read_text(encoding="utf-8")))
+    found = [each for each in folders if is_project(each) and is_free(each) and _is_offered(each)]
+    return sorted(found, key=last_change, reverse=True)
+
+
+def _is_offered(folder: Path) -> bool:
+    """Clears an empty unnamed project away. Looking changes no other, whatever its format."""
+    if not is_unnamed(folder):
+        return True
+    with suppress(InputError):
+        with Project(folder, read_only=True) as project:
+            if has_work(project):
+                return True
+        put_away(Project(folder))
+    return False
+
+
+def last_change(folder: Path) -> float:
+    return (folder / FILE_NAME).stat().st_mtime

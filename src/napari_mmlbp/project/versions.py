@@ -1,0 +1,221 @@
+"""What a model version learned from, in enough detail to train it again.
+
+Every model that a project has had.
+"""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import MISSING, asdict, dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, TypeAdapter, create_model
+
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.features.tileset import Settings, Tile, TileSet
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.project.database import FROM_JSON, Database
+from napari_mmlbp.project.images import ProjectImages, follow, link, moved
+from napari_mmlbp.project.labels import timestamp
+
+if TYPE_CHECKING:
+    from napari_mmlbp.model.model import Model
+    from napari_mmlbp.project.project import LabelledTile
+
+
+Length = Annotated[int, Field(ge=1, le=2**24)]
+"""Pixels along a side of an image or a tile."""
+
+_SOURCE_FIELDS: dict[str, Any] = {
+    each.name: (each.type, ... if each.default is MISSING else each.default)
+    for each in fields(ImageRef)
+}
+# Not `ImageRef` itself, which would look at the disk.
+_Reading = create_model("_Reading", __config__=ConfigDict(extra="forbid"), **_SOURCE_FIELDS)
+_Readings = create_model("_Readings", relative=(_Reading, ...), absolute=(_Reading, ...))
+
+
+def _readable(link: str) -> str:
+    _Readings.model_validate(json.loads(link))
+    return link
+
+
+Link = Annotated[str, AfterValidator(_readable)]
+"""How an image is read, as `links.link` writes it."""
+
+
+class Place(NamedTuple):
+    """A tile's window in one of the project's cubes."""
+
+    cube: int
+    box: Box
+
+    def point(self, height: int, width: int) -> tuple[int, int]:
+        """(y, x) in the window's own cell: its middle, or its far side if it was moved inward."""
+
+        def inside(start: int, length: int, limit: int) -> int:
+            return limit - 1 if start + length == limit and start % length else start + length // 2
+
+        y, x, down, across = self.box
+        return inside(y, down, height), inside(x, across, width)
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Stored as JSON. The lesson of a model that was loaded is empty."""
+
+    tiles: list[tuple[int, tuple[int, int, Length, Length], str]] = field(default_factory=list)
+    """(cube id, window, label) of the project's tiles, in the order of training."""
+    cubes: list[tuple[int, Link, str | None]] = field(default_factory=list)
+    """(cube id, how it was read, case)."""
+    settings: Settings = field(default_factory=Settings)
+    tile_folder: str | None = None
+    """Whose tiles followed those of the project."""
+    tile_size: Length | None = None
+
+    def __post_init__(self) -> None:
+        if not {tile[0] for tile in self.tiles} <= {cube[0] for cube in self.cubes}:
+            raise ValueError("a tile's cube is not listed")
+
+    @classmethod
+    def of(
+        cls,
+        tiles: Sequence["LabelledTile"],
+        settings: Settings,
+        home: Path,
+        tile_folder: str | None = None,
+        tile_size: int | None = None,
+    ) -> "TrainingSet":
+        entries = {tile.entry.id: tile.entry for tile in tiles}.values()
+        return cls(
+            [(tile.entry.id, tile.box, tile.annotation.label) for tile in tiles],
+            [(each.id, link(each.source, home), each.case) for each in entries],
+            settings,
+            tile_folder,
+            tile_size,
+        )
+
+    @property
+    def places(self) -> list[Place]:
+        return [Place(cube, Box(*box)) for cube, box, _ in self.tiles]
+
+    def tile_set(self, cubes: ProjectImages, home: Path, outside: Sequence[Tile]) -> TileSet:
+        """The tiles as they were then, read from where their cubes are now."""
+        images: dict[int, tuple[ImageRef, str | None]] = {}
+        for cube, reading, case in self.cubes:
+            if cubes.get(cube) is None:
+                name = follow(reading, home).path.name
+                raise InputError(f"That version learned from {name}. Add that image again first.")
+            cubes.image(cube)
+            images[cube] = moved(follow(reading, home), cubes[cube].source.path), case
+        own = [
+            Tile(images[cube][0], Box(*box), label, images[cube][1])
+            for cube, box, label in self.tiles
+        ]
+        more = [tile for tile in outside if tile.label in (self.settings.classes or ())]
+        return TileSet((*own, *more), self.settings)
+
+
+MODELS = "models"
+RECENT_FILES = 20
+
+TrainingFingerprint = dict[str, str]
+"""Hashes of what a model was trained from, by what to call each part: labels, bands, ..."""
+
+_ModelId = Annotated[str, StringConstraints(pattern=r"^[\w-]{1,64}$")]
+_Part = Annotated[str, StringConstraints(pattern=r"^(labels|cases|bands|settings|calibration)\b")]
+_Time = Annotated[str, StringConstraints(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d")]
+_ROW: TypeAdapter[tuple[int, str, str, str, TrainingFingerprint | None, bool]] = TypeAdapter(
+    tuple[int, _ModelId, _Time, str, Annotated[dict[_Part, str] | None, FROM_JSON], bool]
+)
+_LESSON: TypeAdapter[TrainingSet] = TypeAdapter(Annotated[TrainingSet, FROM_JSON])
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int
+    id: str
+    time: str
+    summary: str
+    fingerprint: TrainingFingerprint | None
+    """None for a model that was loaded rather than trained here."""
+    live: bool
+    """Trained unasked. Once its file has been thinned out, it is trained again from its lesson."""
+
+
+class Versions:
+    """The versions, oldest first. Each is a model file, written before its row."""
+
+    def __init__(self, folder: Path, database: Database, changed: Callable[[str], None]) -> None:
+        self._folder, self._database, self._changed = folder, database, changed
+        rows = database.rows("SELECT number, id, time, summary, basis, live FROM models")
+        self._versions = {
+            row[0]: Version(*database.checked(_ROW, row, "a model version")) for row in rows
+        }
+
+    def __iter__(self) -> Iterator[Version]:
+        return iter(self._versions.values())
+
+    def __len__(self) -> int:
+        return len(self._versions)
+
+    def get(self, number: int | None) -> Version | None:
+        return None if number is None else self._versions.get(number)
+
+    def path(self, model_id: str) -> Path:
+        return self._folder / MODELS / f"{Path(model_id).name}.mmlbp"
+
+    def add(
+        self,
+        model: "Model",
+        fingerprint: TrainingFingerprint | None,
+        training_set: TrainingSet,
+        live: bool = False,
+    ) -> Version:
+        self.write(model)
+        values = model.id, timestamp(), summarise(model)
+        with self._database.transaction() as connection:
+            cursor = connection.execute(
+                "INSERT INTO models VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+                (*values, json.dumps(fingerprint), live, json.dumps(asdict(training_set))),
+            )
+        version = Version(cursor.lastrowid or 0, *values, fingerprint, live)
+        self._versions = self._versions | {version.number: version}
+        self._changed("versions")
+        return version
+
+    def write(self, model: "Model") -> None:
+        if not self.path(model.id).exists():
+            model.save(self.path(model.id))
+
+    def training_set(self, version: Version) -> TrainingSet:
+        text = self._database.value("SELECT lesson FROM models WHERE number = ?", (version.number,))
+        return self._database.checked(_LESSON, text, "a model version")
+
+    def places(self, version: Version) -> list[Place]:
+        """Where the tiles that a version learned from lie, in order; those of a folder follow."""
+        return self.training_set(version).places
+
+    def thin_out(self, in_use: Version | None) -> None:
+        """Delete the files of older live versions: megabytes come with every label."""
+        versions = list(self)
+        kept = versions[-RECENT_FILES:] + [
+            each for each in versions if not each.live or each == in_use
+        ]
+        spare = {each.id for each in versions} - {each.id for each in kept}
+        with suppress(OSError):
+            for file in (self._folder / MODELS).iterdir():
+                if file.stem in spare:
+                    file.unlink()
+
+    def load(self, version: Version) -> "Model":
+        from napari_mmlbp.model.model_file import load_model
+
+        return load_model(self.path(version.id))
+
+
+def summarise(model: "Model") -> str:
+    tiles = f"{sum(model.tile_counts.values())} tiles"
+    return f"{tiles}, {model.validation.accuracy:.0%}"

@@ -1,0 +1,173 @@
+"""Work off the interface thread, with progress, cancelling and errors in plain words."""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from psygnal import Signal
+
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Cancelled, Progress
+
+Result = TypeVar("Result")
+
+_REPORT_EVERY = 0.1  # seconds
+_LOG = logging.getLogger(__name__)
+
+
+def plain_words(error: BaseException) -> str:
+    """What to tell the user about `error`. One that nobody foresaw is logged in full."""
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error.filename or 'A file'}: {error.strerror or error}."
+    if isinstance(error, MemoryError):
+        return "There is not enough memory for that. Your labels are saved."
+    _LOG.error("Unexpected error", exc_info=error)
+    return f"Something went wrong ({type(error).__name__}: {error}). Your labels are saved."
+
+
+@dataclass(eq=False)
+class Job:
+    name: str
+    work: Callable[[Progress], Any]
+    done: Callable[[Any], object] | None
+    failed: Callable[[str], object] | None
+    quiet: bool
+    task: str
+    step: int = 0
+    steps: int = 0
+    cancelled: bool = False
+
+
+class Jobs:
+    """Runs jobs on threads, and hands their results to the thread that calls `deliver`.
+
+    Of jobs with one name only the latest counts: it cancels the one before, starts once that has
+    stopped, and alone gets its `done` called. A stale answer therefore never shows.
+    """
+
+    changed = Signal()
+    """A job began, advanced or ended."""
+    failed = Signal(str)
+
+    def __init__(self) -> None:
+        self.wake: Callable[[], None] = lambda: None
+        """Called on any thread when there is something to deliver; a window sets it."""
+        self._mail: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._running: dict[str, Job] = {}
+        self._waiting: dict[str, Job] = {}
+        self._home = threading.current_thread()
+
+    def start(
+        self,
+        name: str,
+        work: Callable[[Progress], Result],
+        done: Callable[[Result], object] | None = None,
+        *,
+        failed: Callable[[str], object] | None = None,
+        quiet: bool = False,
+        task: str | None = None,
+    ) -> None:
+        """Run `work(progress)` on a thread, then `done(result)` or `failed(message)` on ours.
+
+        `task`, or `name`, is shown beside the bar. A `quiet` job has no bar and no Cancel button.
+        Without `failed`, the message goes to the panel.
+        """
+        job = Job(name, work, done, failed, quiet, task=task or name)
+        if name in self._running:
+            self._running[name].cancelled = True
+            self._waiting[name] = job
+        else:
+            self._launch(job)
+        self.changed.emit()
+
+    def cancel(self, name: str | None = None) -> None:
+        """Stop the job of that name, or all that show progress."""
+        for job in (*self._running.values(), *self._waiting.values()):
+            if job.name == name or (name is None and not job.quiet):
+                job.cancelled = True
+        self.changed.emit()
+
+    def cancel_all(self) -> None:
+        for name in list(self._running):
+            self.cancel(name)
+
+    def is_running(self, name: str) -> bool:
+        job = self._waiting.get(name) or self._running.get(name)
+        return job is not None and not job.cancelled
+
+    @property
+    def idle(self) -> bool:
+        return not self._running and self._mail.empty()
+
+    @property
+    def shown(self) -> Job | None:
+        """The job whose progress the panel shows."""
+        jobs = [*self._running.values(), *self._waiting.values()]
+        return next((job for job in reversed(jobs) if not (job.quiet or job.cancelled)), None)
+
+    def post(self, call: Callable[[], object]) -> None:
+        """Have `call` run on the interface thread: at once if this is it."""
+        if threading.current_thread() is self._home:
+            call()
+        else:
+            self._mail.put(call)
+            self.wake()
+
+    def deliver(self) -> None:
+        """Run what the jobs have posted."""
+        while not self._mail.empty():
+            self._run(self._mail.get())
+
+    def finish(self, timeout: float = 300) -> None:
+        """Deliver until no job is left: the event loop for scripts that have no window."""
+        while not self.idle:
+            self._run(self._mail.get(timeout=timeout))
+
+    def _run(self, call: Callable[[], object]) -> None:
+        try:
+            call()
+        except Exception as error:
+            self.failed.emit(plain_words(error))
+
+    def _launch(self, job: Job) -> None:
+        self._running[job.name] = job
+        threading.Thread(target=self._work, args=(job,), name=f"mmlbp {job.name}").start()
+
+    def _work(self, job: Job) -> None:
+        reported = time.monotonic()
+
+        def progress(task: str, done: int, total: int) -> None:
+            nonlocal reported
+            if job.cancelled or not threading.main_thread().is_alive():
+                raise Cancelled
+            job.task, job.step, job.steps = task, done, total
+            if not job.quiet and time.monotonic() - reported > _REPORT_EVERY:
+                reported = time.monotonic()
+                self.post(self.changed.emit)
+
+        outcome: tuple[Callable[[Any], object] | None, Any] = None, None
+        try:
+            progress(job.task, 0, 0)
+            outcome = job.done, job.work(progress)
+        except Cancelled:
+            pass
+        except Exception as error:
+            if not job.cancelled:
+                outcome = job.failed or self.failed.emit, plain_words(error)
+        self.post(lambda: self._end(job, *outcome))
+
+    def _end(self, job: Job, tell: Callable[[Any], object] | None, value: Any) -> None:
+        del self._running[job.name]
+        if job.name in self._waiting:
+            self._launch(self._waiting.pop(job.name))
+        try:
+            if tell and not job.cancelled:
+                tell(value)
+        finally:
+            self.changed.emit()

@@ -1,0 +1,45 @@
+"""What the texture functions ask of their input. Kernels check no bounds, so these come first.
+
+Checking whole-number settings. It needs no NumPy, so that `mmlbp --help` stays quick.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from napari_mmlbp.core.errors import InputError
+
+NOT_FINITE = "Texture cannot be measured on missing (NaN) or infinite values."
+
+
+def as_bands(data: ArrayLike) -> np.ndarray:
+    """`data` as a `(band, y, x)` array of real numbers."""
+    if np.ma.is_masked(data):
+        raise InputError("Texture cannot be measured on masked pixels.")
+    array = np.asarray(data)
+    if array.ndim != 3 or array.size == 0:
+        raise InputError(f"Texture needs (band, y, x) pixels, not the shape {array.shape}.")
+    if array.dtype.kind not in "buif":
+        raise InputError(f"Texture needs real numbers, not {array.dtype.name}.")
+    return array
+
+
+def require_side(array: np.ndarray, side: int, purpose: str) -> None:
+    height, width = array.shape[-2:]
+    if min(height, width) < side:
+        raise InputError(
+            f"A tile of {height} × {width} pixels is too small for {purpose}: "
+            f"it needs at least {side} × {side}."
+        )
+
+
+def require_finite(array: np.ndarray) -> None:
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise InputError(NOT_FINITE)
+
+
+def whole_number(name: str, value: float, least: int, most: int | None = None) -> int:
+    """`value` as an int, refused unless it is whole and within the limits."""
+    if not (least <= value <= (2**31 if most is None else most) and value == int(value)):
+        limits = f"of {least} or more" if most is None else f"from {least} to {most}"
+        raise InputError(f"The {name} must be a whole number {limits}, not {value}.")
+    return int(value)
