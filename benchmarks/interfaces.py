@@ -22,10 +22,10 @@ from napari_mmlbp.batch.predicting import predict_files
 from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.geometry import rectangle
 from napari_mmlbp.export.case_report import write_report
-from napari_mmlbp.export.folders import export_results
+from napari_mmlbp.export.results import export_results
 from napari_mmlbp.export.tiles import export_tiles
 from napari_mmlbp.project.project import Project
-from napari_mmlbp.texture.maps.lazy import save_map, texture_map
+from napari_mmlbp.texture.maps import save_map, texture_map
 
 SMALL, LARGE = 768, 2048
 Feature = tuple[list[object], Callable[[Path], object]]

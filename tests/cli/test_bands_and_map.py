@@ -15,7 +15,7 @@ from napari_mmlbp.io.images import read_cube
 from napari_mmlbp.io.images.ome_writer import write_ome_tiff
 from napari_mmlbp.project.project import Project
 from napari_mmlbp.spectra.mdi import select_bands
-from napari_mmlbp.texture.maps.lazy import texture_map
+from napari_mmlbp.texture.maps import texture_map
 
 
 @pytest.fixture

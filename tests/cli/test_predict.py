@@ -49,7 +49,7 @@ def test_bad_requests_are_refused(predict, tmp_path, arguments, cause):
 
 
 def test_a_log_shows_progress_and_the_time_left(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("napari_mmlbp.cli.predict._FIRST_LOG_SECONDS", 0)
+    monkeypatch.setattr("napari_mmlbp.cli.output._FIRST_LOG_SECONDS", 0)
     small_model().save(model := tmp_path / "model.mmlbp")
     main(["predict", str(model), str(write_cube(tmp_path / "a.hdr")), "--out", str(tmp_path / "o")])
     assert re.search(r"Grading: \d+ %, about \d:\d\d:\d\d left", capsys.readouterr().out)

@@ -10,8 +10,8 @@ from PIL import Image
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.jobs import Cancelled
 from napari_mmlbp.export.case_report import write_report
-from napari_mmlbp.export.folders import export_results
-from napari_mmlbp.export.pages import percent
+from napari_mmlbp.export.figures import percent
+from napari_mmlbp.export.results import export_results
 
 
 def words(page):

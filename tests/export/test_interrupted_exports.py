@@ -12,8 +12,7 @@ from export_projects import read_rows
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.export import destination as staging
 from napari_mmlbp.export.destination import CONTENTS, INCOMPLETE, new_folder
-from napari_mmlbp.export.tile_choice import TileOptions
-from napari_mmlbp.export.tiles import export_tiles
+from napari_mmlbp.export.tiles import TileOptions, export_tiles
 
 OLD = {"BH/smith": "old", "Ca/jones": "old", "manifest.csv": "old"}
 NEW = {"Ca/smith": "new", "IN/jones": "new", "manifest.csv": "new"}
@@ -200,7 +199,7 @@ def test_of_two_anonymised_exports_at_once_the_survivor_keeps_its_key(
         return ()
 
     if moment == "before":  # after the first has found the folder and the key's name free
-        monkeypatch.setattr(tiles, "inputs", rival)
+        monkeypatch.setattr(tiles, "project_inputs", rival)
     attempt(progress=rival)
     assert (len(done), len(refused)) == (1, 1)
     assert list(tmp_path.glob("*key*")) == [done[0].key]

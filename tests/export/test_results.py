@@ -18,12 +18,17 @@ from napari_mmlbp.core.geometry import rectangle
 from napari_mmlbp.core.grade_map import GREY
 from napari_mmlbp.core.predictions import Grades, Status
 from napari_mmlbp.export.case_report import Agreement, graded_pairs
-from napari_mmlbp.export.importing import import_annotations
-from napari_mmlbp.export.maps import write_grade_map, write_grade_regions, write_probability_map
-from napari_mmlbp.export.pictures import PagePicture, scale_bar
-from napari_mmlbp.export.results import Result, Summary, by_case, write_summaries
-from napari_mmlbp.export.tables import write_final_grades, write_grades
+from napari_mmlbp.export.figures import PagePicture, scale_bar
+from napari_mmlbp.export.qupath import write_grade_regions
+from napari_mmlbp.export.results import GradedImage, write_grade_map, write_probability_map
+from napari_mmlbp.export.tables import (
+    by_case,
+    write_final_grades,
+    write_grades,
+    write_summaries,
+)
 from napari_mmlbp.io.annotations.qupath import read_geojson
+from napari_mmlbp.project.importing import import_annotations
 from napari_mmlbp.project.versions import Place
 
 # The cells as shown: 1 BH, 2 IN (the person's), 4 uncertain, 5 unfamiliar. The last row is 12 high.
@@ -40,7 +45,7 @@ def result(project):
     grades.probabilities[29], grades.status[29] = 0, Status.BACKGROUND
     grades.status[16] = Status.UNFAMILIAR
     project.labels.annotate(entry.id, [Annotation(rectangle(grades.grid.cell(0)), "IN", "tile")])
-    return Result(entry, project.cubes.open(entry.id), project.grade_map(entry.id, grades))
+    return GradedImage(entry, project.cubes.open(entry.id), project.grade_map(entry.id, grades))
 
 
 def test_grades_table(result, tmp_path):
@@ -72,8 +77,8 @@ def test_maps_lie_on_the_cube(result, tmp_path):
 
 
 def test_summaries(result, tmp_path):
-    one = Summary.of(result)
-    unsized = Summary.of(replace(result, cube=replace(result.cube, pixel_size=None)))
+    one = result.summary
+    unsized = replace(result, cube=replace(result.cube, pixel_size=None)).summary
     nameless = replace(one, case=None)
     write_summaries(
         tmp_path / "s.csv", [one, *by_case([one, unsized, nameless, nameless])], lambda _: []

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.export.splits import split_cases
+from napari_mmlbp.export.tiles import split_cases
 
 
 def test_each_class_is_split_in_the_given_shares():

@@ -15,8 +15,7 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.geometry import rectangle
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import Cancelled
-from napari_mmlbp.export.tile_choice import TileOptions
-from napari_mmlbp.export.tiles import export_tiles
+from napari_mmlbp.export.tiles import TileOptions, export_tiles
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images.ome_writer import write_ome_tiff
 from napari_mmlbp.project.project import Project

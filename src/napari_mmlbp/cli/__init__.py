@@ -1,13 +1,12 @@
-"""The `mmlbp` command. Each module here adds its subcommands, and imports the product lazily."""
+"""The `mmlbp` command. Subcommands import the product only when run, so that help is quick."""
 
 import argparse
-import importlib
 import io
-import pkgutil
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from napari_mmlbp.cli import images, models, projects
 from napari_mmlbp.core.errors import InputError
 
 
@@ -17,7 +16,18 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one subcommand and return its exit status: 2 for a refusal."""
+    """Run one subcommand.
+
+    Parameters
+    ----------
+    arguments : sequence of str, optional
+        By default those of the process.
+
+    Returns
+    -------
+    int
+        The exit status: 0, 1 if some images failed, 2 for a refusal, or 130 if interrupted.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console that lacks a letter still prints
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = _Parser(
@@ -25,9 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         description="Grade multispectral biopsy images by their texture. For research use only.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in pkgutil.iter_modules(__path__):
-        if not module.name.startswith("_"):
-            importlib.import_module(f"{__name__}.{module.name}").add_to(commands)
+    for module in (images, models, projects):
+        module.add_commands(commands)
     try:
         options = parser.parse_args(arguments)
         return options.run(options) or 0

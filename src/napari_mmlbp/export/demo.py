@@ -9,7 +9,6 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import replacing
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
 from napari_mmlbp.export.destination import is_occupied
-from napari_mmlbp.export.pictures import overlay_picture
 from napari_mmlbp.export.results import ImageGrader
 from napari_mmlbp.export.tables import write_grades
 from napari_mmlbp.image_ref import ImageRef
@@ -25,9 +24,25 @@ _UNSEEN, _LABELLED = 0, (1, 2, 3, 4)  # seeds
 
 
 def make_demo(folder: Path, organ: str = "colorectal", progress: Progress = no_progress) -> bool:
-    """Fill `folder` with what it lacks of the demo; True if the project is new.
+    """Write whichever of the demo's files `folder` lacks.
 
-    Nothing that exists is ever replaced, so an earlier demo keeps its user's edits.
+    Nothing that exists is replaced, so an earlier demo keeps its user's edits.
+
+    Parameters
+    ----------
+    folder : Path
+    organ : {"colorectal", "prostate"}
+    progress : callable, optional
+
+    Returns
+    -------
+    bool
+        Whether the project is new.
+
+    Raises
+    ------
+    InputError
+        If `folder` holds other files under the demo's names.
     """
     is_new = not is_project(folder / PROJECT)
     if is_new:
@@ -71,12 +86,12 @@ def _fill(project: Project, organ: str, progress: Progress) -> None:
 
 def _write_missing(folder: Path, project: Project, entry: ImageEntry, progress: Progress) -> None:
     grader = ImageGrader.of(project)
-    result = grader.result(project, entry, progress)
+    image = grader.grade(project, entry, progress)
     if not (folder / MODEL).exists():
         grader.model.save(folder / MODEL)
-    if not (folder / GRADES).exists() and result.grade_map.grades:
-        graded = [(entry.source.path, result.grade_map.grades)]
-        write_grades(folder / GRADES, result.grade_map.grades.classes, graded)
+    if not (folder / GRADES).exists() and image.grade_map.grades:
+        graded = [(entry.source.path, image.grade_map.grades)]
+        write_grades(folder / GRADES, image.grade_map.grades.classes, graded)
     if not (folder / OVERLAY).exists():
         with replacing(folder / OVERLAY) as scratch:
-            overlay_picture(result).save(scratch, "PNG")
+            image.overlay().save(scratch, "PNG")

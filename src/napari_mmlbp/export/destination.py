@@ -1,9 +1,8 @@
 """Where an export goes: never over existing files unless told to, and whole or not at all.
 
-The hidden folders in which exports are put together, and the clearing of abandoned ones.
-
-An export holds the lock beside its staging folder for as long as it runs. The system frees the
-lock of a killed process, which is how a later export tells an abandoned folder from one in use.
+An export is put together in a hidden staging folder and then moved into place. It holds a lock
+beside that folder while it runs. The system frees the lock of a killed process, which is how a
+later export tells an abandoned staging folder from one in use.
 """
 
 import hashlib
@@ -28,11 +27,9 @@ from napari_mmlbp.features.tile_files import INCOMPLETE
 
 CONTENTS = ".mmlbp-export"
 """Lists the files of an export, so that replacing it later removes those and nothing else."""
-
-
 _CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
-
 _Move = tuple[Path, Path]
+_STAGING_NAME = re.compile(r"\.([0-9a-f]{16}-)?[0-9a-f]{8}\.unfinished(\.lock)?")
 
 
 def safe_name(text: str) -> str:
@@ -73,6 +70,7 @@ def is_occupied(path: Path) -> bool:
 
 
 def check_free(path: Path, overwrite: bool = False) -> None:
+    """Raise `InputError` if `path` is occupied, unless `overwrite` is set."""
     if overwrite or not is_occupied(path):
         return
     state = "already exists"
@@ -83,7 +81,13 @@ def check_free(path: Path, overwrite: bool = False) -> None:
 
 @contextmanager
 def new_file(path: Path, overwrite: bool = False) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` once the block has succeeded."""
+    """Yield a scratch path that becomes `path` once the block has succeeded.
+
+    Raises
+    ------
+    InputError
+        If `path` is a folder, is being written, or exists and `overwrite` is not set.
+    """
     if path.is_dir():
         raise InputError(f"{path} is a folder; give the name of a file.")
     check_free(path, overwrite)
@@ -123,9 +127,9 @@ def new_folder(
     folder = path.resolve()
 
     def check() -> None:
-        clear_inside(folder, work)
+        _clear_inside(folder, work)
         check_free(path, overwrite)
-        if anonymous and (other := next(_others(folder, _listed(folder)), None)):
+        if anonymous and (other := next(_foreign_files(folder, _earlier_export(folder)), None)):
             raise InputError(
                 f"{path} holds {other.relative_to(folder)}, which is no part of an export and "
                 "might name a patient. An anonymised export needs a folder of its own."
@@ -148,14 +152,14 @@ def new_folder(
 
 
 def _staging(target: Path) -> AbstractContextManager[Path]:
-    """Stage outside `target` and any export around it, which could be shared after a kill."""
+    """Stage outside `target` and any export around it, so that no leftover is shared with them."""
     target.parent.mkdir(parents=True, exist_ok=True)
     around = [each.parent for each in target.parents if (each / CONTENTS).is_file()]
-    return staging_folder(target, [*around[-1:], target.parent, *[target] * target.is_dir()])
+    return _staging_folder(target, [*around[-1:], target.parent, *[target] * target.is_dir()])
 
 
 def _entries(folder: Path) -> Iterator[Path]:
-    return (e for e in folder.iterdir() if e.name not in _CLUTTER and not is_staging(e))
+    return (e for e in folder.iterdir() if e.name not in _CLUTTER and not _is_staging(e))
 
 
 def _is_folder(path: Path) -> bool:
@@ -163,7 +167,7 @@ def _is_folder(path: Path) -> bool:
 
 
 def _files(folder: Path) -> Iterator[Path]:
-    """Unlike `rglob`, this keeps no list of what it has seen."""
+    """Every file below `folder`. Unlike `rglob`, its memory does not grow with their number."""
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
@@ -176,14 +180,14 @@ def _line(file: Path, folder: Path) -> str:
     return json.dumps("/".join(file.parts[len(folder.parts) :])) + "\n"
 
 
-class _Listed(NamedTuple):
+class _EarlierExport(NamedTuple):
     """The files that an earlier export wrote, and the folders that they are in."""
 
     files: set[Path]
     folders: set[Path]
 
 
-def _listed(folder: Path) -> _Listed:
+def _earlier_export(folder: Path) -> _EarlierExport:
     names = [CONTENTS, INCOMPLETE]
     if (folder / CONTENTS).is_file():
         for line in (folder / CONTENTS).read_text("utf-8", errors="replace").splitlines():
@@ -191,23 +195,23 @@ def _listed(folder: Path) -> _Listed:
                 names += [json.loads(line)] if line.startswith('"') else []
     parents = {PurePosixPath(name).parent for name in names}
     folders = {folder / each for parent in parents for each in (parent, *parent.parents)}
-    return _Listed({folder / name for name in names}, folders)
+    return _EarlierExport({folder / name for name in names}, folders)
 
 
-def _others(path: Path, listed: _Listed) -> Iterator[Path]:
+def _foreign_files(path: Path, earlier: _EarlierExport) -> Iterator[Path]:
     """Whatever at or in `path` is no part of the earlier export."""
     if not _is_folder(path):
-        yield from [path] if path not in listed.files and path.exists() else []
-    elif path in listed.folders:
+        yield from [path] if path not in earlier.files and path.exists() else []
+    elif path in earlier.folders:
         for entry in _entries(path):
-            yield from _others(entry, listed)
+            yield from _foreign_files(entry, earlier)
     else:
         yield path
 
 
 def _check_unneeded(folder: Path, needed: Iterable[Path]) -> None:
     if (folder / CONTENTS).is_file():
-        held = set[Path]().union(*_listed(folder))
+        held = set[Path]().union(*_earlier_export(folder))
         if used := next((path for path in needed if path.resolve() in held), None):
             raise InputError(f"The project reads {used}, which would be lost. Export elsewhere.")
 
@@ -218,13 +222,13 @@ def _moves(work: Path, folder: Path, anonymous: bool) -> Iterator[_Move]:
     A folder that holds an export and nothing else is swapped whole. Otherwise all of the earlier
     export leaves before any of the new one arrives, so a kill never leaves a mixture of the two.
     """
-    stage, listed = work / "new", _listed(folder)
+    stage, earlier = work / "new", _earlier_export(folder)
     aside = (work / f"old-{number}" for number in count())
     if not folder.exists():
         yield stage, folder
         return
     in_use = work.is_relative_to(folder) or Path.cwd().is_relative_to(folder)
-    if (folder / CONTENTS).exists() and not in_use and not any(_others(folder, listed)):
+    if (folder / CONTENTS).exists() and not in_use and not any(_foreign_files(folder, earlier)):
         shutil.copymode(folder, stage)
         yield from ((folder, next(aside)), (stage, folder))
         return
@@ -234,9 +238,9 @@ def _moves(work: Path, folder: Path, anonymous: bool) -> Iterator[_Move]:
         for entry in sorted([*_entries(parent), *filter(Path.exists, clutter)], key=_is_folder):
             if entry in (folder / CONTENTS, folder / INCOMPLETE):
                 continue
-            if entry in clutter or not any(_others(entry, listed)):
+            if entry in clutter or not any(_foreign_files(entry, earlier)):
                 yield entry, next(aside)
-            elif entry in listed.folders and _is_folder(entry):
+            elif entry in earlier.folders and _is_folder(entry):
                 yield from leaving(entry)
 
     def arriving(source: Path, target: Path) -> Iterator[_Move]:
@@ -276,16 +280,13 @@ def _move_all(moves: Iterable[_Move], path: Path) -> None:
         ) from error
 
 
-_NAME = re.compile(r"\.([0-9a-f]{16}-)?[0-9a-f]{8}\.unfinished(\.lock)?")
-
-
-def is_staging(path: Path) -> bool:
+def _is_staging(path: Path) -> bool:
     """Whether `path` is a staging folder or the lock of one."""
-    return _NAME.fullmatch(path.name) is not None
+    return _STAGING_NAME.fullmatch(path.name) is not None
 
 
 @contextmanager
-def staging_folder(target: Path, places: Sequence[Path]) -> Iterator[Path]:
+def _staging_folder(target: Path, places: Sequence[Path]) -> Iterator[Path]:
     """Yield an empty hidden folder in which to put `target` together, and then remove it.
 
     Parameters
@@ -308,17 +309,17 @@ def staging_folder(target: Path, places: Sequence[Path]) -> Iterator[Path]:
         folder.mkdir()
         try:
             for other in (each for near in places for each in near.glob(".*.unfinished")):
-                if other == folder or not is_staging(other):
+                if other == folder or not _is_staging(other):
                     continue
                 if not _clear(other) and other.name.startswith(prefix):
                     raise _busy(target)
-            clear_inside(target, folder)
+            _clear_inside(target, folder)
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def clear_inside(target: Path, own: Path) -> None:
+def _clear_inside(target: Path, own: Path) -> None:
     """Remove every staging folder but `own` from anywhere in `target`.
 
     Raises
@@ -327,7 +328,7 @@ def clear_inside(target: Path, own: Path) -> None:
         If one is in use or cannot be removed.
     """
     for parent, folders, files in os.walk(target):
-        names = filter(_NAME.fullmatch, (*folders, *files))
+        names = filter(_STAGING_NAME.fullmatch, (*folders, *files))
         for other in {Path(parent, name.removesuffix(".lock")) for name in names} - {own}:
             if not _clear(other):
                 raise _busy(target)
@@ -336,7 +337,7 @@ def clear_inside(target: Path, own: Path) -> None:
                     f"The hidden {other} is left from an interrupted export and cannot be "
                     "removed. Delete it, or export to a new folder."
                 )
-        folders[:] = [name for name in folders if not _NAME.fullmatch(name)]
+        folders[:] = [name for name in folders if not _STAGING_NAME.fullmatch(name)]
 
 
 def _busy(target: Path) -> InputError:
@@ -348,7 +349,7 @@ def _new_name(prefix: str = ".") -> str:
 
 
 def _can_move(source: Path, destination: Path) -> bool:
-    """Only trying tells: the two may be on different drives, or one may be read-only."""
+    """Whether a folder can be renamed across; not between drives, or if one is read-only."""
     probe = source / _new_name()
     try:
         probe.mkdir()

@@ -1,7 +1,4 @@
-"""What `mmlbp evaluate` writes: `metrics.json` and a self-contained `report.html`.
-
-An evaluation as plain data, for `metrics.json`. Shares run from 0 to 1.
-"""
+"""What `mmlbp evaluate` writes: `metrics.json` and a self-contained `report.html`."""
 
 import io
 import json
@@ -20,9 +17,14 @@ from matplotlib.figure import Figure
 from napari_mmlbp.core.classes import describe
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import replacing
-from napari_mmlbp.export import plots
-from napari_mmlbp.export.pages import Thumbnail, data_uri, embedded, percent, render
-from napari_mmlbp.export.pictures import tile_picture
+from napari_mmlbp.export.figures import (
+    percent,
+    plot_confusion,
+    plot_reliability,
+    plot_roc,
+    tile_picture,
+)
+from napari_mmlbp.export.pages import Thumbnail, data_uri, embedded, render
 from napari_mmlbp.features.tileset import opened
 from napari_mmlbp.model.evaluation import Evaluation
 from napari_mmlbp.model.folds import UNSEEN_CASES
@@ -30,8 +32,7 @@ from napari_mmlbp.model.metrics import Curve
 from napari_mmlbp.spectra.colour import colour_view
 
 METRICS, REPORT = "metrics.json", "report.html"
-
-_SIGNS = {METRICS: b'"accuracy_interval_95"', REPORT: b"<title>Evaluation of the recipe"}
+_SIGNATURES = {METRICS: b'"accuracy_interval_95"', REPORT: b"<title>Evaluation of the recipe"}
 _STYLE: Any = {
     "font.size": 9,
     "text.parse_math": False,
@@ -39,64 +40,54 @@ _STYLE: Any = {
     "axes.spines.right": False,
     "legend.frameon": False,
 }
+_MISTAKES = 24  # how many of the worst are listed
 
 
 def check_evaluation_folder(folder: Path) -> None:
-    """Refuse unless writing there would replace nothing but an earlier evaluation."""
+    """Raise `InputError` if writing to `folder` would replace anything but an evaluation."""
     if folder.is_file():
         raise InputError(f"{folder} is a file; give the name of a folder.")
-    for name, sign in _SIGNS.items():
-        if (folder / name).exists() and sign not in (folder / name).read_bytes():
+    for name, signature in _SIGNATURES.items():
+        if (folder / name).exists() and signature not in (folder / name).read_bytes():
             raise InputError(f"{folder / name} exists and is no evaluation. Choose another folder.")
 
 
 def write_evaluation(evaluation: Evaluation, folder: str | Path) -> None:
-    """Write both files to `folder`, in place of any earlier evaluation."""
+    """Write `metrics.json` and `report.html`, in place of any earlier evaluation.
+
+    Parameters
+    ----------
+    evaluation : Evaluation
+        What `evaluate` returned.
+    folder : str or Path
+
+    Raises
+    ------
+    InputError
+        If `folder` is a file, or holds other files of those names.
+    """
     folder = Path(folder)
     check_evaluation_folder(folder)
     figures, scores = metrics(evaluation), evaluation.scores
-    confusion = partial(plots.plot_confusion, repeats=evaluation.protocol.repeats)
+    confusion = partial(plot_confusion, repeats=evaluation.protocol.repeats)
     page = render(
         "evaluation.html",
         metrics=figures,
         unseen=evaluation.caption == UNSEEN_CASES,
         classes=describe(evaluation.tiles.classes),
         confusion=_plot(partial(confusion, scores=scores)),
-        roc=_plot(partial(plots.plot_roc, scores=scores)),
-        reliability=_plot(partial(plots.plot_reliability, scores=scores)),
+        roc=_plot(partial(plot_roc, scores=scores)),
+        reliability=_plot(partial(plot_reliability, scores=scores)),
         studies=evaluation.studies,
-        mistakes=_mistakes(evaluation),
+        mistakes=_mistake_thumbnails(evaluation),
     )
     with replacing(folder / METRICS) as numbers, replacing(folder / REPORT) as report:
         numbers.write_text(json.dumps(figures, indent=1, allow_nan=False), "utf-8")
         report.write_bytes(page)
 
 
-def _plot(paint: Callable[[Axes], None]) -> str:
-    with rc_context(_STYLE):
-        figure = Figure(figsize=(3.2, 3.1), layout="constrained")
-        paint(figure.add_subplot())
-        figure.savefig(drawing := io.BytesIO(), format="svg")
-    return data_uri(drawing.getvalue(), "image/svg+xml")
-
-
-def _mistakes(evaluation: Evaluation) -> list[Thumbnail]:
-    colours = lru_cache(maxsize=1)(lambda image: colour_view(opened(image)))
-    thumbnails = []
-    for index, grade, confidence, status in evaluation.mistakes(MISTAKES):
-        tile = evaluation.tiles.tiles[index]
-        place = f" x {tile.box.x}, y {tile.box.y}" if tile.box.x or tile.box.y else ""
-        lines = f"{percent(confidence)}, {status}", f"{Path(tile.name).name}{place}"
-        picture = embedded(tile_picture(colours(tile.image), tile.box))
-        thumbnails.append(Thumbnail(-confidence, f"{tile.label} graded {grade}", lines, picture))
-    return thumbnails
-
-
-MISTAKES = 24
-
-
 def metrics(evaluation: Evaluation) -> dict[str, Any]:
-    """Every figure of the report. One that is undefined is None."""
+    """The content of `metrics.json`. Shares run from 0 to 1; an undefined figure is None."""
     scores, tiles = evaluation.scores, evaluation.tiles
     return {
         "accuracy": evaluation.accuracy,
@@ -129,11 +120,31 @@ def metrics(evaluation: Evaluation) -> dict[str, Any]:
             for study in evaluation.studies
         },
         "by_case": [result._asdict() for result in evaluation.by_case()],
-        "worst_mistakes": _mistakes_evaluation_metrics(evaluation),
+        "worst_mistakes": _mistake_rows(evaluation),
         "reliability": {name: bins.tolist() for name, bins in asdict(scores.reliability).items()},
         "roc": {name: _curve(curve) for name, curve in scores.roc.items()},
         "lesion_roc": _curve(scores.lesion_roc) if scores.lesion_roc else None,
     }
+
+
+def _plot(paint: Callable[[Axes], None]) -> str:
+    with rc_context(_STYLE):
+        figure = Figure(figsize=(3.2, 3.1), layout="constrained")
+        paint(figure.add_subplot())
+        figure.savefig(drawing := io.BytesIO(), format="svg")
+    return data_uri(drawing.getvalue(), "image/svg+xml")
+
+
+def _mistake_thumbnails(evaluation: Evaluation) -> list[Thumbnail]:
+    colours = lru_cache(maxsize=1)(lambda image: colour_view(opened(image)))
+    thumbnails = []
+    for index, grade, confidence, status in evaluation.mistakes(_MISTAKES):
+        tile = evaluation.tiles.tiles[index]
+        place = f" x {tile.box.x}, y {tile.box.y}" if tile.box.x or tile.box.y else ""
+        lines = f"{percent(confidence)}, {status}", f"{Path(tile.name).name}{place}"
+        picture = embedded(tile_picture(colours(tile.image), tile.box))
+        thumbnails.append(Thumbnail(-confidence, f"{tile.label} graded {grade}", lines, picture))
+    return thumbnails
 
 
 def _by_class(evaluation: Evaluation) -> dict[str, dict[str, float | None]]:
@@ -152,9 +163,9 @@ def _by_class(evaluation: Evaluation) -> dict[str, dict[str, float | None]]:
     }
 
 
-def _mistakes_evaluation_metrics(evaluation: Evaluation) -> list[dict[str, Any]]:
+def _mistake_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
     rows = []
-    for index, grade, confidence, status in evaluation.mistakes(MISTAKES):
+    for index, grade, confidence, status in evaluation.mistakes(_MISTAKES):
         tile = evaluation.tiles.tiles[index]
         rows.append(
             {"image": tile.name, "y": int(tile.box.y), "x": int(tile.box.x), "case": tile.case}

@@ -1,7 +1,4 @@
-"""Self-contained HTML pages. Whatever a template prints is escaped.
-
-A model in words, for reports.
-"""
+"""Self-contained HTML pages. Whatever a template prints is escaped."""
 
 import base64
 import io
@@ -14,11 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jinja2
 from PIL import Image, ImageColor
 
+from napari_mmlbp.export.figures import percent
 from napari_mmlbp.model.metrics import accuracy_in_full
 
 if TYPE_CHECKING:
     from napari_mmlbp.model.model import Model
-
 
 _SOFTWARE = ("napari-mmlbp", "numpy", "scipy", "numba", "scikit-learn")
 
@@ -33,6 +30,7 @@ class Thumbnail(NamedTuple):
 
 
 def render(template: str, **values: Any) -> bytes:
+    """Fill a file of `templates/` with `values`, the time and the software's versions; UTF-8."""
     written = datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z")
     software = ", ".join(f"{name} {version(name)}" for name in _SOFTWARE)
     page = _environment().get_template(template)
@@ -40,6 +38,7 @@ def render(template: str, **values: Any) -> bytes:
 
 
 def data_uri(content: bytes, kind: str) -> str:
+    """`content` of the media type `kind`, as an address that holds it."""
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
@@ -49,16 +48,21 @@ def embedded(picture: Image.Image) -> str:
     return data_uri(buffer.getvalue(), "image/jpeg")
 
 
-def percent(share: float | None, digits: int = 0) -> str:
-    """Never 0 % for something, nor 100 % for less than all."""
-    if share is None:
-        return "–"
-    step = 10.0**-digits
-    if 0 < 100 * share < step / 2:
-        return f"<{step:.{digits}f}\u00a0%"
-    if 1e-9 < 100 * (1 - share) <= step / 2:
-        return f">{100 - step:.{digits}f}\u00a0%"
-    return f"{100 * share:.{digits}f}\u00a0%"
+def model_facts(model: "Model") -> dict[str, str]:
+    """A model's version, recipe, inputs and accuracy in words, by heading."""
+    bands = ", ".join(model.band_labels).replace(" nm,", ",")
+    counts = ", ".join(f"{name} {count}" for name, count in model.tile_counts.items())
+    cases = {0: "no named case", 1: "1 case"}.get(model.case_count, f"{model.case_count} cases")
+    pixels = f" of {model.pixel_size:.4g} µm" if model.pixel_size else ""
+    return {
+        "Version": model.id,
+        "Recipe": f"{model.recipe}: {'; '.join(model.members)}",
+        "Bands": bands,
+        "Values": "transmittance (calibrated)" if model.calibrated else "as stored in the file",
+        "Tiles": f"{model.tile_size} × {model.tile_size} pixels{pixels}",
+        "Training tiles": f"{counts}; from {cases}",
+        "Accuracy": accuracy_in_full(model),
+    }
 
 
 def _figure(value: float | None, digits: int = 3) -> str:
@@ -81,19 +85,3 @@ def _environment() -> jinja2.Environment:
         css_colour=lambda colour: "#" + bytes(ImageColor.getrgb(colour)[:3]).hex(),
     )
     return environment
-
-
-def model_facts(model: "Model") -> dict[str, str]:
-    bands = ", ".join(model.band_labels).replace(" nm,", ",")
-    counts = ", ".join(f"{name} {count}" for name, count in model.tile_counts.items())
-    cases = {0: "no named case", 1: "1 case"}.get(model.case_count, f"{model.case_count} cases")
-    pixels = f" of {model.pixel_size:.4g} µm" if model.pixel_size else ""
-    return {
-        "Version": model.id,
-        "Recipe": f"{model.recipe}: {'; '.join(model.members)}",
-        "Bands": bands,
-        "Values": "transmittance (calibrated)" if model.calibrated else "as stored in the file",
-        "Tiles": f"{model.tile_size} × {model.tile_size} pixels{pixels}",
-        "Training tiles": f"{counts}; from {cases}",
-        "Accuracy": accuracy_in_full(model),
-    }

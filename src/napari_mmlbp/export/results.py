@@ -1,27 +1,29 @@
-"""A project's images with their final grades: what maps, tables and reports are made from.
+"""Grading a project's images, and writing their results or annotations as a folder of files."""
 
-How much of each grade an image or a case holds.
-"""
-
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from PIL import Image
 
-from napari_mmlbp.core.classes import TissueClass
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import write_csv
-from napari_mmlbp.core.grade_map import DOUBTS as DOUBTS
 from napari_mmlbp.core.grade_map import GradeMap, square_millimetres
 from napari_mmlbp.core.jobs import Progress, no_progress
-from napari_mmlbp.export.destination import distinct_names
+from napari_mmlbp.export.destination import distinct_names, new_folder
+from napari_mmlbp.export.figures import overlay_picture
+from napari_mmlbp.export.qupath import write_annotations, write_grade_regions
+from napari_mmlbp.export.tables import AreaSummary, by_case, write_final_grades, write_summaries
+from napari_mmlbp.io.images.ome_writer import write_ome_tiff
+from napari_mmlbp.io.lazy import LazyArray
 from napari_mmlbp.project.caveats import model_warnings, unread_images
 from napari_mmlbp.project.images import ImageEntry
-from napari_mmlbp.project.project import Project
+from napari_mmlbp.project.importing import find_image, names_hint
+from napari_mmlbp.project.snapshot import ProjectReader
 
 if TYPE_CHECKING:
     from napari_mmlbp.features.cache import FeatureCache
@@ -29,8 +31,8 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
-    """One image as the viewer shows it."""
+class GradedImage:
+    """One of a project's images with its grade map."""
 
     entry: ImageEntry
     cube: Cube
@@ -38,13 +40,35 @@ class Result:
 
     @property
     def warnings(self) -> list[str]:
-        """What is amiss with this image's result, and what its reader had to assume."""
+        """The grade map's warnings, then what had to be assumed to read the image."""
         return [*self.grade_map.warnings(), *self.cube.assumptions]
+
+    @cached_property
+    def summary(self) -> AreaSummary:
+        """The area of each class. Any trace of a class counts as one pixel at least."""
+        grade_map, size = self.grade_map, self.cube.pixel_size
+        pixels = np.array([round(a.pixels) or int(a.pixels > 0) for a in grade_map.areas()])
+        names = (each.name for each in grade_map.classes)
+        return AreaSummary(
+            source=str(self.entry.source.path),
+            case=self.entry.case,
+            legend=grade_map.legend,
+            pixels=pixels,
+            square_mm=pixels * square_millimetres(1, size) if size else None,
+            suspected=frozenset(grade_map.suspected()),
+            marked=frozenset(mark.label for mark in grade_map.marks.on_tissue),
+            never_given=tuple(name for name in names if name not in grade_map.model_classes),
+            warnings=tuple(self.warnings),
+        )
+
+    def overlay(self, progress: Progress = no_progress) -> Image.Image:
+        """The graded image with its name and legend, as saved in `overlay.png`."""
+        return overlay_picture(self.cube, self.grade_map, self.summary, self.entry.name, progress)
 
 
 @dataclass
 class Caveats:
-    """What the reader of an export must know. An export fills in the one that it is given."""
+    """The warnings of an export, which fills in the object that it is given. Iterate to get all."""
 
     general: list[str] = field(default_factory=list)
     """About the model and the project."""
@@ -53,27 +77,33 @@ class Caveats:
     """The chosen images that could not be graded, each with the reason."""
 
     def __iter__(self) -> Iterator[str]:
-        yield from map(not_graded, self.unread.values())
+        yield from map(_not_graded, self.unread.values())
         yield from self.general
         yield from self.of_images
 
 
-def not_graded(reason: str) -> str:
-    """The warning for an image that an export had to leave out."""
-    return f"An image could not be graded, so these results are incomplete: {reason}"
-
-
 @dataclass(frozen=True)
 class ImageGrader:
-    """A model, and how to run it. With a viewer's overlap and cache it gives what that shows."""
+    """A model with its grid overlap and feature cache.
+
+    The panel passes its own overlap and cache, so that an export matches the screen.
+    """
 
     model: "Model"
     overlap: int = 1
     cache: "FeatureCache | None" = None
 
     @classmethod
-    def of(cls, project: Project, model: "Model | ImageGrader | None" = None) -> "ImageGrader":
-        """By default, the model that the project has in use."""
+    def of(
+        cls, project: ProjectReader, model: "Model | ImageGrader | None" = None
+    ) -> "ImageGrader":
+        """The grader for `model`, or by default for the project's model in use.
+
+        Raises
+        ------
+        InputError
+            If no model is given and the project has none.
+        """
         if isinstance(model, ImageGrader):
             return model
         if model is not None:
@@ -82,19 +112,35 @@ class ImageGrader:
             raise InputError(f"{project.folder.name} has no model yet. Train or load one first.")
         return cls(project.versions.load(project.version))
 
-    def result(
-        self, project: Project, entry: ImageEntry, progress: Progress = no_progress
-    ) -> Result:
-        """Grade one image. Raises `InputError` if it cannot be read, or does not fit the model."""
+    def grade(
+        self, project: ProjectReader, entry: ImageEntry, progress: Progress = no_progress
+    ) -> GradedImage:
+        """Grade one image, and lay its marks over the grades.
+
+        Raises
+        ------
+        InputError
+            If the image cannot be read, or does not fit the model.
+        """
         cube = project.cubes.open(entry.id)
         grades = self.model.predict(cube, overlap=self.overlap, cache=self.cache, progress=progress)
-        return Result(entry, cube, project.grade_map(entry.id, grades))
+        return GradedImage(entry, cube, project.grade_map(entry.id, grades))
 
-    def results(
-        self, project: Project, entries: Sequence[ImageEntry], caveats: Caveats, progress: Progress
-    ) -> Iterator[Result]:
-        """Grade one image at a time, going on past those that fail, unless all do."""
-        classes, chosen = project.labels.classes, {entry.id for entry in entries}
+    def grade_each(
+        self,
+        project: ProjectReader,
+        entries: Sequence[ImageEntry],
+        caveats: Caveats,
+        progress: Progress,
+    ) -> Iterator[GradedImage]:
+        """Grade one image at a time. Warnings and the images that fail go into `caveats`.
+
+        Raises
+        ------
+        InputError
+            If every image fails.
+        """
+        chosen = {entry.id for entry in entries}
         caveats.general += model_warnings(project, self.model)
         caveats.general += [
             f"A labelled image cannot be read, so training leaves it out: {problem}"
@@ -103,34 +149,171 @@ class ImageGrader:
         ]
         for entry in entries:
             try:
-                result = self.result(project, entry, progress)
+                image = self.grade(project, entry, progress)
             except InputError as error:
                 caveats.unread[entry] = str(error)
                 continue
-            if project.labels.classes != classes:
-                raise InputError("The classes were changed during the export. Export again.")
-            caveats.of_images += [f"{entry.name}: {warning}" for warning in result.warnings]
-            yield result
+            caveats.of_images += [f"{entry.name}: {warning}" for warning in image.warnings]
+            yield image
         if len(caveats.unread) == len(entries):
             raise InputError(caveats.unread[entries[0]])
 
 
-def image_names(project: Project) -> dict[int, str]:
-    """A different name for each image: its own, or its path where two have the same."""
-    repeats = Counter(entry.name for entry in project.cubes)
-    return {
-        entry.id: entry.name
-        if repeats[entry.name] == 1
-        else ":".join(map(str, filter(None, entry.identity)))
-        for entry in project.cubes
-    }
+def export_results(
+    project: ProjectReader,
+    out: str | Path,
+    *,
+    images: Sequence[str | ImageEntry] = (),
+    case: str | None = None,
+    model: "Model | ImageGrader | None" = None,
+    overwrite: bool = False,
+    caveats: Caveats | None = None,
+    progress: Progress = no_progress,
+) -> Path:
+    """Write tables for all chosen images, and a folder of maps and GeoJSON for each.
+
+    As in the viewer, a person's mark stands in place of the model's grade. Warnings go into
+    `warnings.txt` and the tables.
+
+    Parameters
+    ----------
+    project : ProjectReader
+        A project, or a snapshot of one.
+    out : str or Path
+        The folder to write.
+    images : sequence of str, optional
+        Names or paths of the project's images. By default all.
+    case : str, optional
+        Only the images of this case.
+    model : Model or ImageGrader, optional
+        By default the project's model in use.
+    overwrite : bool
+        Replace an earlier export at `out`.
+    caveats : Caveats, optional
+        Receives the warnings, and the images that could not be graded.
+    progress : callable, optional
+        Called with (task, done, total).
+
+    Returns
+    -------
+    Path
+        The folder `out`.
+
+    Raises
+    ------
+    InputError
+        If there is no such image, case or model, no image can be graded, or `out` is in use.
+    """
+    entries, grader = choose_images(project, images, case), ImageGrader.of(project, model)
+    summaries: list[AreaSummary] = []
+    names = dict(zip(entries, file_names(entries), strict=True))
+    caveats = caveats or Caveats()
+    with new_folder(Path(out), overwrite, project_inputs(project)) as stage:
+
+        def write_images() -> Iterator[tuple[Path, GradeMap]]:
+            for image in grader.grade_each(project, entries, caveats, progress):
+                _write_image(
+                    stage / "images" / names[image.entry], image, grader.model.id, progress
+                )
+                summaries.append(image.summary)
+                yield image.entry.source.path, image.grade_map
+
+        def case_warnings(summary: AreaSummary) -> list[str]:
+            unread = (why for e, why in caveats.unread.items() if e.case and e.case == summary.case)
+            return [*map(_not_graded, unread), *caveats.general]
+
+        write_final_grades(stage / "grades.csv", write_images())
+        legend = summaries[0].legend
+        write_summaries(stage / "images.csv", summaries, lambda _: caveats.general)
+        write_summaries(stage / "cases.csv", by_case(summaries), case_warnings)
+        key = [[n, each.name, each.description, each.colour] for n, each in enumerate(legend, 1)]
+        write_csv(stage / "legend.csv", ["value", "name", "description", "colour"], key)
+        if lines := [f"{warning}\n" for warning in caveats]:
+            (stage / "warnings.txt").write_text("".join(lines), "utf-8", "backslashreplace")
+    return Path(out)
 
 
-def inputs(project: Project) -> Iterator[Path]:
-    """The images and the folder of tiles that a project reads."""
-    yield from (entry.source.path for entry in project.cubes)
-    if project.settings.tile_folder:
-        yield project.folder / project.settings.tile_folder
+def export_annotations(
+    project: ProjectReader,
+    out: str | Path,
+    *,
+    images: Sequence[str | ImageEntry] = (),
+    case: str | None = None,
+    overwrite: bool = False,
+) -> list[Path]:
+    """Write one QuPath GeoJSON file for each chosen image that has annotations.
+
+    The parameters are those of `export_results`.
+
+    Returns
+    -------
+    list of Path
+        The files written.
+
+    Raises
+    ------
+    InputError
+        If the images have no annotations, or `out` is in use.
+    """
+    entries = [e for e in choose_images(project, images, case) if project.labels.annotations(e.id)]
+    if not entries:
+        raise InputError("There are no annotations to export.")
+    names = [f"{name}.geojson" for name in file_names(entries)]
+    with new_folder(Path(out), overwrite, project_inputs(project)) as stage:
+        for name, entry in zip(names, entries, strict=True):
+            annotations = project.labels.annotations(entry.id)
+            write_annotations(stage / name, annotations, project.labels.classes)
+    return [Path(out, name) for name in names]
+
+
+def write_grade_map(
+    path: Path, grade_map: GradeMap, pixel_size: float | None, progress: Progress = no_progress
+) -> None:
+    """Write the grades as a one-channel OME-TIFF of the image's size.
+
+    Values count through `grade_map.legend` from 1, and the channel's name spells them out.
+    0 is background. `pixel_size` is in µm.
+    """
+    name = ", ".join(f"{number}={each.name}" for number, each in enumerate(grade_map.legend, 1))
+    numbers = grade_map.piece_numbers[:, None].astype(np.min_scalar_type(len(grade_map.legend)))
+    cube = Cube(
+        _PieceImage(grade_map, numbers), pixel_size=pixel_size, band_names=(f"Grade: {name}",)
+    )
+    write_ome_tiff(path, cube, progress=progress)
+
+
+def write_probability_map(
+    path: Path, grade_map: GradeMap, pixel_size: float | None, progress: Progress = no_progress
+) -> None:
+    """Write the probabilities as a float32 OME-TIFF of the image's size.
+
+    Each class has a channel of its name, with NaN where there is no grade. `pixel_size` is in µm.
+    """
+    image = _PieceImage(grade_map, grade_map.piece_probabilities.astype(np.float32))
+    names = tuple(each.name for each in grade_map.classes)
+    write_ome_tiff(path, Cube(image, pixel_size=pixel_size, band_names=names), progress=progress)
+
+
+def choose_images(
+    project: ProjectReader, images: Sequence[str | ImageEntry] = (), case: str | None = None
+) -> list[ImageEntry]:
+    """The named images, or else all; with `case`, only those of that case.
+
+    Raises
+    ------
+    InputError
+        If an image or the case is unknown, or the project has no images.
+    """
+    entries = [find_image(project, image) for image in images] or list(project.cubes)
+    if not entries:
+        raise InputError(f"{project.folder.name} has no images yet.")
+    entries = list({entry.id: entry for entry in entries}.values())
+    if case is None:
+        return entries
+    if in_case := [e for e in entries if e.case and e.case.casefold() == case.strip().casefold()]:
+        return in_case
+    cases = (entry.case for entry in entries if entry.case)
+    raise InputError(f"There is no case '{case}'. {names_hint(project, cases)}")
 
 
 def file_names(entries: Iterable[ImageEntry]) -> list[str]:
@@ -139,172 +322,37 @@ def file_names(entries: Iterable[ImageEntry]) -> list[str]:
     return distinct_names(stem.removesuffix(".ome") for stem in stems)
 
 
-def find_image(project: Project, image: str | Path | ImageEntry | None) -> ImageEntry:
-    """The image of that name or path; for None, the only one that the project has."""
-    if isinstance(image, ImageEntry):
-        return image
-    matches = [
-        entry
-        for entry in project.cubes
-        if image is None
-        or str(image) == entry.name
-        or Path(image).resolve() == entry.source.path.resolve()
-    ]
-    if len(matches) != 1:
-        problem = "Say which image" if matches or not image else f"There is no image '{image}'"
-        raise InputError(f"{problem}. {_offer(project, image_names(project).values())}")
-    return matches[0]
+def project_inputs(project: ProjectReader) -> Iterator[Path]:
+    """The images and the tile folder that a project reads, which no export may replace."""
+    yield from (entry.source.path for entry in project.cubes)
+    if project.settings.tile_folder:
+        yield project.folder / project.settings.tile_folder
 
 
-def choose_images(
-    project: Project, images: Sequence[str | ImageEntry] = (), case: str | None = None
-) -> list[ImageEntry]:
-    """The named images, or else all; of those, the ones that belong to `case` if it is given."""
-    entries = [find_image(project, image) for image in images] or list(project.cubes)
-    if not entries:
-        raise InputError(f"{project.folder.name} has no images yet.")
-    entries = list({entry.id: entry for entry in entries}.values())
-    if case is None:
-        return entries
-    if of_case := [e for e in entries if e.case and e.case.casefold() == case.strip().casefold()]:
-        return of_case
-    cases = (entry.case for entry in entries if entry.case)
-    raise InputError(f"There is no case '{case}'. {_offer(project, cases)}")
+def _not_graded(reason: str) -> str:
+    """The warning for an image that an export had to leave out."""
+    return f"An image could not be graded, so these results are incomplete: {reason}"
 
 
-def _offer(project: Project, names: Iterable[str]) -> str:
-    names = list(dict.fromkeys(names))
-    listed = ", ".join(names[:8]) + (", …" if len(names) > 8 else "")
-    return f"{project.folder.name} has: {listed or 'none'}."
+def _write_image(folder: Path, image: GradedImage, model: str, progress: Progress) -> None:
+    folder.mkdir(parents=True)
+    grade_map, pixel_size = image.grade_map, image.cube.pixel_size
+    write_grade_map(folder / "grades.ome.tif", grade_map, pixel_size, progress)
+    write_probability_map(folder / "probabilities.ome.tif", grade_map, pixel_size, progress)
+    write_grade_regions(folder / "tiles.geojson", grade_map, model)
+    write_grade_regions(folder / "regions.geojson", grade_map, model, merged=True)
+    image.overlay(progress).save(folder / "overlay.png", compress_level=1)
 
 
-@dataclass(frozen=True, eq=False)
-class Summary:
-    """Areas by class. A doubtful cell counts as uncertain or unfamiliar, not as its class."""
+class _PieceImage(LazyArray):
+    """`(piece, channel)` values as a `(channel, y, x)` image, made a window at a time."""
 
-    source: str
-    case: str | None
-    parts: tuple[TissueClass, ...]
-    """The classes, then `DOUBTS`; the arrays follow this order."""
-    pixels: np.ndarray
-    square_mm: np.ndarray | None
-    """None unless every pixel size is known."""
-    suspected: frozenset[str]
-    """The likeliest classes of the doubtful cells."""
-    marked: frozenset[str]
-    """The classes that a person marked on tissue."""
-    unknown: tuple[str, ...]
-    """The classes that the model never gives, so that only marks can show them."""
-    warnings: tuple[str, ...]
-    images: int = 1
+    def __init__(self, grade_map: GradeMap, values: np.ndarray) -> None:
+        grid = grade_map.grid
+        shape = values.shape[1], grid.height, grid.width
+        super().__init__("the map", shape, values.dtype, (1, grid.step, grid.step))
+        self._grade_map, self._values = grade_map, values.T
 
-    @classmethod
-    def of(cls, result: Result) -> "Summary":
-        grade_map, size = result.grade_map, result.cube.pixel_size
-        pixels = np.array(
-            [round(area.pixels) or int(area.pixels > 0) for area in grade_map.areas()]
-        )
-        return cls(
-            str(result.entry.source.path),
-            result.entry.case,
-            grade_map.legend,
-            pixels,
-            pixels * square_millimetres(1, size) if size else None,
-            frozenset(grade_map.suspected()),
-            frozenset(mark.label for mark in grade_map.marks.on_tissue),
-            tuple(
-                each.name for each in grade_map.classes if each.name not in grade_map.model_classes
-            ),
-            tuple(result.warnings),
-        )
-
-    @classmethod
-    def joined(cls, summaries: Sequence["Summary"]) -> "Summary":
-        """Several images of one case together."""
-        first, sized = summaries[0], [s.square_mm for s in summaries if s.square_mm is not None]
-        return cls(
-            first.source,
-            first.case,
-            first.parts,
-            np.sum([each.pixels for each in summaries], axis=0),
-            np.sum(sized, axis=0) if len(sized) == len(summaries) else None,
-            frozenset().union(*(each.suspected for each in summaries)),
-            frozenset().union(*(each.marked for each in summaries)),
-            first.unknown,
-            tuple(dict.fromkeys(warning for each in summaries for warning in each.warnings)),
-            len(summaries),
-        )
-
-    @property
-    def shares(self) -> np.ndarray:
-        """Of the tissue: by true area where that is known, else by pixels."""
-        areas = self.pixels if self.square_mm is None else self.square_mm
-        return areas / (areas.sum() or 1)
-
-    @property
-    def doubtful_share(self) -> float:
-        return float(self.shares[-len(DOUBTS) :].sum())
-
-    @property
-    def highest(self) -> TissueClass | None:
-        """The most severe class that a person labelled or the model is confident of."""
-        return _most_severe([p for p, area in zip(self.parts, self.pixels, strict=True) if area])
-
-    @property
-    def unranked(self) -> list[str]:
-        """The classes found that have no severity: any of them may be worse than `highest`."""
-        classes = zip(self.parts[: -len(DOUBTS)], self.pixels, strict=False)
-        return [each.name for each, area in classes if area and each.severity is None]
-
-    @property
-    def highest_suspected(self) -> TissueClass | None:
-        """A class above `highest` that doubtful cells lean to, so that it is not overlooked."""
-        worst = _most_severe([each for each in self.parts if each.name in self.suspected])
-        found = [each for each in (self.highest, worst) if each]
-        return worst if worst != self.highest and _most_severe(found) == worst else None
-
-
-def _most_severe(classes: Sequence[TissueClass]) -> TissueClass | None:
-    ranked = [each for each in classes if each.severity is not None]
-    return max(ranked, key=lambda each: each.severity or 0, default=None)
-
-
-def by_case(summaries: Sequence[Summary]) -> list[Summary]:
-    """One summary per case. An image without a case stands alone: its patient is not known."""
-    groups = defaultdict(list)
-    for position, each in enumerate(summaries):
-        groups[each.case or position].append(each)
-    return [Summary.joined(group) for group in groups.values()]
-
-
-def write_summaries(
-    path: Path, summaries: Sequence[Summary], warnings: Callable[[Summary], list[str]]
-) -> None:
-    """One row each, with more `warnings`. `source` is empty for a row of several images."""
-    parts = summaries[0].parts
-    names = [each.name for each in parts[: -len(DOUBTS)]] + [str(status) for status in DOUBTS]
-    header = ["case", "source", "images", "highest_grade", "higher_grade_suspected"]
-    header += ["unranked_classes", "doubtful_share", "tissue_px", "tissue_mm2"]
-    header += [f"{unit}_{name}" for unit in ("share", "px", "mm2") for name in names]
-    rows = (
-        [*_row(each), "; ".join(each.unknown), " ".join([*warnings(each), *each.warnings])]
-        for each in summaries
-    )
-    write_csv(path, [*header, "never_given", "warnings"], rows)
-
-
-def _row(summary: Summary) -> list[object]:
-    square_mm = summary.square_mm
-    return [
-        summary.case,
-        summary.source if summary.images == 1 else None,
-        summary.images,
-        *(each and each.name for each in (summary.highest, summary.highest_suspected)),
-        "; ".join(summary.unranked),
-        round(summary.doubtful_share, 6),
-        int(summary.pixels.sum()),
-        None if square_mm is None else round(square_mm.sum().item(), 9),
-        *summary.shares.round(6).tolist(),
-        *summary.pixels.tolist(),
-        *([None] * len(summary.parts) if square_mm is None else square_mm.round(9).tolist()),
-    ]
+    def _read(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
+        pieces = self._grade_map.pieces_at(np.array(rows), np.array(columns))
+        return self._values[list(bands)].take(pieces, axis=1)

@@ -1,33 +1,35 @@
-"""`grades.csv`: one row per cell.
+"""CSV tables of results: grades per tile, and areas per image or case."""
 
-`grades.csv` for reviewed images, where a person's label stands in place of the model's grade.
-"""
-
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
+from napari_mmlbp.core.classes import TissueClass
 from napari_mmlbp.core.files import write_csv
-from napari_mmlbp.core.grade_map import GradeMap
+from napari_mmlbp.core.grade_map import DOUBTS, GradeMap
 from napari_mmlbp.core.predictions import Grades, Status
 
-DIGITS = 6
+_DIGITS = 6
 
 
 def grade_header(classes: Sequence[str]) -> list[str]:
+    """The columns of `grades.csv` for a model with these classes."""
     fixed = ["source", "y", "x", "height", "width", "grade", "confidence", "status"]
     return fixed + [f"p_{name}" for name in classes]
 
 
 def grade_rows(source: str | Path, grades: Grades) -> Iterator[list[object]]:
-    """The rows of one image. A cell without a grade has no numbers either."""
+    """One row for each cell of an image. A cell without a grade has no probabilities either."""
     blank = [None] * len(grades.classes)
     for index, label in enumerate(grades.labels):
         place = [str(source), *grades.grid.cell(index)]
         status = str(Status(grades.status[index]))
         if label:
-            shares = [round(share, DIGITS) for share in grades.probabilities[index].tolist()]
+            shares = [round(share, _DIGITS) for share in grades.probabilities[index].tolist()]
             yield [*place, label, max(shares), status, *shares]
         else:
             yield [*place, None, None, status, *blank]
@@ -36,13 +38,31 @@ def grade_rows(source: str | Path, grades: Grades) -> Iterator[list[object]]:
 def write_grades(
     path: Path, classes: Sequence[str], graded: Iterable[tuple[str | Path, Grades]]
 ) -> None:
-    """Stream `(source, grades)` pairs to one table, which appears only once it is complete."""
+    """Write a model's grades as `grades.csv`. The file appears only once it is complete.
+
+    Parameters
+    ----------
+    path : Path
+    classes : sequence of str
+        The model's classes, in the order of its probabilities.
+    graded : iterable of (path, Grades)
+        Each image with its grades. They are consumed one at a time.
+    """
     rows = (row for source, grades in graded for row in grade_rows(source, grades))
     write_csv(path, grade_header(classes), rows)
 
 
 def write_final_grades(path: Path, images: Iterable[tuple[str | Path, GradeMap]]) -> None:
-    """Stream `(source, grade_map)` pairs, which must have the same classes, to one table."""
+    """Write `grades.csv` with a person's label in place of the model's grade, where there is one.
+
+    The columns `graded_by`, `model_grade` and `marked` follow those of `write_grades`.
+
+    Parameters
+    ----------
+    path : Path
+    images : iterable of (path, GradeMap)
+        At least one image; all must have the same classes. They are consumed one at a time.
+    """
     rest = iter(images)
     first = next(rest)
     header = [
@@ -51,10 +71,10 @@ def write_final_grades(path: Path, images: Iterable[tuple[str | Path, GradeMap]]
         "model_grade",
         "marked",
     ]
-    write_csv(path, header, (row for image in chain([first], rest) for row in _rows(*image)))
+    write_csv(path, header, (row for image in chain([first], rest) for row in _final_rows(*image)))
 
 
-def _rows(source: str | Path, grade_map: GradeMap) -> Iterator[list[object]]:
+def _final_rows(source: str | Path, grade_map: GradeMap) -> Iterator[list[object]]:
     names = [each.name for each in grade_map.classes]
     model = grade_map.grades or Grades.pending(grade_map.grid, names, 0)
     final = replace(model, probabilities=grade_map.probabilities, status=grade_map.status)
@@ -62,3 +82,137 @@ def _rows(source: str | Path, grade_map: GradeMap) -> Iterator[list[object]]:
     marked = grade_map.marked_in()
     for cell, (row, mine, grade) in enumerate(rows):
         yield [*row, "person" if mine else "model", grade, "|".join(marked.get(cell, ()))]
+
+
+@dataclass(frozen=True, eq=False)
+class AreaSummary:
+    """The area of each class in an image or a case.
+
+    Doubtful tissue counts as uncertain or unfamiliar, not as its likeliest class.
+    """
+
+    source: str
+    case: str | None
+    legend: tuple[TissueClass, ...]
+    """The classes, then `DOUBTS`; the arrays follow this order."""
+    pixels: np.ndarray
+    square_mm: np.ndarray | None
+    """None unless every pixel size is known."""
+    suspected: frozenset[str]
+    """The likeliest classes of the doubtful cells."""
+    marked: frozenset[str]
+    """The classes that a person marked on tissue."""
+    never_given: tuple[str, ...]
+    """The classes that the model never gives, so that only marks can show them."""
+    warnings: tuple[str, ...]
+    images: int = 1
+
+    @classmethod
+    def joined(cls, summaries: Sequence["AreaSummary"]) -> "AreaSummary":
+        """The sum of several images of one case."""
+        first, sized = summaries[0], [s.square_mm for s in summaries if s.square_mm is not None]
+        return cls(
+            first.source,
+            first.case,
+            first.legend,
+            np.sum([each.pixels for each in summaries], axis=0),
+            np.sum(sized, axis=0) if len(sized) == len(summaries) else None,
+            frozenset().union(*(each.suspected for each in summaries)),
+            frozenset().union(*(each.marked for each in summaries)),
+            first.never_given,
+            tuple(dict.fromkeys(warning for each in summaries for warning in each.warnings)),
+            len(summaries),
+        )
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each class's share of the tissue, 0 to 1: by mm² where known, or else by pixels."""
+        areas = self.pixels if self.square_mm is None else self.square_mm
+        return areas / (areas.sum() or 1)
+
+    @property
+    def doubtful_share(self) -> float:
+        """The share of the tissue that is uncertain or unfamiliar, 0 to 1."""
+        return float(self.shares[-len(DOUBTS) :].sum())
+
+    @property
+    def found(self) -> list[TissueClass]:
+        """The classes that a person marked or the model is confident of."""
+        classes = zip(self.legend[: -len(DOUBTS)], self.pixels, strict=False)
+        return [each for each, area in classes if area]
+
+    @property
+    def highest(self) -> TissueClass | None:
+        """The most severe class found, or None if no class found has a severity."""
+        return _most_severe(self.found)
+
+    @property
+    def unranked(self) -> list[str]:
+        """The classes found that have no severity: any of them may be worse than `highest`."""
+        return [each.name for each in self.found if each.severity is None]
+
+    @property
+    def highest_suspected(self) -> TissueClass | None:
+        """A class above `highest` that doubtful cells lean to, so that it is not overlooked."""
+        worst = _most_severe([each for each in self.legend if each.name in self.suspected])
+        found = [each for each in (self.highest, worst) if each]
+        return worst if worst != self.highest and _most_severe(found) == worst else None
+
+
+def _most_severe(classes: Sequence[TissueClass]) -> TissueClass | None:
+    ranked = [each for each in classes if each.severity is not None]
+    return max(ranked, key=lambda each: each.severity or 0, default=None)
+
+
+def by_case(summaries: Sequence[AreaSummary]) -> list[AreaSummary]:
+    """One summary per case. An image without a case stands alone: its patient is not known."""
+    groups = defaultdict(list)
+    for position, each in enumerate(summaries):
+        groups[each.case or position].append(each)
+    return [AreaSummary.joined(group) for group in groups.values()]
+
+
+def write_summaries(
+    path: Path, summaries: Sequence[AreaSummary], warnings: Callable[[AreaSummary], list[str]]
+) -> None:
+    """Write `images.csv` or `cases.csv`, with one row for each summary.
+
+    Parameters
+    ----------
+    path : Path
+    summaries : sequence of AreaSummary
+        At least one. The column `source` is empty for a summary of several images.
+    warnings : callable
+        Gives the warnings that a row has besides its summary's own.
+    """
+    legend = summaries[0].legend
+    names = [each.name for each in legend[: -len(DOUBTS)]] + [str(status) for status in DOUBTS]
+    header = ["case", "source", "images", "highest_grade", "higher_grade_suspected"]
+    header += ["unranked_classes", "doubtful_share", "tissue_px", "tissue_mm2"]
+    header += [f"{unit}_{name}" for unit in ("share", "px", "mm2") for name in names]
+    rows = (
+        [
+            *_summary_row(each),
+            "; ".join(each.never_given),
+            " ".join([*warnings(each), *each.warnings]),
+        ]
+        for each in summaries
+    )
+    write_csv(path, [*header, "never_given", "warnings"], rows)
+
+
+def _summary_row(summary: AreaSummary) -> list[object]:
+    square_mm = summary.square_mm
+    return [
+        summary.case,
+        summary.source if summary.images == 1 else None,
+        summary.images,
+        *(each and each.name for each in (summary.highest, summary.highest_suspected)),
+        "; ".join(summary.unranked),
+        round(summary.doubtful_share, 6),
+        int(summary.pixels.sum()),
+        None if square_mm is None else round(square_mm.sum().item(), 9),
+        *summary.shares.round(6).tolist(),
+        *summary.pixels.tolist(),
+        *([None] * len(summary.legend) if square_mm is None else square_mm.round(9).tolist()),
+    ]

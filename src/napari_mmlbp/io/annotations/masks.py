@@ -8,19 +8,29 @@ import tifffile
 from PIL import Image
 
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.export.outlines import outlines
+from napari_mmlbp.core.geometry import outlines
 from napari_mmlbp.io.annotations.regions import Region, Regions
 from napari_mmlbp.io.limits import refusing
 
+MOST_CORNERS = 500_000
 MOST_LABELS = 64
 MOST_PIXELS = 150_000_000
 _WHITE = 0xFFFFFF
 
 
 def read_mask(path: str | Path, shape: tuple[int, int]) -> Regions:
-    """The regions of a PNG or TIFF mask, scaled to an image of `shape` (height, width).
+    """Read the regions of a PNG or TIFF mask, each labelled by its number or as `#RRGGBB`.
 
-    They are labelled by their number, or as `#RRGGBB`.
+    Parameters
+    ----------
+    path : str or Path
+    shape : tuple of int
+        The image's (height, width) in pixels. A reduced mask is scaled up to it.
+
+    Raises
+    ------
+    InputError
+        If the file is no label mask, is too large or intricate, or does not fit the image.
     """
     path = Path(path)
     values, coloured = _read_values(path)
@@ -37,7 +47,7 @@ def read_mask(path: str | Path, shape: tuple[int, int]) -> Regions:
             "Save the mask as PNG or TIFF, without smoothing."
         )
     try:
-        polygons, labels = outlines(values)
+        polygons, labels = outlines(values, MOST_CORNERS)
     except InputError as error:
         raise InputError(f"{path.name}: {error}") from error
     polygons = shapely.transform(polygons, lambda points: points * scale[::-1])

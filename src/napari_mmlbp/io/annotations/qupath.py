@@ -1,25 +1,20 @@
-"""QuPath's GeoJSON, read and written."""
+"""Reading QuPath's GeoJSON."""
 
 import json
-import math
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 import shapely
-from PIL import ImageColor
 from shapely.errors import GEOSException
-from shapely.geometry import mapping
 
-from napari_mmlbp.core.annotations import Annotation, Kind
-from napari_mmlbp.core.classes import IGNORE, TissueClass
+from napari_mmlbp.core.annotations import Kind
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.geometry import area_of
-from napari_mmlbp.export.destination import new_file
 from napari_mmlbp.io.annotations.regions import UNCLASSIFIED, Region, Regions
 
 LARGEST_FILE = 256 * 2**20
@@ -37,7 +32,22 @@ class _DamageError(Exception):
 
 
 def read_geojson(path: str | Path) -> Regions:
-    """The regions in a FeatureCollection, a list of Features, one Feature or a bare geometry."""
+    """Read the regions in a FeatureCollection, a list of Features, a Feature or a bare geometry.
+
+    Parameters
+    ----------
+    path : str or Path
+
+    Returns
+    -------
+    Regions
+        In (x, y) pixels. Points, lines and objects on other planes are counted in `skipped`.
+
+    Raises
+    ------
+    InputError
+        If the file is too large or no GeoJSON, or an object in it is damaged.
+    """
     path = Path(path)
     if path.stat().st_size > LARGEST_FILE:
         raise InputError(
@@ -67,7 +77,7 @@ def read_geojson(path: str | Path) -> Regions:
 
 
 def _members(node: Any, key: str) -> Iterator[Any]:
-    """What is in `node`, however deep in lists and in collections that list it under `key`."""
+    """Flatten `node`: its nested lists, and the objects that list their members under `key`."""
     waiting = [node]
     while waiting:
         node = waiting.pop()
@@ -179,65 +189,6 @@ def _colour(given: Any) -> str | None:
     return None
 
 
-def _qupath_name(name: str) -> str:
-    return IGNORED if name == IGNORE.name else name
-
-
 def class_key(name: str) -> str:
-    """Equal for two spellings of a class. QuPath itself changes the spaces around a colon."""
+    """A key that ignores case and spacing, since QuPath changes the spaces around a colon."""
     return " ".join(name.replace(":", " : ").casefold().split())
-
-
-def feature(
-    geometry: shapely.Geometry,
-    role: str,
-    tissue: TissueClass | None,
-    measurements: dict[str, float] | None = None,
-    **metadata: str | None,
-) -> dict[str, Any]:
-    """One QuPath object of the type `role`. `metadata` lets us know it again on import."""
-    properties: dict[str, Any] = {"objectType": role}
-    if tissue:
-        colour = ImageColor.getrgb(tissue.colour)[:3]
-        properties["classification"] = {"name": _qupath_name(tissue.name), "color": colour}
-    if measurements:
-        properties["measurements"] = {
-            name: float(value) for name, value in measurements.items() if math.isfinite(value)
-        }
-    if metadata:
-        properties["metadata"] = {f"mmlbp_{key}": text for key, text in metadata.items() if text}
-    outline = mapping(shapely.orient_polygons(geometry))
-    return {"type": "Feature", "geometry": outline, "properties": properties}
-
-
-def write_features(path: Path, features: Iterable[dict[str, Any]], overwrite: bool = False) -> None:
-    """Stream a FeatureCollection, one feature a line."""
-    with new_file(path, overwrite) as scratch, scratch.open("w", encoding="utf-8") as out:
-        out.write('{"type": "FeatureCollection", "features": [')
-        for index, each in enumerate(features):
-            out.write(",\n" if index else "\n")
-            out.write(json.dumps(each, allow_nan=False, ensure_ascii=False))
-        out.write("\n]}\n")
-
-
-def write_annotations(
-    path: Path,
-    annotations: Iterable[Annotation],
-    classes: Sequence[TissueClass],
-    overwrite: bool = False,
-) -> None:
-    """Write what a person drew or accepted as QuPath annotations."""
-    by_name = {tissue.name: tissue for tissue in (IGNORE, *classes)}
-    features = (
-        feature(
-            each.geometry,
-            "annotation",
-            by_name[each.label],
-            None if each.confidence is None else {CONFIDENCE: each.confidence},
-            kind=each.kind,
-            label=_qupath_name(each.label),
-            model=each.model,
-        )
-        for each in annotations
-    )
-    write_features(path, features, overwrite)

@@ -27,7 +27,7 @@ class Region:
 
 @dataclass(frozen=True)
 class Regions:
-    """What a file holds."""
+    """The regions that one annotation file holds."""
 
     path: Path
     regions: list[Region]

@@ -1,33 +1,38 @@
-"""Pictures of tissue and its grades, coloured as in the viewer."""
+"""Figures for reports and the panel: pictures of graded tissue, and plots of a model's scores."""
 
 import math
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import shapely
 from PIL import Image, ImageDraw, ImageFont
 
 from napari_mmlbp.core.annotations import Annotation
-from napari_mmlbp.core.classes import IGNORE
+from napari_mmlbp.core.classes import BLUE, IGNORE, describe
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.geometry import bounding_box
 from napari_mmlbp.core.grade_map import GradeMap, Look, piece_colours
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import Progress, no_progress
-from napari_mmlbp.export.pages import percent
-from napari_mmlbp.export.results import Result, Summary
+from napari_mmlbp.export.tables import AreaSummary
+from napari_mmlbp.model.metrics import Scores
 from napari_mmlbp.spectra.colour import ColourView, colour_view
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _SMALLEST, _LARGEST = 800, 1600  # the longer side of an overview
-_THUMBNAIL = 256
+_THUMBNAIL = 256  # its longer side, in pixels
 _HATCH = 12  # pixels between lines
 _SMALLEST_MARK = 16  # pixels; a mark that would be smaller gets a ring
 _STRIP = 128  # rows of an overview that are read at once
+_CHANCE: dict[str, Any] = {"color": "grey", "linestyle": ":", "linewidth": 1}
 
 
 class PagePicture:
-    """A whole cube at a size for a page, with a scale bar."""
+    """A whole cube in colour, scaled to at most 1,600 pixels a side."""
 
     def __init__(self, cube: Cube, progress: Progress = no_progress) -> None:
         view, longer = colour_view(cube), max(cube.height, cube.width)
@@ -45,6 +50,7 @@ class PagePicture:
         self._tissue = Image.fromarray(np.concatenate(strips)).resize((size[0], size[1]))
 
     def plain(self) -> Image.Image:
+        """The tissue alone, with a scale bar."""
         return self._with_scale_bar(self._tissue.copy())
 
     def graded(self, grade_map: GradeMap) -> Image.Image:
@@ -78,37 +84,36 @@ class PagePicture:
         return picture
 
 
-def scale_bar(width: int, pixel_size: float | None) -> tuple[float, str]:
-    """The pixels and the caption of a round length, at most a fifth of `width`."""
-    most = width / 5 * (pixel_size or 1)
-    power = 10.0 ** math.floor(math.log10(most))
-    length = max((digit for digit in (2, 5) if digit * power <= most), default=1) * power
-    if not pixel_size:
-        return length, f"{length:g} pixels"
-    return length / pixel_size, f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm"
-
-
-def overlay_picture(result: Result, progress: Progress = no_progress) -> Image.Image:
+def overlay_picture(
+    cube: Cube,
+    grade_map: GradeMap,
+    summary: AreaSummary,
+    name: str,
+    progress: Progress = no_progress,
+) -> Image.Image:
     """The graded image above its name and a legend with each grade's share of the tissue."""
-    image, summary = PagePicture(result.cube, progress).graded(result.grade_map), Summary.of(result)
+    image = PagePicture(cube, progress).graded(grade_map)
     width, unit = max(image.width, _SMALLEST), max(image.size) // 65
     columns = width // (22 * unit)
-    height = image.height + 2 * unit * (2 + math.ceil(len(summary.parts) / columns))
+    height = image.height + 2 * unit * (2 + math.ceil(len(summary.legend) / columns))
     picture = Image.new("RGB", (width, height), "white")
     picture.paste(image)
     draw, font = ImageDraw.Draw(picture), _font(unit)
-    title = f"{result.entry.name} · For research use only"
+    title = f"{name} · For research use only"
     draw.text((unit, image.height + unit), " ".join(title.split()), "black", font)
-    for index, (part, share) in enumerate(zip(summary.parts, summary.shares, strict=True)):
+    for index, (part, share) in enumerate(zip(summary.legend, summary.shares, strict=True)):
         row, column = divmod(index, columns)
         x, y = unit + column * (width // columns), image.height + unit * (3 + 2 * row)
         draw.rectangle((x, y, x + unit, y + unit), part.colour, "grey")
-        figure = "not assessed" if part.name in summary.unknown and not share else percent(share)
+        figure = (
+            "not assessed" if part.name in summary.never_given and not share else percent(share)
+        )
         draw.text((x + 1.5 * unit, y), f"{part.name[:28]}  {figure}", "black", font)
     return picture
 
 
 def tile_picture(view: ColourView, box: Box) -> Image.Image:
+    """The tile at `box`, reduced to at most 256 pixels a side."""
     picture = Image.fromarray(view[box.rows, box.columns])
     picture.thumbnail((_THUMBNAIL, _THUMBNAIL))
     return picture
@@ -130,6 +135,92 @@ def mark_picture(
     return picture, box
 
 
+def scale_bar(width: int, pixel_size: float | None) -> tuple[float, str]:
+    """A round length for a scale bar, at most a fifth of the image's width.
+
+    Parameters
+    ----------
+    width : int
+        Of the image, in pixels.
+    pixel_size : float or None
+        In µm.
+
+    Returns
+    -------
+    pixels : float
+        The length in pixels of the image.
+    caption : str
+        Such as "100 µm"; in pixels if their size is unknown.
+    """
+    most = width / 5 * (pixel_size or 1)
+    power = 10.0 ** math.floor(math.log10(most))
+    length = max((digit for digit in (2, 5) if digit * power <= most), default=1) * power
+    if not pixel_size:
+        return length, f"{length:g} pixels"
+    return length / pixel_size, f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm"
+
+
+def percent(share: float | None, digits: int = 0) -> str:
+    """A share from 0 to 1 as text. Rounding never turns it into 0 % or 100 %."""
+    if share is None:
+        return "–"
+    step = 10.0**-digits
+    if 0 < 100 * share < step / 2:
+        return f"<{step:.{digits}f}\u00a0%"
+    if 1e-9 < 100 * (1 - share) <= step / 2:
+        return f">{100 - step:.{digits}f}\u00a0%"
+    return f"{100 * share:.{digits}f}\u00a0%"
+
+
+def plot_confusion(axes: "Axes", scores: Scores, repeats: int = 1) -> None:
+    """Tile counts, shaded by their share of the row. Cell (true, predicted) lies at (y, x).
+
+    For scores pooled over `repeats`, it shows the mean counts.
+    """
+    counts, names = scores.confusion, [_short(name) for name in scores.classes]
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
+    for (row, column), count in np.ndenumerate(counts):
+        ink = "white" if shares[row, column] > 0.55 else "black"
+        axes.text(
+            column, row, f"{round(count / repeats, 1):g}", ha="center", va="center", color=ink
+        )
+    slanted = len(names) * max(map(len, names)) > 30
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if slanted else {}
+    axes.set_xticks(range(len(names)), names, parse_math=False, **slant)
+    axes.set_yticks(range(len(names)), names, parse_math=False)
+    axes.set(xlabel="Model's grade", ylabel="Label")
+    axes.tick_params(length=0)
+
+
+def plot_roc(axes: "Axes", scores: Scores) -> None:
+    """ROC curves of each class against the rest, and of worse lesions against benign ones."""
+    colours = {each.name: each.colour for each in describe(scores.classes)}
+    curves = [(_short(name), curve, colours[name], "-") for name, curve in scores.roc.items()]
+    if scores.lesion_roc:
+        curves.append(("worse vs benign", scores.lesion_roc, "grey", "--"))
+    axes.plot([0, 1], [0, 1], **_CHANCE)
+    lines = [
+        axes.plot(curve.false_positive, curve.true_positive, style, color=colour)[0]
+        for _, curve, colour, style in curves
+    ]
+    names = [f"{name}  {curve.auc:.3f}" for name, curve, *_ in curves]
+    legend = axes.legend(lines, names, loc="lower right", title="AUC", fontsize="small")
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    axes.set(xlabel="False positive rate", ylabel="Sensitivity")
+
+
+def plot_reliability(axes: "Axes", scores: Scores) -> None:
+    """How often the model is right at each confidence. Larger dots hold more tiles."""
+    bins = scores.reliability
+    axes.plot([0, 1], [0, 1], **_CHANCE)
+    axes.plot(bins.confidence, bins.accuracy, color=BLUE, linewidth=1)
+    sizes = 8 + 110 * bins.count / bins.count.max()
+    axes.scatter(bins.confidence, bins.accuracy, sizes, BLUE, clip_on=False, zorder=3)
+    axes.set(xlabel="Confidence", ylabel="Share right", xlim=(0, 1.03), ylim=(0, 1.03))
+
+
 def _draw_mark(
     draw: ImageDraw.ImageDraw, grade_map: GradeMap, mark: Annotation, view: Box, zoom: float
 ) -> None:
@@ -149,3 +240,7 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
     import matplotlib
 
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+
+
+def _short(name: str, length: int = 16) -> str:
+    return name if len(name) <= length else name[: length - 1] + "…"

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from napari_mmlbp.export.outlines import outlines
+from napari_mmlbp.core.geometry import outlines
 
 
 @given(st.integers(0, 10**6), st.integers(1, 14), st.integers(1, 14), st.integers(1, 4))

@@ -9,12 +9,12 @@ from collections import Counter
 import numpy as np
 import pytest
 import tifffile
-from export_projects import SHAPE
+from export_projects import SHAPE, make_project
 from PIL import Image
 
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.export.importing import import_annotations, read_regions
-from napari_mmlbp.io.annotations import masks, qupath
+from napari_mmlbp.io.annotations import masks, qupath, read_regions
+from napari_mmlbp.project.importing import import_annotations
 
 ROUNDS = int(os.environ.get("MMLBP_MUTATIONS", 200))
 OUTER, HOLE = [[0, 0], [90, 0], [90, 90], [0, 90], [0, 0]], [[9, 9], [20, 9], [20, 20], [9, 9]]
@@ -49,6 +49,12 @@ ODD_VALUES = [
     *("", " ", "*", "\ud800", "a\0b", "x" * 5000, "Point", "Polygon", "tile"),
     *([], [[]], [None], [1], ["a", "\udfff"], [1e400, 0, -3], {}, {"a": []}, {"type": []}),
 ]
+
+
+@pytest.fixture
+def project(tmp_path):
+    with make_project(tmp_path) as made:
+        yield made
 
 
 def places(node):

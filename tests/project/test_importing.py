@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import shapely
 import tifffile
-from export_projects import SHAPE, add_image
+from export_projects import SHAPE, add_image, make_project
 from PIL import Image
 from shapely.geometry import mapping, shape
 
@@ -12,14 +12,16 @@ from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.classes import CLASS_SETS
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.geometry import stroke
-from napari_mmlbp.export.folders import export_annotations
-from napari_mmlbp.export.importing import (
-    apply_import,
-    import_annotations,
-    plan_import,
-    read_regions,
-)
+from napari_mmlbp.export.results import export_annotations
+from napari_mmlbp.io.annotations import read_regions
+from napari_mmlbp.project.importing import apply_import, import_annotations, plan_import
 from napari_mmlbp.project.project import Project
+
+
+@pytest.fixture
+def project(tmp_path):
+    with make_project(tmp_path) as made:
+        yield made
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
-"""Turning another program's regions into a project's annotations, and saying what happened."""
+"""Importing another program's regions as a project's annotations, with an account of it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,21 +11,19 @@ from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.classes import CLASS_SETS, IGNORE, TissueClass, usual_spelling
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.geometry import area_of
-from napari_mmlbp.export.results import DOUBTS, find_image
-from napari_mmlbp.io.annotations.masks import read_mask
+from napari_mmlbp.core.grade_map import DOUBTS
+from napari_mmlbp.io.annotations import read_regions
 from napari_mmlbp.io.annotations.qupath import (
     CONFIDENCE,
     IGNORED,
     LARGEST_COORDINATE,
     class_key,
-    read_geojson,
 )
 from napari_mmlbp.io.annotations.regions import UNCLASSIFIED, Region, Regions
 from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.project.project import Project
+from napari_mmlbp.project.snapshot import ProjectReader
 
-GEOJSON_ENDINGS = (".geojson", ".json")
-MASK_ENDINGS = (".png", ".tif", ".tiff")
 FRAME = "Region*"
 """QuPath's class for a frame around the area to work in. It says nothing of what lies in it."""
 
@@ -48,7 +46,7 @@ class Imported:
             f"{count} {ours}" if theirs == ours else f"{count} {ours} (from '{theirs}')"
             for (theirs, ours), count in self.used.items()
         )
-        lines = [f"Regions used: {used}.", _listed(self.skipped), *self.notes]
+        lines = [f"Regions used: {used}.", _skipped_in_words(self.skipped), *self.notes]
         return "\n".join(filter(None, lines))
 
 
@@ -62,17 +60,7 @@ class ImportPlan:
     account: Imported
 
 
-def read_regions(path: str | Path, shape: tuple[int, int]) -> Regions:
-    """The regions in a QuPath GeoJSON file, or in a label mask of an image of `shape`."""
-    path = Path(path)
-    if path.suffix.lower() in GEOJSON_ENDINGS:
-        return read_geojson(path)
-    if path.suffix.lower() in MASK_ENDINGS:
-        return read_mask(path, shape)
-    raise InputError(f"{path.name}: annotations must be GeoJSON, or a PNG or TIFF label mask.")
-
-
-def classes_for(project: Project, found: Regions) -> tuple[TissueClass, ...]:
+def classes_for(project: ProjectReader, found: Regions) -> tuple[TissueClass, ...]:
     """The project's classes; for an untouched project, the built-in set that fits the file best."""
     ours = project.labels.classes
     if project.labels.used_names() or project.version or ours not in CLASS_SETS.values():
@@ -124,11 +112,32 @@ def import_annotations(
     offset: tuple[float, float] = (0, 0),
     downsample: float = 1,
 ) -> Imported:
-    """Add the regions in `file` to one of the project's images, as one step that can be undone.
+    """Add the regions in a file to one of the project's images, as one step that can be undone.
 
-    `classes` overrides `suggest_classes`. Detections and a model's grades are left out unless
-    `computed`. If the image is part of the annotated slide, `offset` is its corner there, as
-    (x, y), and `downsample` the slide's pixels per pixel of the image.
+    Parameters
+    ----------
+    project : Project
+    file : str, Path or Regions
+        QuPath GeoJSON, a PNG or TIFF label mask, or regions that were read already.
+    image : str or ImageEntry, optional
+        Its name or path. Needed only if the project has several.
+    classes : mapping, optional
+        Our class for a label in the file, or None to skip it. Overrides `suggest_classes`.
+    computed : bool
+        Also import detections and a model's grades.
+    offset : (float, float)
+        If the image is part of the annotated slide: its corner there, as (x, y) in pixels.
+    downsample : float
+        The slide's pixels per pixel of the image.
+
+    Returns
+    -------
+    Imported
+
+    Raises
+    ------
+    InputError
+        If the file cannot be read, an option does not fit it, or no region is left to import.
     """
     entry = find_image(project, image)
     found = file if isinstance(file, Regions) else read_regions(file, (entry.height, entry.width))
@@ -197,7 +206,8 @@ def plan_import(
             cut += inside is not whole
     if not annotations:
         raise InputError(
-            f"Nothing in {found.path.name} was imported. {_listed(skipped) or 'It has no regions.'}"
+            f"Nothing in {found.path.name} was imported. "
+            + (_skipped_in_words(skipped) or "It has no regions.")
         )
     notes = (f"Cut off at the edge of the image: {cut}.",) if cut else ()
     return ImportPlan(found, entry, tuple(annotations), Imported(used, skipped, notes))
@@ -249,7 +259,48 @@ def _annotation(region: Region, geometry: shapely.Geometry, label: str) -> Annot
     )
 
 
-def _listed(skipped: Counter[str]) -> str:
+def _skipped_in_words(skipped: Counter[str]) -> str:
     reasons = [f"{count} {reason}" for reason, count in skipped.most_common()]
     more = f"; and {len(reasons) - 8} more kinds" if len(reasons) > 8 else ""
     return f"Skipped: {'; '.join(reasons[:8])}{more}." if reasons else ""
+
+
+def find_image(project: ProjectReader, image: str | Path | ImageEntry | None) -> ImageEntry:
+    """The image of that name or path; for None, the only one that the project has.
+
+    Raises
+    ------
+    InputError
+        Unless exactly one image fits.
+    """
+    if isinstance(image, ImageEntry):
+        return image
+    matches = [
+        entry
+        for entry in project.cubes
+        if image is None
+        or str(image) == entry.name
+        or Path(image).resolve() == entry.source.path.resolve()
+    ]
+    if len(matches) != 1:
+        problem = "Say which image" if matches or not image else f"There is no image '{image}'"
+        raise InputError(f"{problem}. {names_hint(project, image_names(project).values())}")
+    return matches[0]
+
+
+def image_names(project: ProjectReader) -> dict[int, str]:
+    """A different name for each image: its own, or its path where two have the same."""
+    repeats = Counter(entry.name for entry in project.cubes)
+    return {
+        entry.id: entry.name
+        if repeats[entry.name] == 1
+        else ":".join(map(str, filter(None, entry.identity)))
+        for entry in project.cubes
+    }
+
+
+def names_hint(project: ProjectReader, names: Iterable[str]) -> str:
+    """A sentence for a refusal that lists the first few `names` that the project does have."""
+    names = list(dict.fromkeys(names))
+    listed = ", ".join(names[:8]) + (", …" if len(names) > 8 else "")
+    return f"{project.folder.name} has: {listed or 'none'}."

@@ -1,0 +1,105 @@
+"""Options that several commands share, and the images or tiles that they describe."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from napari_mmlbp.core.jobs import Progress
+
+if TYPE_CHECKING:
+    from napari_mmlbp.features.tileset import TileSet
+    from napari_mmlbp.image_ref import ImageRef
+
+
+_READING_OPTIONS = (
+    "axes", "variable", "plane", "wavelengths", "pixel_size", "rgb",
+    "calibrate", "white", "dark", "glass", "infrared", "confirmed",
+)  # fmt: skip
+
+
+def _box(text: str) -> tuple[int, ...]:
+    parts = text.replace(",", " ").split()
+    if len(parts) != 4 or not all(part.isdecimal() for part in parts):
+        raise argparse.ArgumentTypeError("expected four whole numbers, as in 0,0,50,50")
+    return tuple(map(int, parts))
+
+
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that say how to read and calibrate an image; `source_for` applies them."""
+    add = parser.add_argument_group("reading").add_argument
+    add("--axes", help="order of the axes if a file does not say: YXC has the bands last")
+    add("--variable", metavar="NAME", help="the array to read from a file that holds several")
+    add("--plane", type=int, metavar="N", help="the focal plane or time point, counted from 1")
+    add("--wavelengths", metavar="NM", help="500:10:650, a list, or a text file")
+    add("--pixel-size", metavar="UM", help="micrometres per pixel")
+    add("--rgb", action=argparse.BooleanOptionalAction, help="whether three bands are colours")
+    add = parser.add_argument_group("calibration").add_argument
+    add("--white", type=Path, metavar="CUBE", help="white reference (default: beside the cube)")
+    add("--dark", type=Path, metavar="CUBE", help="dark reference (default: beside the cube)")
+    add("--glass", type=_box, metavar="Y,X,HEIGHT,WIDTH", help="bare glass to use as white")
+    add("--no-calibration", dest="calibrate", action="store_false", help="use the stored values")
+    add(
+        "--strict-references",
+        dest="confirmed",
+        action="store_const",
+        const=(),
+        help="take a file such as White.tif or Dark.tif for a specimen, without asking",
+    )
+    add("--infrared", type=Path, metavar="CUBE", help="a second cube of the same field to join")
+
+
+def source_for(path: Path | str, options: argparse.Namespace) -> "ImageRef":
+    """The image at `path`, to be read as the options of `add_reading_options` say."""
+    from napari_mmlbp.image_ref import ImageRef
+
+    return ImageRef(Path(path), **{name: getattr(options, name) for name in _READING_OPTIONS})
+
+
+def add_recipe_options(parser: argparse.ArgumentParser) -> None:
+    """Add `--recipe`, `--tile`, `--bands` and the reading options."""
+    parser.add_argument(
+        "--recipe",
+        metavar="NAME",
+        help="default, mmlbp-glcm, mmlbp, mmlbp-pooled, ssgldm, glcm, lbp-bands or lbp",
+    )
+    parser.add_argument("--tile", type=int, metavar="PIXELS", help="the side of a tile")
+    parser.add_argument(
+        "--bands", help="the bands to use, such as 500-650 (default: all good ones)"
+    )
+    add_reading_options(parser)
+
+
+def add_scheduler_option(parser: argparse.ArgumentParser) -> None:
+    """Add `--scheduler`, the address of a Dask cluster."""
+    parser.add_argument(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="a Dask scheduler, such as tcp://name:8786, whose workers read the images",
+    )
+
+
+def add_learning_options(parser: argparse.ArgumentParser) -> None:
+    """Add TILES and the options that training and evaluation share."""
+    parser.add_argument(
+        "tiles",
+        type=Path,
+        metavar="TILES",
+        help="a table with the columns path,label,case; a folder per class; or a project",
+    )
+    parser.add_argument(
+        "--search",
+        choices=("coarse", "full"),
+        default="coarse",
+        help="the SVMs' parameter search; full is the paper's, and is slow",
+    )
+    add_scheduler_option(parser)
+    add_recipe_options(parser)
+
+
+def labelled_tiles(options: argparse.Namespace, progress: Progress) -> "TileSet":
+    """Read TILES as the options of `add_learning_options` say."""
+    from napari_mmlbp.api import read_tiles
+
+    return read_tiles(
+        options.tiles, options.tile, options.bands, lambda path: source_for(path, options), progress
+    )

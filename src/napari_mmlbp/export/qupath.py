@@ -1,0 +1,161 @@
+"""Writing QuPath's GeoJSON: a person's annotations, and an image's grades."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from PIL import ImageColor
+from shapely.geometry import mapping
+
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.classes import IGNORE, TissueClass
+from napari_mmlbp.core.geometry import rectangle
+from napari_mmlbp.core.grade_map import GradeMap
+from napari_mmlbp.export.destination import new_file
+from napari_mmlbp.io.annotations.qupath import CONFIDENCE, IGNORED
+
+
+def write_annotations(
+    path: Path,
+    annotations: Iterable[Annotation],
+    classes: Sequence[TissueClass],
+    overwrite: bool = False,
+) -> None:
+    """Write what a person drew or accepted as QuPath annotations.
+
+    `classes` give the colours, and must include every label but Ignore.
+
+    Raises
+    ------
+    InputError
+        If `path` exists and `overwrite` is not set.
+    """
+    by_name = {tissue_class.name: tissue_class for tissue_class in (IGNORE, *classes)}
+    features = (
+        _feature(
+            each.geometry,
+            "annotation",
+            by_name[each.label],
+            None if each.confidence is None else {CONFIDENCE: each.confidence},
+            kind=each.kind,
+            label=_qupath_name(each.label),
+            model=each.model,
+        )
+        for each in annotations
+    )
+    _write_features(path, features, overwrite)
+
+
+def write_grade_regions(
+    path: Path,
+    grade_map: GradeMap,
+    model: str | None = None,
+    *,
+    merged: bool = False,
+    overwrite: bool = False,
+) -> None:
+    """Write an image's grades, with their probabilities, as QuPath objects.
+
+    Doubtful tissue has the class Uncertain or Unfamiliar, as on the screen.
+
+    Parameters
+    ----------
+    path : Path
+    grade_map : GradeMap
+    model : str, optional
+        The id of the model that gave the grades.
+    merged : bool
+        Write one annotation for each connected region of one grade, with its mean probabilities
+        by area. By default, write one object for each tile.
+    overwrite : bool
+
+    Raises
+    ------
+    InputError
+        If `path` exists and `overwrite` is not set.
+    """
+    _write_features(path, (_regions if merged else _tiles)(grade_map, model), overwrite)
+
+
+def _qupath_name(name: str) -> str:
+    return IGNORED if name == IGNORE.name else name
+
+
+def _feature(
+    geometry: shapely.Geometry,
+    object_type: str,
+    tissue_class: TissueClass | None,
+    measurements: dict[str, float] | None = None,
+    **metadata: str | None,
+) -> dict[str, Any]:
+    """One QuPath object. Our importer reads `metadata` to tell a grade from a person's label."""
+    properties: dict[str, Any] = {"objectType": object_type}
+    if tissue_class:
+        colour = ImageColor.getrgb(tissue_class.colour)[:3]
+        properties["classification"] = {"name": _qupath_name(tissue_class.name), "color": colour}
+    if measurements:
+        properties["measurements"] = {
+            name: float(value) for name, value in measurements.items() if math.isfinite(value)
+        }
+    if metadata:
+        properties["metadata"] = {f"mmlbp_{key}": text for key, text in metadata.items() if text}
+    outline = mapping(shapely.orient_polygons(geometry))
+    return {"type": "Feature", "geometry": outline, "properties": properties}
+
+
+def _write_features(
+    path: Path, features: Iterable[dict[str, Any]], overwrite: bool = False
+) -> None:
+    """Stream a FeatureCollection, one feature a line."""
+    with new_file(path, overwrite) as scratch, scratch.open("w", encoding="utf-8") as out:
+        out.write('{"type": "FeatureCollection", "features": [')
+        for index, each in enumerate(features):
+            out.write(",\n" if index else "\n")
+            out.write(json.dumps(each, allow_nan=False, ensure_ascii=False))
+        out.write("\n]}\n")
+
+
+def _measurements(
+    grade_map: GradeMap, probabilities: np.ndarray, weights: np.ndarray
+) -> dict[str, float]:
+    """The weighted means of `(cell, class)` probabilities, and of each cell's highest."""
+    names = [CONFIDENCE, *(f"Probability {each.name}" for each in grade_map.classes)]
+    means = np.average(np.c_[probabilities.max(axis=1), probabilities], axis=0, weights=weights)
+    return dict(zip(names, means.round(6), strict=True))
+
+
+def _tiles(grade_map: GradeMap, model: str | None) -> Iterator[dict[str, Any]]:
+    by_person = grade_map.by_person
+    for cell in np.flatnonzero(grade_map.grade >= 0).tolist():
+        tissue_class = grade_map.legend[
+            grade_map.grade[cell] if by_person[cell] else grade_map.piece_numbers[cell] - 1
+        ]
+        origin = (
+            {"kind": "tile", "label": tissue_class.name}
+            if by_person[cell]
+            else {"predicted": tissue_class.name, "model": model}
+        )
+        values = _measurements(grade_map, grade_map.probabilities[[cell]], np.ones(1))
+        yield _feature(rectangle(grade_map.grid.cell(cell)), "tile", tissue_class, values, **origin)
+
+
+def _regions(grade_map: GradeMap, model: str | None) -> Iterator[dict[str, Any]]:
+    """The model's patches, then a person's marks; both are cut to the tissue."""
+    for geometry, cells in grade_map.patches():
+        tissue_class = grade_map.legend[grade_map.piece_numbers[cells[0]] - 1]
+        values = _measurements(
+            grade_map, grade_map.piece_probabilities[cells], grade_map.unmarked[cells]
+        )
+        yield _feature(
+            geometry, "annotation", tissue_class, values, predicted=tissue_class.name, model=model
+        )
+    for piece, mark in enumerate(grade_map.marks.on_tissue, len(grade_map.grid)):
+        if mark.label != IGNORE.name:
+            tissue_class = grade_map.legend[grade_map.piece_numbers[piece] - 1]
+            values = _measurements(grade_map, grade_map.piece_probabilities[[piece]], np.ones(1))
+            origin = {"kind": mark.kind, "label": mark.label, "model": mark.model}
+            yield _feature(mark.geometry, "annotation", tissue_class, values, **origin)
