@@ -14,7 +14,7 @@ from napari_mmlbp.learn.families import Lbp
 from napari_mmlbp.learn.recipes import FeatureSpec, Recipe
 from napari_mmlbp.model.training import train
 
-QUICK = Recipe(name="quick", ingredients=(FeatureSpec(family=Lbp(), learner="ridge"),))
+QUICK = Recipe(name="quick", features=(FeatureSpec(family=Lbp(), learner="ridge"),))
 
 
 def cube_of(values):

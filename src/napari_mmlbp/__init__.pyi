@@ -12,10 +12,9 @@ from .core.predictions import Grades as Grades
 from .core.predictions import Status as Status
 from .export.case_report import write_report as write_report
 from .export.evaluation_report import write_evaluation as write_evaluation
-from .export.folders import export_annotations as export_annotations
-from .export.folders import export_results as export_results
-from .export.importing import import_annotations as import_annotations
-from .export.tile_choice import TileOptions as TileOptions
+from .export.results import export_annotations as export_annotations
+from .export.results import export_results as export_results
+from .export.tiles import TileOptions as TileOptions
 from .export.tiles import export_tiles as export_tiles
 from .features.tileset import Tile as Tile
 from .features.tileset import TileSet as TileSet
@@ -30,6 +29,7 @@ from .learn.recipes import RECIPES as RECIPES
 from .model.estimators import StackClassifier as StackClassifier
 from .model.estimators import TextureFeatures as TextureFeatures
 from .model.model import Model as Model
+from .project.importing import import_annotations as import_annotations
 from .project.project import Project as Project
 from .samples.phantoms import phantom as phantom
 from .spectra.calibration import calibrate as calibrate
@@ -40,5 +40,5 @@ from .texture.cooccurrence import cooccurrence_features as cooccurrence_features
 from .texture.cooccurrence import quantise as quantise
 from .texture.lbp import mmlbp_codes as mmlbp_codes
 from .texture.lbp import mmlbp_histograms as mmlbp_histograms
-from .texture.maps.lazy import save_map as save_map
-from .texture.maps.lazy import texture_map as texture_map
+from .texture.maps import save_map as save_map
+from .texture.maps import texture_map as texture_map

@@ -11,7 +11,7 @@ from napari_mmlbp.features import tile_files
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import Mapper
 from napari_mmlbp.features.tile_checks import without_glass
-from napari_mmlbp.features.tileset import TileSet, assumption_notes, opened
+from napari_mmlbp.features.tileset import TileSet, assumption_notes
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.learn.recipes import Recipe
 from napari_mmlbp.model import evaluation, training
@@ -19,7 +19,6 @@ from napari_mmlbp.model.evaluation import CrossValidation, Evaluation, plan_stud
 from napari_mmlbp.model.model import Model
 from napari_mmlbp.project.project import Project, is_project
 from napari_mmlbp.samples.starter import find_model
-from napari_mmlbp.spectra.bands import parse_bands
 
 Tiles = TileSet | str | PathLike[str]
 Bands = str | Sequence[int] | None
@@ -42,10 +41,7 @@ def read_tiles(
             tiles = _project_tiles(path, tile)
         else:
             tiles = tile_files.read_tiles(path, tile, source_for, progress)
-    if bands is None or not tiles.tiles:
-        return tiles
-    indices = parse_bands(opened(tiles.tiles[0].image), bands) if isinstance(bands, str) else bands
-    return replace(tiles, settings=replace(tiles.settings, bands=tuple(map(int, indices))))
+    return tiles if bands is None or not tiles.tiles else tiles.with_bands(bands)
 
 
 def _project_tiles(path: Path, tile: int | None) -> TileSet:
@@ -56,7 +52,7 @@ def _project_tiles(path: Path, tile: int | None) -> TileSet:
                 "Change it in the panel."
             )
         tiles = project.tiles()
-    cubes = map(opened, dict.fromkeys(tile.image for tile in tiles.tiles))
+    cubes = (image.open() for image in tiles.by_image)
     assumed = assumption_notes((cube.name, cube.assumptions) for cube in cubes)
     return replace(tiles, notes=tuple(dict.fromkeys((*tiles.notes, *assumed))))
 

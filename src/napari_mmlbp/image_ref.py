@@ -1,16 +1,14 @@
-"""How to get a cube: its file, the user's answers and corrections, and its calibration.
-
-Telling whether an image still has the content that it had, without reading all of a slide.
-"""
+"""Where an image is, how to open it, and whether it still has the content that it had."""
 
 import hashlib
 import json
 import os
+import threading
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
-from functools import partial
+from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -22,30 +20,38 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.io.images import corrected, read_cube
 from napari_mmlbp.io.images.axes import Ambiguous
-from napari_mmlbp.io.images.band_folder import band_files
 from napari_mmlbp.io.images.folders import cube_in
-from napari_mmlbp.io.images.references import (
+from napari_mmlbp.io.images.grouping import (
     Confirmed,
+    band_files,
     find_reference,
     is_reference,
     possible_references,
 )
 from napari_mmlbp.io.images.registry import ZARR_MARKERS, files_of, is_zarr
 from napari_mmlbp.io.limits import refusing
-from napari_mmlbp.io.parsing import parse_pixel_size, parse_wavelengths
+from napari_mmlbp.io.units import parse_pixel_size, parse_wavelengths
 from napari_mmlbp.spectra.calibration import as_float, calibrate, join
 from napari_mmlbp.spectra.colour import band_limits
 
 _PATHS = ("path", "white", "dark", "infrared")
 _DIMMEST_GLASS = 0.6
+_NO_FILE = Path("an image in memory")
+_REOPENING = threading.Lock()
+
+PREFIX = "2:"
+"""Starts each fingerprint, and tells it from those in projects of format 1."""
+_WHOLE_BYTES = 32 * 2**20
+_SAMPLES, _SAMPLE_BYTES = 512, 2**14
 
 
 @dataclass(frozen=True)
 class ImageRef:
-    """Hashable, picklable and savable as JSON, so it can stand for a cube anywhere.
+    """Where an image is and how to open it: its file, the user's corrections and its calibration.
 
-    `axes` to `rgb` are the keywords of `read_cube`. `dataclasses.replace(source, path=other)`
-    applies the same answers to another file.
+    It is hashable, picklable and savable as JSON, so it can stand for a cube anywhere. `axes` to
+    `rgb` are the keywords of `read_cube`. `dataclasses.replace(image, path=other)` applies the
+    same settings to another file. `ImageRef.of(cube)` stands for pixels in memory.
     """
 
     path: Path
@@ -67,6 +73,11 @@ class ImageRef:
     """Names of files nearby, each with whether it is a reference. Any other name that could be a
     patient's, such as `White.tif`, is a specimen's. With None, opening asks where that matters."""
 
+    _cube: Cube | None = field(default=None, init=False, repr=False)
+    _pinned_key: str | None = field(default=None, init=False, repr=False)
+    _reopens: bool = field(default=False, init=False, repr=False, compare=False)
+    """Its cube was open in the process that pickled it."""
+
     def __post_init__(self) -> None:
         tidy: dict[str, Any] = dict.fromkeys(_PATHS, _absolute)
         tidy.update(wavelengths=parse_wavelengths, pixel_size=parse_pixel_size)
@@ -75,6 +86,60 @@ class ImageRef:
         for name, convert in tidy.items():
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, convert(value))
+
+    @classmethod
+    def of(cls, image: "Cube | ImageRef") -> "ImageRef":
+        """A reference that opens to this very cube, which needs no file; or `image` if it is one."""
+        if isinstance(image, ImageRef):
+            return image
+        return _IN_MEMORY._with(path=image.path or _NO_FILE, _cube=image)
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether it was made from a cube by `of`, and so reads no file."""
+        return self._cube is not None and self._pinned_key is None
+
+    def pinned(self) -> "ImageRef":
+        """The image as its files are now: `key` is fixed, and `open` refuses files that change.
+
+        It reads no pixels. A file that cannot be examined fails later, when it is opened.
+        """
+        if self.in_memory:
+            return self
+        try:
+            return self._with(_pinned_key=self.key)
+        except (InputError, OSError):
+            return self._with(_pinned_key="")
+
+    def held_open(self) -> "ImageRef":
+        """A `pinned` reference whose cube is opened once, now, and shared by all threads.
+
+        It is pickled without pixels, so a cluster's worker reads the file itself.
+        """
+        if self._cube is not None:
+            return self
+        cube = self.open()
+        return self._with(_cube=cube, _pinned_key=cube.key)
+
+    def check_unchanged(self) -> None:
+        """Raise `InputError` if the files have changed since the reference was `pinned`."""
+        if self._pinned_key is not None and self._key_now() != self._pinned_key:
+            raise self._changed()
+
+    def _changed(self) -> InputError:
+        return InputError(
+            f"{self.path}: changed during the run (or a worker sees another file there). Run again."
+        )
+
+    def _with(self, **values: object) -> "ImageRef":
+        """A copy that skips `__post_init__`, which would look at the disk."""
+        copy = object.__new__(ImageRef)
+        vars(copy).update(vars(self), **values)
+        return copy
+
+    def __getstate__(self) -> dict[str, Any]:
+        is_held = self._cube is not None and not self.in_memory
+        return vars(self) | {"_cube": None, "_reopens": True} if is_held else vars(self)
 
     def references(self) -> tuple[Path | None, Path | None]:
         """The white and the dark reference: as chosen, or else as found beside the cube."""
@@ -87,8 +152,21 @@ class ImageRef:
         return white, self.dark or beside("dark")
 
     def open(self) -> Cube:
-        """The cube; as float32 transmittance, with NaN where unusable, if it has references."""
-        key = self.key  # Taken first, so that a file that changes meanwhile gets a new one.
+        """The cube; as float32 transmittance, with NaN where unusable, if it has references.
+
+        Raises
+        ------
+        InputError
+            If a file cannot be read, or has changed since the reference was `pinned`.
+        Ambiguous
+            If the file can be read in several ways and the settings do not say which.
+        """
+        if self._cube is not None:
+            return self._cube
+        if self._reopens:
+            with _REOPENING:
+                return _reopened(self._with(_reopens=False))
+        key = self._key_now()  # Taken first, so that a file that changes meanwhile gets a new one.
         cube = self._calibrated(self._read(self.path))
         wavelengths = self.wavelengths
         if wavelengths and (not self.infrared or len(wavelengths) == cube.bands):
@@ -96,6 +174,8 @@ class ImageRef:
         cube = corrected(cube, pixel_size=self.pixel_size, rgb=self.rgb)
         if second := self._second():
             cube = corrected(join(cube, _open_second(second)), wavelengths)
+        if self._pinned_key not in (None, key):
+            raise self._changed()
         return cube.with_key(key)
 
     def _second(self) -> "ImageRef | None":
@@ -150,6 +230,19 @@ class ImageRef:
     @property
     def key(self) -> str:
         """Changes when a setting or any file that is involved does. It reads no pixels."""
+        if self._cube is not None:
+            return self._cube.key
+        return self._key_now() if self._pinned_key is None else self._pinned_key
+
+    @property
+    def file_bytes(self) -> int:
+        """The size of the image's files; 0 if they cannot be examined."""
+        try:
+            return sum(file.stat().st_size for file in files_of(self.path))
+        except (InputError, OSError):
+            return 0
+
+    def _key_now(self) -> str:
         paths = [self.path]
         with suppress(Ambiguous):  # Opening asks the question.
             paths += filter(None, self.references())
@@ -164,14 +257,18 @@ class ImageRef:
 
     def stored(self) -> "ImageRef":
         """The same cube with the values as they are in its file."""
+        if self.in_memory:
+            return self
         return replace(self, calibrate=False, white=None, dark=None, glass=None)
 
     def to_json(self, relative_to: Path | None = None) -> dict[str, Any]:
         """The settings that differ from the defaults, with paths relative to a folder if given."""
+        if self.in_memory:
+            raise InputError(f"{self.path}: its pixels are in memory. Save them as a file first.")
         saved = {
-            field.name: value
-            for field in fields(self)
-            if (value := getattr(self, field.name)) != field.default
+            setting.name: value
+            for setting in fields(self)
+            if setting.init and (value := getattr(self, setting.name)) != setting.default
         }
         saved |= {n: _relative(saved[n], relative_to).as_posix() for n in _PATHS if n in saved}
         return {name: list(v) if isinstance(v, tuple) else v for name, v in saved.items()}
@@ -247,12 +344,9 @@ def _is_ratio(cube: Cube, white: Cube) -> bool:
 
 Source = ImageRef
 """The public name."""
-
-
-PREFIX = "2:"
-"""Starts each fingerprint, and tells it from those in projects of format 1."""
-_WHOLE_BYTES = 32 * 2**20
-_SAMPLES, _SAMPLE_BYTES = 512, 2**14
+_IN_MEMORY = ImageRef(_NO_FILE, calibrate=False)
+_reopened = lru_cache(maxsize=2)(ImageRef.open)
+"""Kept between a worker's tasks, since some formats can only be decoded whole."""
 
 
 def fingerprint(path: Path) -> str:

@@ -4,7 +4,6 @@ import csv
 import io
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -16,10 +15,10 @@ from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.export.destination import new_file
 from napari_mmlbp.features import tile_files
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.extraction import Extractor, Mapper, extract_tiles
+from napari_mmlbp.features.extraction import FeatureExtractor, Mapper, extract_tiles
 from napari_mmlbp.features.input_spec import infer_input_spec
 from napari_mmlbp.features.tile_files import ImageRefMaker
-from napari_mmlbp.features.tileset import Tile, TileSet, opened
+from napari_mmlbp.features.tileset import Tile, TileSet
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images.folders import describe_left_out
 from napari_mmlbp.io.tables import read_table
@@ -27,7 +26,6 @@ from napari_mmlbp.learn.recipes import Recipe, find_recipe
 from napari_mmlbp.model.model import Model
 from napari_mmlbp.project.project import Project, is_project
 from napari_mmlbp.samples.starter import find_model
-from napari_mmlbp.spectra.bands import parse_bands
 
 PLACE = ("source", "y", "x", "height", "width", "label", "case")
 _VALUES_AT_ONCE = 8 * 2**20
@@ -101,7 +99,7 @@ def _tiles(
         return _noted(tile_files.read_tiles(path, size, source_for, progress), path, account)
     if labelled:
         raise InputError("Give one table, project or folder of class folders as labelled tiles.")
-    one_band = bool(model and model.extractor.intake.cube_bands == 1)
+    one_band = bool(model and model.extractor.input_spec.cube_bands == 1)
     sources = find_sources(inputs, source_for, single_band_images=one_band, account=account)
     if model is None:
         usable = [source for source, _ in open_each(sources, account, progress)]
@@ -128,17 +126,14 @@ def _graded_windows(model: Model, source: ImageRef, cube: Cube) -> list[Tile]:
 
 def _extractor(
     tiles: TileSet, recipe: str | Recipe | None, bands: str | Sequence[int] | None
-) -> Extractor:
+) -> FeatureExtractor:
     recipe = find_recipe(recipe or tiles.settings.recipe)
-    if isinstance(bands, str):
-        bands = list(parse_bands(opened(tiles.tiles[0].image), bands))
-    if bands is not None:
-        tiles = replace(tiles, settings=replace(tiles.settings, bands=tuple(map(int, bands))))
-    return Extractor(recipe, infer_input_spec(tiles, FeatureCache()))
+    tiles = tiles if bands is None else tiles.with_bands(bands)
+    return FeatureExtractor(recipe, infer_input_spec(tiles, FeatureCache()))
 
 
 def _lines(
-    extractor: Extractor, tiles: TileSet, progress: Progress, mapper: Mapper | None
+    extractor: FeatureExtractor, tiles: TileSet, progress: Progress, mapper: Mapper | None
 ) -> Iterator[str]:
     numbers = ",%.9g" * len(extractor.names) + "\r\n"  # nine digits give a float32 back exactly
     step = max(1, _VALUES_AT_ONCE // len(extractor.names))
@@ -148,8 +143,8 @@ def _lines(
         def report(task: str, done: int, _: int, start: int = start) -> None:
             progress(task, start + done, len(tiles))
 
-        rows = extract_tiles(extractor, some, None, report, mapper)
-        for tile, row in zip(some.tiles, rows, strict=True):
+        table = extract_tiles(extractor, some, None, report, mapper)
+        for tile, row in zip(some.tiles, table.rows, strict=True):
             place = [tile.name, *map(str, tile.box), tile.label, tile.case or ""]
             yield _text_cells(place) + numbers % tuple(row.tolist())
 

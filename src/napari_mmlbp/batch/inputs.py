@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
-from napari_mmlbp.batch.specimen import problem_with
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
@@ -35,6 +34,14 @@ class Account:
     left_out: list[tuple[Path, str]] = field(default_factory=list)
     failures: list[tuple[Path, str]] = field(default_factory=list)
     notes: list[tuple[Path, str]] = field(default_factory=list)
+
+
+def problem_with(path: Path, error: Exception | str) -> str:
+    """An error's message, starting with the whole path, since cubes often share a name."""
+    message = str(error)
+    if message.startswith(str(path)):
+        return message
+    return f"{path}: {message.removeprefix(f'{path.name}: ')}"
 
 
 def each_input(inputs: Inputs) -> list[Input]:

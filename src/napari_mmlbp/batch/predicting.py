@@ -1,31 +1,102 @@
-"""Grading files, folders and tables of cubes into one `grades.csv`."""
+"""The grades of finished cubes, kept so that an interrupted run can go on.
+
+Grading files, folders and tables of cubes into one `grades.csv`.
+"""
 
 import filecmp
 import itertools
 import json
 import shutil
+import sqlite3
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import astuple, dataclass, field, replace
+from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
 
-from napari_mmlbp.batch.grading import grade_all
-from napari_mmlbp.batch.inputs import Account, Inputs, find_sources
-from napari_mmlbp.batch.journal import Journal, open_journal
-from napari_mmlbp.batch.specimen import Specimen
+import numpy as np
+from filelock import FileLock, Timeout
+
+from napari_mmlbp.batch.inputs import Account, Inputs, find_sources, problem_with
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import replacing, write_csv
+from napari_mmlbp.core.grid import Grid
 from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.core.predictions import Grades, Status
 from napari_mmlbp.export.tables import write_grades
 from napari_mmlbp.features.extraction import Mapper
 from napari_mmlbp.features.tile_files import ImageRefMaker
 from napari_mmlbp.image_ref import ImageRef
-from napari_mmlbp.model.model import Model, check_overlap
+from napari_mmlbp.model.model import Model
+from napari_mmlbp.model.prediction import check_overlap, predict_images
 from napari_mmlbp.samples.starter import find_model
 
+FOLDER = ".resume"
+_TABLE = """CREATE TABLE IF NOT EXISTS images (
+    key TEXT PRIMARY KEY, height INT, width INT, size INT, overlap INT, shares BLOB, status BLOB,
+    notes TEXT
+)"""
+
 GRADES, FAILED, SUMMARY, EARLIER = "grades.csv", "failed.csv", "run.json", "earlier"
+
+
+class Journal:
+    """Holds only whole cubes, under a key of all that decides their grades."""
+
+    def __init__(self, database: sqlite3.Connection, model: Model, overlap: int) -> None:
+        self._database, self._classes = database, model.classes
+        self._run = f"{version('napari-mmlbp')} {model.id} {overlap} "
+
+    def __contains__(self, specimen: ImageRef) -> bool:
+        query = "SELECT 1 FROM images WHERE key = ?"
+        return bool(self._database.execute(query, [self._run + specimen.key]).fetchone())
+
+    def add(self, graded: Iterable[tuple[ImageRef, Grades]]) -> None:
+        rows = [
+            (
+                self._run + specimen.key,
+                *astuple(grades.grid),
+                grades.probabilities.astype("<f8").tobytes(),
+                grades.status.tobytes(),
+                json.dumps(grades.notes),
+            )
+            for specimen, grades in graded
+        ]
+        with self._database:
+            self._database.executemany("REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def grades(self, specimen: ImageRef) -> Grades:
+        """Probabilities, status and notes; the members' votes are not kept."""
+        query = "SELECT * FROM images WHERE key = ?"
+        row = self._database.execute(query, [self._run + specimen.key]).fetchone()
+        _, *grid, shares, status, notes = row
+        grades = Grades.pending(Grid(*grid), self._classes, 0)
+        grades.probabilities[:] = np.frombuffer(shares, "<f8").reshape(len(grades), -1)
+        grades.status[:] = np.frombuffer(status, np.uint8)
+        return replace(grades, notes=tuple(json.loads(notes)))
+
+
+@contextmanager
+def open_journal(out: Path, model: Model, overlap: int) -> Iterator[Journal]:
+    """The journal in a run's folder, which no other run may use meanwhile."""
+    folder = out / FOLDER
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with (
+            FileLock(folder / "lock", blocking=False),
+            closing(sqlite3.connect(folder / "grades.sqlite")) as database,
+        ):
+            database.execute(_TABLE)
+            yield Journal(database, model, overlap)
+    except Timeout:
+        raise InputError(f"{out}: another run is writing there. Give another folder.") from None
+    except sqlite3.Error as error:
+        raise InputError(
+            f"{folder}: cannot keep the finished grades ({error}). "
+            "If the disk is not full, delete this folder and run again."
+        ) from error
 
 
 @dataclass(frozen=True)
@@ -65,26 +136,27 @@ def predict_files(
     check_overlap(overlap)
     if out.exists() and not out.is_dir():
         raise InputError(f"{out}: is a file. Give a folder for the grades.")
-    one_band = model.extractor.intake.cube_bands == 1
+    one_band = model.extractor.input_spec.cube_bands == 1
     account = Account()
     sources = find_sources(inputs, source_for, single_band_images=one_band, account=account)
     specimens = []
     for source in sources:
-        specimens.append(Specimen.of(source))
+        specimens.append(source.pinned())
         progress("Looking at files", len(specimens), len(sources))
 
     with open_journal(out, model, overlap) as journal:
         wanted = [specimen for specimen in specimens if specimen not in journal]
-        problems: dict[Specimen, str] = {}
+        problems: dict[ImageRef, str] = {}
         earlier = None
-        for outcomes in grade_all(model, wanted, overlap, progress, mapper):
-            problems |= {each: why for each, why in outcomes if isinstance(why, str)}
-            journal.add((each, grades) for each, grades in outcomes if not isinstance(grades, str))
+        for outcomes in predict_images(model, wanted, overlap, progress, mapper):
+            ended = outcomes.items()
+            problems |= {i: problem_with(i.path, why) for i, why in ended if isinstance(why, str)}
+            journal.add((image, grades) for image, grades in ended if not isinstance(grades, str))
             if len(specimens) == len(problems) == 1:
                 raise InputError(*problems.values())
             earlier = earlier or _set_aside(out)
         earlier = earlier or _set_aside(out)
-        failures = [(each.source.path, problems[each]) for each in wanted if each in problems]
+        failures = [(each.path, problems[each]) for each in wanted if each in problems]
         _write_failures(out, failures, len(specimens))
         graded = [specimen for specimen in specimens if specimen not in problems]
         tiles = _write_table(out / GRADES, model, journal, graded, account)
@@ -129,7 +201,7 @@ def _write_failures(out: Path, failures: list[tuple[Path, str]], images: int) ->
 
 
 def _write_table(
-    path: Path, model: Model, journal: Journal, specimens: Sequence[Specimen], account: Account
+    path: Path, model: Model, journal: Journal, specimens: Sequence[ImageRef], account: Account
 ) -> dict[str, int]:
     counts = Counter[int]()
 
@@ -137,8 +209,8 @@ def _write_table(
         for specimen in specimens:
             grades = journal.grades(specimen)
             counts.update(grades.status.tolist())
-            account.notes += [(specimen.source.path, note) for note in grades.notes]
-            yield specimen.source.path, grades
+            account.notes += [(specimen.path, note) for note in grades.notes]
+            yield specimen.path, grades
 
     write_grades(path, model.classes, counted())
     return {str(Status(status)): count for status, count in sorted(counts.items())}

@@ -1,16 +1,15 @@
-"""What a model says about tiles."""
+"""What a model says about tiles: probabilities, a status, and the reason for any doubt."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from napari_mmlbp.core.grid import Grid
+from napari_mmlbp.core.tissue_mask import TissueMask
 
-if TYPE_CHECKING:
-    from napari_mmlbp.core.tissue_mask import TissueMask
+_ARRAYS = ("probabilities", "status", "votes", "margin_uncertainty", "doubt")
 
 
 class Status(IntEnum):
@@ -92,12 +91,18 @@ class Predictions:
             np.zeros(count, np.uint8),
         )
 
+    @staticmethod
+    def concatenate(parts: Sequence["Predictions"]) -> "Predictions":
+        """The rows of one or more `parts` from the same model, one after another."""
+        columns = zip(*(part._arrays for part in parts), strict=True)
+        return Predictions(parts[0].classes, *map(np.concatenate, columns))
+
     @property
-    def _arrays(self) -> tuple[np.ndarray, ...]:
-        return self.probabilities, self.status, self.votes, self.margin_uncertainty, self.doubt
+    def _arrays(self) -> list[np.ndarray]:
+        return [getattr(self, name) for name in _ARRAYS]
 
     def of(self, tiles: np.ndarray | slice) -> "Predictions":
-        """The verdicts on some of the tiles."""
+        """The predictions for some of the tiles."""
         return Predictions(self.classes, *(array[tiles] for array in self._arrays))
 
     def fill(self, tiles: np.ndarray | Sequence[int], predictions: "Predictions") -> None:
@@ -133,23 +138,30 @@ class Predictions:
 
     @property
     def confidence(self) -> np.ndarray:
+        """The probability of the likeliest class; 0 where there is no grade."""
         return self.probabilities.max(axis=1)
 
 
 @dataclass(frozen=True, eq=False)
 class Grades(Predictions):
-    """The verdicts on one cube: row i belongs to cell i of `grid`."""
+    """The predictions for one cube: row i belongs to cell i of `grid`."""
 
     grid: Grid
     notes: tuple[str, ...] = ()
     """What the user should know of these grades, such as what the file's reader assumed."""
-    tissue: "TissueMask | None" = None
+    tissue: TissueMask | None = None
     """Where the cube shows tissue."""
 
     @classmethod
     def pending(
-        cls, grid: Grid, classes: Sequence[str], members: int, tissue: "TissueMask | None" = None
+        cls, grid: Grid, classes: Sequence[str], members: int, tissue: TissueMask | None = None
     ) -> "Grades":
         """Grades with every cell still to be filled in."""
         blank = Predictions.blank(len(grid), classes, members, Status.PENDING)
         return cls(**vars(blank), grid=grid, tissue=tissue)
+
+    def updated(self, cells: np.ndarray | Sequence[int], predictions: Predictions) -> "Grades":
+        """A copy in which `cells` have these `predictions`."""
+        copy = replace(self, **{name: getattr(self, name).copy() for name in _ARRAYS})
+        copy.fill(cells, predictions)
+        return copy

@@ -6,15 +6,12 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from cachetools import LRUCache
 
 from napari_mmlbp.core.cube import Cube
-
-if TYPE_CHECKING:
-    from napari_mmlbp.core.tissue_mask import TissueMask
+from napari_mmlbp.core.tissue_mask import TissueMask
 
 MEMORY_BYTES = 512 * 2**20
 _MASK_CELLS = 2**24
@@ -35,6 +32,11 @@ class FeatureCache:
         self._masks: LRUCache[str, TissueMask] = LRUCache(_MASK_CELLS, lambda m: m.cells.size)
         self._rows: LRUCache[str, np.ndarray] = LRUCache(memory_bytes, lambda row: row.nbytes)
 
+    def __contains__(self, key: str) -> bool:
+        """Whether a vector is in memory."""
+        with self._lock:
+            return key in self._rows
+
     def get(self, keys: Sequence[str]) -> list[np.ndarray | None]:
         with self._lock:
             rows = {key: self._rows[key] for key in keys if key in self._rows}
@@ -49,12 +51,12 @@ class FeatureCache:
         if self._folder and rows:
             _store(self._folder, rows)
 
-    def mask(self, image_key: str) -> "TissueMask | None":
+    def mask(self, image_key: str) -> TissueMask | None:
         """An image's tissue mask, if that is in memory."""
         with self._lock:
             return self._masks.get(image_key)
 
-    def keep_mask(self, image_key: str, mask: "TissueMask") -> None:
+    def keep_mask(self, image_key: str, mask: TissueMask) -> None:
         """Hold a tissue mask in memory, in place of those used longest ago."""
         with self._lock:
             self._masks[image_key] = mask

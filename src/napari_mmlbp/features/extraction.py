@@ -1,4 +1,6 @@
-"""From the pixels of one window to one row of features.
+"""The order in which windows are read, so that each part of a file is decoded once.
+
+From the pixels of one window to one row of features.
 
 Rows for many windows: each part of a file read once, on every core, through the cache.
 """
@@ -7,14 +9,16 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache as remembered
 from functools import cached_property, partial
+from itertools import groupby
+from math import isqrt
+from typing import NamedTuple
 
 import numpy as np
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.grid import Box, Grid
 from napari_mmlbp.core.jobs import (
     Progress,
     no_progress,
@@ -23,48 +27,158 @@ from napari_mmlbp.core.jobs import (
 )
 from napari_mmlbp.features import quality
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.handle import Handle
 from napari_mmlbp.features.input_spec import Band, InputSpec
-from napari_mmlbp.features.reading_order import TASK_TILES, blocks
-from napari_mmlbp.features.tileset import Image, TileSet
+from napari_mmlbp.features.tileset import TileSet
 from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.lazy import CACHE_BYTES, chunks_of
 from napari_mmlbp.learn.families.family import Block, Patch
-from napari_mmlbp.learn.recipes import FeatureSpec, Recipe
-from napari_mmlbp.model.stack import BaseLearnerPlan
+from napari_mmlbp.learn.recipes import BaseLearnerPlan, FeatureSpec, Recipe
+
+TASK_TILES = 64
+"""About how many tiles are graded in one go."""
+_FEWEST_TASKS = 16
+_BLOCK_BYTES = 32 * 2**20
+_BLOCK_SIDE_TILES = 4
 
 FORMAT_VERSION = 1
 """Of the model file, and with it of what every feature means. Cached rows depend on it."""
 _LAST_VISIBLE_NM = 750
+Mapper = Callable[[Callable, Iterable], Iterator]
+"""An ordered `map`: `jobs.parallel_map` on this machine, or one that uses a cluster."""
+Batch = tuple[ImageRef, dict[int, Box]]
+"""Windows of one image that lie close together, by their places among all those asked for."""
+_LOOKUPS = 1024
+_FEWEST_MEASURING_TASKS = 32
+
+
+class _Layout(NamedTuple):
+    """Blocks are read row by row within a panel, and panel by panel.
+
+    A window may reach into the chunks below its block. A panel is narrow enough for those to
+    be still in the readers' cache when their own row comes.
+    """
+
+    height: int
+    width: int
+    panel: int
+    """In blocks."""
+
+
+def _layout(cube: Cube, side: int) -> _Layout:
+    pixel = cube.bands * cube.data.dtype.itemsize
+    tiles = min(max(isqrt(_BLOCK_BYTES // pixel) // side, 1), _BLOCK_SIDE_TILES)
+    _, *chunk = chunks_of(cube.data)
+    if chunk[1] == cube.width:  # stored in rows, so go along them
+        return _Layout(side, side * tiles**2, cube.width)
+    if chunk == [cube.height, 1]:  # stored in columns, as MATLAB does
+        return _Layout(side * tiles**2, side, 1)
+    extent = side * tiles
+    height, width = (extent // n * n if n <= extent else extent for n in chunk)
+    unit = max(chunk[1], width)
+    fitting = CACHE_BYTES // (3 * max(height, chunk[0]) * unit * pixel)
+    return _Layout(height, width, max(fitting, 1) * unit // width)
+
+
+def blocks(cube: Cube, windows: Sequence[Box]) -> list[list[int]]:
+    """Indices into `windows`, in groups that one read can serve, in reading order."""
+    height, width, panel = _layout(cube, max(windows[0][2:]))
+    places = ((w.x // width // panel, w.y // height, w.x // width) for w in windows)
+    return list(_grouped(places).values())
+
+
+def grid_tasks(cube: Cube, grid: Grid) -> Iterator[list[int]]:
+    """The cells of `grid` in runs of whole blocks, without ever listing them all.
+
+    The runs depend on the cube alone, so that every machine does the very same sums.
+    """
+    enough = min(TASK_TILES, len(grid) // _FEWEST_TASKS)
+    cells: list[int] = []
+    for block in _grid_blocks(cube, grid) if len(grid) > 1 else [[0]]:
+        cells += block
+        if len(cells) >= enough:
+            yield cells
+            cells = []
+    if cells:
+        yield cells
+
+
+def _grid_blocks(cube: Cube, grid: Grid) -> Iterator[list[int]]:
+    height, width, panel = _layout(cube, max(grid.window(0)[2:]))
+    down, across = grid.shape
+    by_row = _grouped((grid.window(row * across).y // height,) for row in range(down))
+    by_column = _grouped((grid.window(column).x // width,) for column in range(across))
+    for _, places in groupby(by_column, lambda place: place[0] // panel):
+        within = [by_column[place] for place in places]
+        for rows in by_row.values():
+            for columns in within:
+                yield [row * across + column for row in rows for column in columns]
+
+
+def read_windows(cube: Cube, windows: list[Box], bands: list[int]) -> Iterator[np.ndarray]:
+    """Each window's values, from one read where the windows fill most of their surroundings."""
+    y, x = min(w.y for w in windows), min(w.x for w in windows)
+    bottom, right = max(w.rows.stop for w in windows), max(w.columns.stop for w in windows)
+    if min(y, x) < 0 or bottom > cube.height or right > cube.width:
+        raise InputError(f"{cube.name}: a tile lies outside the image.")
+    around = Box(y, x, bottom - y, right - x)
+    if around.height * around.width > 2 * sum(w.height * w.width for w in windows):
+        return (cube.read(window, bands) for window in windows)
+    block = cube.read(around, bands)
+    inside = (window._replace(y=window.y - y, x=window.x - x) for window in windows)
+    return (block[:, box.rows, box.columns] for box in inside)
+
+
+def read_batches(image: ImageRef, windows: dict[int, Box]) -> Iterator[Batch]:
+    """Numbered windows of one image, in groups that one read can serve."""
+    if len(windows) == 1:  # a tile that is a file of its own is opened by whoever reads it
+        yield image, windows
+        return
+    image, numbered = image.held_open(), list(windows.items())
+    for block in blocks(image.open(), list(windows.values())):
+        yield image, dict(numbered[index] for index in block)
+
+
+def _grouped(places: Iterable[tuple[int, ...]]) -> dict[tuple[int, ...], list[int]]:
+    grouped = defaultdict(list)
+    for index, place in enumerate(places):
+        grouped[place].append(index)
+    return dict(sorted(grouped.items()))
 
 
 @dataclass(frozen=True)
-class Extractor:
+class FeatureExtractor:
     """A row is a tile's vital signs, then the features of each member in turn."""
 
     recipe: Recipe
-    intake: InputSpec
+    input_spec: InputSpec
 
     @cached_property
     def key(self) -> str:
         """Equal for extractors that give equal rows."""
-        text = f"{FORMAT_VERSION}{self.recipe.model_dump_json()}{self.intake.model_dump_json()}"
+        recipe = self.recipe.model_dump_json(by_alias=True)
+        text = f"{FORMAT_VERSION}{recipe}{self.input_spec.model_dump_json()}"
         return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
+
+    def cache_keys(self, image: ImageRef, windows: Iterable[Box]) -> Iterator[str]:
+        """The key of each window's row in a `FeatureCache`."""
+        prefix = f"{self.key} {image.key}"
+        return (f"{prefix} {box.y} {box.x} {box.height} {box.width}" for box in windows)
 
     @cached_property
     def _blocks(self) -> list[tuple[FeatureSpec, Block]]:
         return [
-            (ingredient, block._replace(member=block.member + self._range_name(bands)))
-            for bands in self.intake.ranges
-            for ingredient in self.recipe.ingredients
-            for block in ingredient.family.blocks([b.label for b in bands], self.intake.tile_size)
+            (spec, block._replace(member=block.member + self._range_name(bands)))
+            for bands in self.input_spec.ranges
+            for spec in self.recipe.features
+            for block in spec.family.blocks([b.label for b in bands], self.input_spec.tile_size)
         ]
 
     def _range_name(self, bands: tuple[Band, ...]) -> str:
-        if len(self.intake.ranges) == 1:
+        if len(self.input_spec.ranges) == 1:
             return ""
-        infrared = [(other[0].nm or 0) > _LAST_VISIBLE_NM for other in self.intake.ranges]
+        infrared = [(other[0].nm or 0) > _LAST_VISIBLE_NM for other in self.input_spec.ranges]
         if infrared == [False, True]:
-            return ", visible" if bands == self.intake.ranges[0] else ", infrared"
+            return ", visible" if bands == self.input_spec.ranges[0] else ", infrared"
         return f", from {bands[0].label}"
 
     @property
@@ -81,15 +195,17 @@ class Extractor:
     def plans(self) -> list[BaseLearnerPlan]:
         ends = np.cumsum([len(quality.NAMES)] + [len(block.features) for _, block in self._blocks])
         return [
-            BaseLearnerPlan(np.arange(start, end), ingredient.learner, ingredient.cost)
-            for (ingredient, _), start, end in zip(self._blocks, ends, ends[1:], strict=False)
+            BaseLearnerPlan(np.arange(start, end), spec.learner, spec.cost)
+            for (spec, _), start, end in zip(self._blocks, ends, ends[1:], strict=False)
         ]
 
     @cached_property
     def _spans(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray | None]]:
         """Each range's lows, highs and wavelengths."""
-        known = self.intake.wavelengths is not None
-        columns = (np.array([(b.low, b.high, b.nm or 0) for b in r]).T for r in self.intake.ranges)
+        known = self.input_spec.wavelengths is not None
+        columns = (
+            np.array([(b.low, b.high, b.nm or 0) for b in r]).T for r in self.input_spec.ranges
+        )
         return [(low, high, nm if known else None) for low, high, nm in columns]
 
     @single_threaded_algebra()
@@ -97,133 +213,137 @@ class Extractor:
         """The row of a window that holds the intake's bands, where `side` pixels make a tile."""
         shown = np.prod(np.minimum(values.shape[1:], side)) / side**2
         values, missing = quality.fill_missing(values, nodata)
-        values = self.intake.resampled(values, side)
+        values = self.input_spec.resampled(values, side)
         parts = [quality.quality(values, 1 - shown * (1 - missing))]
         for low, high, nm in self._spans:
             patch, values = Patch(values[: len(low)], low, high, nm), values[len(low) :]
-            parts += [item.family.describe(patch).ravel() for item in self.recipe.ingredients]
+            parts += [item.family.describe(patch).ravel() for item in self.recipe.features]
         row = np.concatenate(parts, dtype=np.float32)
         if not np.isfinite(row).all():
             raise InputError("A tile holds values too large to be light. Is a no-data value unset?")
         return row
 
 
-Mapper = Callable[[Callable, Iterable], Iterator]
-"""An ordered `map`: `jobs.parallel_map` on this machine, or one that uses a cluster."""
-
-_LOOKUPS = 1024
-_FEWEST_TASKS = 32
-
-
 @dataclass(frozen=True, eq=False)
-class _Batch:
-    """Windows of one image that lie close together, by their places among all those asked for."""
+class FeatureTable:
+    """All that fitting needs: rows of features, with their labels, cases and places.
 
-    image: ImageRef | Handle
-    windows: dict[int, Box]
+    Attributes
+    ----------
+    extractor : FeatureExtractor
+        What gave the rows; it names the columns.
+    tiles : TileSet
+        Each row's label, case and place.
+    rows : ndarray of float32, shape (tile, column)
+    copies : ndarray of int, shape (tile,), optional
+        Equal for tiles with the same pixels, as `find_copies` numbers them.
+    """
 
+    extractor: FeatureExtractor
+    tiles: TileSet
+    rows: np.ndarray
+    copies: np.ndarray | None = None
 
-def extract(
-    extractor: Extractor,
-    images: Sequence[Image],
-    windows: Sequence[Box],
-    cache: FeatureCache | None = None,
-    progress: Progress = no_progress,
-    mapper: Mapper | None = None,
-) -> np.ndarray:
-    """`(window, column)` rows."""
-    rows = np.zeros((len(windows), len(extractor.names)), np.float32)
-    keys = _keys(extractor, images, windows) if cache else []
-    wanted: dict[Image, dict[int, Box]] = defaultdict(dict)
-    for position, row in enumerate(_cached(cache, keys) if cache else [None] * len(windows)):
-        if row is not None and len(row) == rows.shape[1]:
-            rows[position] = row
-        else:
-            wanted[images[position]][position] = windows[position]
-
-    done, total = 0, sum(map(len, wanted.values()))
-    if not total:
-        return rows
-    tasks = _tasks(wanted, min(TASK_TILES, total // _FEWEST_TASKS))
-    for found in (mapper or parallel_map)(partial(_work, extractor), tasks):
-        for position, row in found.items():
-            rows[position] = row
-        if cache:
-            cache.put({keys[position]: row for position, row in found.items()})
-        progress("Measuring texture", done := done + len(found), total)
-    return rows
+    def subset(self, indices: np.ndarray) -> "FeatureTable":
+        """The table of the tiles with these indices."""
+        copies = None if self.copies is None else self.copies[indices]
+        return FeatureTable(self.extractor, self.tiles.subset(indices), self.rows[indices], copies)
 
 
 def extract_tiles(
-    extractor: Extractor,
+    extractor: FeatureExtractor,
     tiles: TileSet,
     cache: FeatureCache | None = None,
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
+) -> FeatureTable:
+    """The feature table of `tiles`. The other parameters and the errors are those of `extract`."""
+    windows = {
+        image: {index: tiles.tiles[index].box for index in indices}
+        for image, indices in tiles.by_image.items()
+    }
+    return FeatureTable(extractor, tiles, extract(extractor, windows, cache, progress, mapper))
+
+
+def extract(
+    extractor: FeatureExtractor,
+    windows: dict[ImageRef, dict[int, Box]],
+    cache: FeatureCache | None = None,
+    progress: Progress = no_progress,
+    mapper: Mapper | None = None,
 ) -> np.ndarray:
-    """The whole row of every labelled tile."""
-    images, windows = [t.image for t in tiles.tiles], [t.box for t in tiles.tiles]
-    return extract(extractor, images, windows, cache, progress, mapper)
+    """Measure windows of images, reading each part of a file once.
+
+    Parameters
+    ----------
+    extractor : FeatureExtractor
+    windows : dict
+        For each image, its windows by their row numbers, which together count from 0.
+    cache : FeatureCache, optional
+        Rows that it holds are not measured again, and new ones are added.
+    progress : Progress, optional
+    mapper : Mapper, optional
+        By default, every core of this machine.
+
+    Returns
+    -------
+    ndarray of float32, shape (window, column)
+
+    Raises
+    ------
+    InputError
+        If an image cannot be read, does not fit the extractor, or does not hold its window.
+    """
+    rows = np.zeros((sum(map(len, windows.values())), len(extractor.names)), np.float32)
+    keys: dict[int, str] = {}
+    is_known = np.zeros(len(rows), bool)
+    if cache:
+        for image, boxes in windows.items():
+            keys.update(zip(boxes, extractor.cache_keys(image, boxes.values()), strict=True))
+        for start in range(0, len(rows), _LOOKUPS):
+            some = range(len(rows))[start : start + _LOOKUPS]
+            for number, row in zip(some, cache.get([keys[n] for n in some]), strict=True):
+                if row is not None and len(row) == rows.shape[1]:
+                    rows[number], is_known[number] = row, True
+    if not (total := int(np.count_nonzero(~is_known))):
+        return rows
+    batches = (
+        batch
+        for image, boxes in windows.items()
+        if (wanted := {number: box for number, box in boxes.items() if not is_known[number]})
+        for batch in read_batches(image, wanted)
+    )
+    tasks, done = _tasks(batches, min(TASK_TILES, total // _FEWEST_MEASURING_TASKS)), 0
+    for found in (mapper or parallel_map)(partial(_measure, extractor), tasks):
+        for number, row in found.items():
+            rows[number] = row
+        if cache:
+            cache.put({keys[number]: row for number, row in found.items()})
+        progress("Measuring texture", done := done + len(found), total)
+    return rows
 
 
-def _keys(extractor: Extractor, images: Sequence[Image], windows: Sequence[Box]) -> list[str]:
-    key_of = remembered(lambda image: image.key)
-    return [
-        f"{extractor.key} {key_of(image)} {box.y} {box.x} {box.height} {box.width}"
-        for image, box in zip(images, windows, strict=True)
-    ]
-
-
-def _cached(cache: FeatureCache, keys: list[str]) -> Iterator[np.ndarray | None]:
-    for start in range(0, len(keys), _LOOKUPS):
-        yield from cache.get(keys[start : start + _LOOKUPS])
-
-
-def _tasks(wanted: dict[Image, dict[int, Box]], enough: int) -> Iterator[list[_Batch]]:
+def _tasks(batches: Iterable[Batch], enough: int) -> Iterator[list[Batch]]:
     task, size = [], 0
-    for image, windows in wanted.items():
-        for batch in _batches(image, windows):
-            task.append(batch)
-            if (size := size + len(batch.windows)) >= enough:
-                yield task
-                task, size = [], 0
+    for batch in batches:
+        task.append(batch)
+        if (size := size + len(batch[1])) >= enough:
+            yield task
+            task, size = [], 0
     if task:
         yield task
 
 
-def _batches(image: Image, windows: dict[int, Box]) -> Iterator[_Batch]:
-    if len(windows) == 1:  # a tile that is a file of its own is opened by whoever reads it
-        yield _Batch(image if isinstance(image, ImageRef) else Handle(image), windows)
-        return
-    handle, placed = Handle(image), list(windows.items())
-    for block in blocks(handle.open(), list(windows.values())):
-        yield _Batch(handle, dict(placed[index] for index in block))
-
-
 @single_threaded_algebra()  # once for the task, which makes it free for each row
-def _work(extractor: Extractor, task: list[_Batch]) -> dict[int, np.ndarray]:
+def _measure(extractor: FeatureExtractor, task: list[Batch]) -> dict[int, np.ndarray]:
     rows = {}
-    for batch in task:
-        cube = batch.image.open()
-        bands, side = extractor.intake.match(cube), extractor.intake.window_size(cube)
-        pixels = read_windows(cube, list(batch.windows.values()), bands)
-        for position, values in zip(batch.windows, pixels, strict=True):
+    for image, windows in task:
+        cube, spec = image.open(), extractor.input_spec
+        bands, side = spec.match(cube), spec.window_size(cube)
+        pixels = read_windows(cube, list(windows.values()), bands)
+        for number, values in zip(windows, pixels, strict=True):
             try:
-                rows[position] = extractor.row(values, side, cube.nodata)
+                rows[number] = extractor.row(values, side, cube.nodata)
             except InputError as error:
                 raise InputError(f"{cube.name}: {error}") from error
     return rows
-
-
-def read_windows(cube: Cube, windows: list[Box], bands: list[int]) -> Iterator[np.ndarray]:
-    """Each window's values, from one read where the windows fill most of their surroundings."""
-    y, x = min(w.y for w in windows), min(w.x for w in windows)
-    bottom, right = max(w.rows.stop for w in windows), max(w.columns.stop for w in windows)
-    if min(y, x) < 0 or bottom > cube.height or right > cube.width:
-        raise InputError(f"{cube.name}: a tile lies outside the image.")
-    around = Box(y, x, bottom - y, right - x)
-    if around.height * around.width > 2 * sum(w.height * w.width for w in windows):
-        return (cube.read(window, bands) for window in windows)
-    block = cube.read(around, bands)
-    inside = (window._replace(y=window.y - y, x=window.x - x) for window in windows)
-    return (block[:, box.rows, box.columns] for box in inside)

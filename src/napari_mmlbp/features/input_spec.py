@@ -16,14 +16,13 @@ from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.tileset import Image, Tile, TileSet, opened
-from napari_mmlbp.model.folds import numbered
-from napari_mmlbp.spectra import stain_names as band_names
-from napari_mmlbp.spectra.bands import spectral_ranges
+from napari_mmlbp.features.tileset import Tile, TileSet, numbered
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.spectra import bands as band_names
+from napari_mmlbp.spectra.bands import shareable, spectral_ranges, stain_names
 from napari_mmlbp.spectra.calibration import as_float
 from napari_mmlbp.spectra.mdi import select_from_patches
 from napari_mmlbp.spectra.screening import screen_bands
-from napari_mmlbp.spectra.stain_names import shareable, stain_names
 
 SMALLEST_TILE, LARGEST_TILE = 32, 1024
 SAME_PIXEL_SIZE = 1.02
@@ -221,11 +220,11 @@ def infer_input_spec(
 
     Without chosen bands it takes all that pass screening, or `band_count` of them by MDI.
     """
-    keys = {image: image.key for image in dict.fromkeys(tile.image for tile in tiles.tiles)}
+    keys = {image: image.key for image in tiles.by_image}
     headers = {image: header(image, cache, key) for image, key in keys.items()}
     first = next(iter(headers.values()))
     size = _tile_size(tiles)
-    every = _intake(first, range(first.bands), size, _pixel_size(list(headers.values())))
+    every = _spec_for(first, range(first.bands), size, _pixel_size(list(headers.values())))
     orders = {image: _file_order(every, first, cube) for image, cube in headers.items()}
     bad = {
         i for image, order in orders.items() for i in _positions(order, headers[image].bad_bands)
@@ -247,13 +246,13 @@ def infer_input_spec(
     else:
         rejected = {} if first.rgb else screen_bands(patches, sorted(bad))
         chosen = tuple(band for band in range(first.bands) if band not in rejected)
-    return _intake(first, chosen, size, every.pixel_size, _span_survey(first, patches))
+    return _spec_for(first, chosen, size, every.pixel_size, _value_spans(first, patches))
 
 
-def header(image: Image, cache: FeatureCache, key: str) -> Cube:
+def header(image: ImageRef, cache: FeatureCache, key: str) -> Cube:
     """All that is known of an image but its pixels, so that no file is held open."""
     if key not in cache.headers:
-        cube = opened(image)
+        cube = image.open()
         blank = np.broadcast_to(np.zeros((), cube.data.dtype), cube.data.shape)
         cache.headers[key] = replace(cube, data=blank, levels=())
     return cache.headers[key]
@@ -265,7 +264,7 @@ def _patch(tile: Tile, cache: FeatureCache, image_key: str) -> np.ndarray:
     box = Box(tile.box.y + margin, tile.box.x + margin, _PATCH, _PATCH)
     key = f"patch {image_key} {box.y} {box.x}"
     if (values := cache.get([key])[0]) is None:
-        cube = opened(tile.image)
+        cube = tile.image.open()
         values = as_float(cube, cube.read(box)).ravel()
         cache.put({key: values})
     return values
@@ -310,7 +309,7 @@ def _file_order(every: InputSpec, first: Cube, cube: Cube) -> list[int]:
     return [index for _, index in sorted(zip((b.index for b in every.bands), found, strict=True))]
 
 
-def _intake(
+def _spec_for(
     cube: Cube,
     chosen: Sequence[int],
     size: int,
@@ -355,7 +354,7 @@ def _sampled(tiles: TileSet) -> list[Tile]:
     return [tiles.tiles[index] for index in np.argsort(ranks, kind="stable")[:_SAMPLED_TILES]]
 
 
-def _span_survey(cube: Cube, patches: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _value_spans(cube: Cube, patches: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Each band's low and high for quantising, in coarse steps so that they too seldom change."""
     if cube.data.dtype == np.uint8:
         return np.zeros(cube.bands), np.full(cube.bands, 256.0)

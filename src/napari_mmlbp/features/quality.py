@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from napari_mmlbp.core.jit import kernel
-from napari_mmlbp.texture.tissue.filters import halved
+from napari_mmlbp.core.jobs import kernel
+from napari_mmlbp.texture.structure import halved
 
 NAMES = ("missing share", "contrast", "fine detail", "coarse detail")
 MISSING, CONTRAST = 0, 1

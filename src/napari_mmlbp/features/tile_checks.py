@@ -5,22 +5,20 @@ Finding tiles that are copies of each other, so that none is tested on its own t
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
 from napari_mmlbp.core.tissue_mask import Coverage
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.extraction import read_windows
-from napari_mmlbp.features.reading_order import blocks
-from napari_mmlbp.features.tileset import MIN_TILES, Image, Tile, TileSet, opened
+from napari_mmlbp.features.extraction import Batch, read_batches, read_windows
+from napari_mmlbp.features.tileset import MIN_TILES, Tile, TileSet, numbered
 from napari_mmlbp.features.tissue_detection import find_tissue
-from napari_mmlbp.model.folds import numbered
+from napari_mmlbp.image_ref import ImageRef
 
 
 def shows_tissue(
@@ -35,9 +33,9 @@ def shows_tissue(
     for place, tile in enumerate(tiles):
         places[tile.image].append(place)
 
-    def has_tissue(image: Image) -> np.ndarray:
+    def has_tissue(image: ImageRef) -> np.ndarray:
         boxes = [tiles[place].box for place in places[image]]
-        mask = cache.mask(image.key) or find_tissue(opened(image), cache)
+        mask = cache.mask(image.key) or find_tissue(image.open(), cache)
         is_exported = tiles[places[image][0]].origin is not None
         return mask.coverage(boxes) >= (Coverage.SPARSE if is_exported else Coverage.FULL)
 
@@ -77,10 +75,6 @@ def without_glass(
     return replace(kept, notes=(*tiles.notes, *notes))
 
 
-_Task = tuple[Image, dict[str, Box]]
-"""Windows of one image that lie close together, by their keys in the cache."""
-
-
 def find_copies(
     tiles: TileSet, cache: FeatureCache, progress: Progress = no_progress
 ) -> np.ndarray:
@@ -107,20 +101,22 @@ def find_copies(
     InputError
         If all tiles of a class are copies of one, so that the class could never be tested.
     """
-    image_keys = {image: image.key for image in {tile.image for tile in tiles.tiles}}
-    keys = [f"digest {image_keys[t.image]} {' '.join(map(str, t.box))}" for t in tiles.tiles]
-    digests = {key: row for key, row in zip(keys, cache.get(keys), strict=True) if row is not None}
-    wanted: dict[Image, dict[str, Box]] = defaultdict(dict)
-    for key, tile in zip(keys, tiles.tiles, strict=True):
-        if key not in digests:
-            wanted[tile.image][key] = tile.box
-    fresh: dict[str, np.ndarray] = {}
-    for found in parallel_map(_digests, _tasks(wanted)):
+    image_keys = {image: image.key for image in tiles.by_image}
+    keys = [_digest_key(image_keys[tile.image], tile.box) for tile in tiles.tiles]
+    digests = {index: row for index, row in enumerate(cache.get(keys)) if row is not None}
+    batches = (
+        batch
+        for image, indices in tiles.by_image.items()
+        if (wanted := {index: tiles.tiles[index].box for index in indices if index not in digests})
+        for batch in read_batches(image, wanted)
+    )
+    fresh: dict[int, np.ndarray] = {}
+    for found in parallel_map(_digests, batches):
         fresh |= found
         progress("Looking for copies", len(digests) + len(fresh), len(keys))
-    cache.put(fresh)
+    cache.put({keys[index]: digest for index, digest in fresh.items()})
     digests |= fresh
-    copies = numbered(digests[key].tobytes() if digests[key].any() else key for key in keys)
+    copies = numbered(digests[i].tobytes() if digests[i].any() else k for i, k in enumerate(keys))
     for label, name in enumerate(tiles.classes):
         if not np.ptp(copies[tiles.truth == label]):
             raise InputError(f"The tiles of {name} are all copies of one. Add different ones.")
@@ -140,19 +136,13 @@ def copy_notes(tiles: TileSet, copies: np.ndarray) -> tuple[str, ...]:
     )
 
 
-def _tasks(wanted: dict[Image, dict[str, Box]]) -> Iterator[_Task]:
-    for image, windows in wanted.items():
-        if len(windows) == 1:  # a tile that is a file of its own is opened by whoever reads it
-            yield image, windows
-            continue
-        cube, keyed = opened(image), list(windows.items())
-        for block in blocks(cube, list(windows.values())):
-            yield cube, dict(keyed[index] for index in block)
+def _digest_key(image_key: str, box: Box) -> str:
+    return f"digest {image_key} {box.y} {box.x} {box.height} {box.width}"
 
 
-def _digests(task: _Task) -> dict[str, np.ndarray]:
-    image, windows = task
-    cube: Cube = opened(image)
+def _digests(batch: Batch) -> dict[int, np.ndarray]:
+    image, windows = batch
+    cube = image.open()
     pixels = read_windows(cube, list(windows.values()), list(range(cube.bands)))
     return dict(zip(windows, map(_digest, pixels), strict=True))
 

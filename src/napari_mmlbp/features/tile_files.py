@@ -18,8 +18,8 @@ from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
 from napari_mmlbp.features.input_spec import LARGEST_TILE, SMALLEST_TILE
 from napari_mmlbp.features.tileset import Settings, Tile, TileSet, assumption_notes
 from napari_mmlbp.image_ref import ImageRef
-from napari_mmlbp.io.images.band_folder import image_files
 from napari_mmlbp.io.images.folders import describe_left_out, scan_folder
+from napari_mmlbp.io.images.registry import image_files
 from napari_mmlbp.io.listing import entries
 from napari_mmlbp.io.tables import Row, Table, read_table, resolve_path
 

@@ -1,7 +1,7 @@
 """Labelled tiles: what a model learns from."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from napari_mmlbp.core.classes import in_order
+from napari_mmlbp.core.classes import TissueClass, describe, in_order
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import replacing
@@ -17,15 +17,22 @@ from napari_mmlbp.core.grid import Box
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images.folders import grouped
 from napari_mmlbp.io.tables import read_text
+from napari_mmlbp.spectra.bands import parse_bands
 
-Image = ImageRef | Cube
 SETTINGS_FILE = "training.json"
 MIN_TILES = 5
 """The fewest tiles of a class that a model is trained on."""
 
 
-def opened(image: Image) -> Cube:
-    return image if isinstance(image, Cube) else image.open()
+def opened(image: ImageRef | Cube) -> Cube:
+    """The cube of an image."""
+    return ImageRef.of(image).open()
+
+
+def numbered(keys: Iterable[Hashable]) -> np.ndarray:
+    """Number keys by first appearance, so that results never depend on names."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.intp)
 
 
 def assumption_notes(images: Iterable[tuple[str, tuple[str, ...]]]) -> tuple[str, ...]:
@@ -34,20 +41,34 @@ def assumption_notes(images: Iterable[tuple[str, tuple[str, ...]]]) -> tuple[str
     return tuple(grouped(remarks, most=3))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Tile:
-    """A window of an image, with its class and the patient it came from."""
+    """A window of an image, with its class and the patient it came from.
 
-    image: Image
+    `image` may be given as a `Cube` in memory; `tile.image.open()` then returns that cube.
+    """
+
+    image: ImageRef
     box: Box
     label: str
     case: str | None = None
     origin: tuple[Hashable, int, int] | None = None
     """For a tile saved as a file of its own: the image, y and x that it was cut from."""
 
+    def __init__(
+        self,
+        image: ImageRef | Cube,
+        box: Box,
+        label: str,
+        case: str | None = None,
+        origin: tuple[Hashable, int, int] | None = None,
+    ) -> None:
+        vars(self).update(image=ImageRef.of(image), box=box, label=label, case=case, origin=origin)
+
     @property
     def name(self) -> str:
-        return str(self.image.path or "an image in memory")
+        """What to call the tile's image in front of the user."""
+        return str(self.image.path)
 
     @property
     def place(self) -> tuple[Hashable, int, int]:
@@ -93,6 +114,8 @@ class TileSet:
     settings: Settings = field(default_factory=Settings)
     notes: tuple[str, ...] = ()
     """What was left out or assumed in gathering the tiles, as sentences for the user."""
+    described: tuple[TissueClass, ...] = ()
+    """The classes' severities and colours, where they are known better than by name."""
 
     def __len__(self) -> int:
         return len(self.tiles)
@@ -108,6 +131,20 @@ class TileSet:
     def classes(self) -> tuple[str, ...]:
         return tuple(self.counts)
 
+    @property
+    def class_descriptions(self) -> tuple[TissueClass, ...]:
+        """Each of `classes` as `described` has it, or else as its name suggests."""
+        known = {each.name: each for each in self.described}
+        return tuple(known.get(each.name, each) for each in describe(self.classes))
+
+    @cached_property
+    def by_image(self) -> dict[ImageRef, list[int]]:
+        """The indices of each image's tiles."""
+        indices = defaultdict(list)
+        for index, tile in enumerate(self.tiles):
+            indices[tile.image].append(index)
+        return dict(indices)
+
     @cached_property
     def truth(self) -> np.ndarray:
         """Each tile's class, as an index into `classes`."""
@@ -120,3 +157,10 @@ class TileSet:
 
     def subset(self, indices: Iterable[int]) -> "TileSet":
         return replace(self, tiles=tuple(self.tiles[index] for index in indices))
+
+    def with_bands(self, bands: str | Sequence[int] | None) -> "TileSet":
+        """The same tiles with these bands chosen: indices, text such as "500-650", or None for all."""
+        if isinstance(bands, str):
+            bands = parse_bands(self.tiles[0].image.open(), bands)
+        chosen = None if bands is None else tuple(map(int, bands))
+        return replace(self, settings=replace(self.settings, bands=chosen))

@@ -13,8 +13,7 @@ from scipy import ndimage
 
 from napari_mmlbp.core.cube import Cube, Pixels
 from napari_mmlbp.core.grid import Grid
-from napari_mmlbp.core.jit import kernel
-from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.core.jobs import Progress, kernel, no_progress, parallel_map
 from napari_mmlbp.core.tissue_mask import LEAST_TISSUE, STAINED, TissueMask
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.io.lazy import chunks_of, window

@@ -1,8 +1,10 @@
 """Recipes: which features a model uses, and how each member learns from them."""
 
+from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+import numpy as np
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.learn.families import (
@@ -14,6 +16,8 @@ from napari_mmlbp.learn.families import (
     Spectrum,
     Structure,
 )
+
+_STORED_KEY = "ingredients"  # what model files call a recipe's features
 
 
 class FeatureSpec(BaseModel):
@@ -37,11 +41,26 @@ class Recipe(BaseModel):
 
     name: str
     description: str = ""
-    ingredients: tuple[FeatureSpec, ...] = Field(min_length=1, max_length=32)
+    features: tuple[FeatureSpec, ...] = Field(
+        min_length=1,
+        max_length=32,
+        validation_alias=AliasChoices("features", _STORED_KEY),
+        serialization_alias=_STORED_KEY,
+    )
 
 
-def _recipe(name: str, description: str, *ingredients: FeatureSpec) -> tuple[str, Recipe]:
-    return name, Recipe(name=name, description=description, ingredients=ingredients)
+@dataclass(frozen=True, eq=False)
+class BaseLearnerPlan:
+    """A member's feature columns and learner: "ridge", or a reduction of `SvmLearner`."""
+
+    columns: np.ndarray
+    learner: str
+    cost: float | None = None
+    """A fixed C, where the search is not to choose one."""
+
+
+def _recipe(name: str, description: str, *features: FeatureSpec) -> tuple[str, Recipe]:
+    return name, Recipe(name=name, description=description, features=features)
 
 
 _PAPER_GLCM = Cooccurrence(columns=(0, 2, 7, 6), average_directions=True)

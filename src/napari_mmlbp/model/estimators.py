@@ -14,12 +14,12 @@ from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import parallel_map, single_threaded_algebra
 from napari_mmlbp.features import quality
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.extraction import Extractor
+from napari_mmlbp.features.extraction import FeatureExtractor
 from napari_mmlbp.features.input_spec import infer_input_spec
-from napari_mmlbp.features.tileset import Tile, TileSet
-from napari_mmlbp.learn.recipes import find_recipe
-from napari_mmlbp.model.folds import joined, numbered
-from napari_mmlbp.model.stack import BaseLearnerPlan, fit_stack
+from napari_mmlbp.features.tileset import Tile, TileSet, numbered
+from napari_mmlbp.learn.recipes import BaseLearnerPlan, find_recipe
+from napari_mmlbp.model.folds import joined
+from napari_mmlbp.model.stack import fit_stack
 
 
 class TextureFeatures(TransformerMixin, BaseEstimator):
@@ -44,16 +44,16 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
         wavelengths = None if self.wavelengths is None else np.asarray(self.wavelengths)
         box = Box(0, 0, *tiles.shape[2:])
         unlabelled = (Tile(Cube(tile, wavelengths, rgb=self.rgb), box, "") for tile in tiles)
-        intake = infer_input_spec(TileSet(tuple(unlabelled)), FeatureCache())
-        self.extractor_ = Extractor(find_recipe(self.recipe), intake)
+        input_spec = infer_input_spec(TileSet(tuple(unlabelled)), FeatureCache())
+        self.extractor_ = FeatureExtractor(find_recipe(self.recipe), input_spec)
         return self
 
     def transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        tiles, intake = self._tiles(X, reset=False), self.extractor_.intake
-        if tiles.shape[2:] != (intake.tile_size,) * 2:
-            raise ValueError(f"Tiles must be {intake.tile_size} pixels square, as in fit.")
-        bands = [band.index for band in intake.bands]
+        tiles, input_spec = self._tiles(X, reset=False), self.extractor_.input_spec
+        if tiles.shape[2:] != (input_spec.tile_size,) * 2:
+            raise ValueError(f"Tiles must be {input_spec.tile_size} pixels square, as in fit.")
+        bands = [band.index for band in input_spec.bands]
         rows = list(parallel_map(lambda t: self.extractor_.row(t[bands], t.shape[-1]), tiles))
         return np.array(rows)[:, len(quality.NAMES) :]
 

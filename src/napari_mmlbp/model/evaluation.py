@@ -17,7 +17,7 @@ from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.core.predictions import Status
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.extraction import Extractor, Mapper, extract_tiles
+from napari_mmlbp.features.extraction import FeatureExtractor, FeatureTable, Mapper, extract_tiles
 from napari_mmlbp.features.input_spec import (
     SMALLEST_TILE,
     InputSpec,
@@ -27,7 +27,7 @@ from napari_mmlbp.features.input_spec import (
 )
 from napari_mmlbp.features.quality import fill_missing
 from napari_mmlbp.features.tile_checks import copy_notes, find_copies, without_glass
-from napari_mmlbp.features.tileset import Tile, TileSet, opened
+from napari_mmlbp.features.tileset import Tile, TileSet
 from napari_mmlbp.learn.families import Cooccurrence
 from napari_mmlbp.learn.recipes import RECIPES, FeatureSpec, Recipe, find_recipe
 from napari_mmlbp.model.folds import SPLIT_BY_TILE, Grouping, assign_folds, group_tiles
@@ -135,7 +135,7 @@ class Evaluation:
     def scores(self) -> Scores:
         """Pooled over the repeats, so the confusion matrix counts each tile once per repeat."""
         truth = np.tile(self.tiles.truth, len(self.probabilities))
-        return score(truth, np.concatenate(self.probabilities), self.tiles.classes)
+        return score(truth, np.concatenate(self.probabilities), self.tiles.class_descriptions)
 
     def by_status(self) -> dict[Status, tuple[float, float]]:
         """For each status that occurs: its share of the tiles, and how many of those are right."""
@@ -198,14 +198,10 @@ def evaluate(
         protocol = CrossValidation(protocol.split, grouping.count, 1, protocol.search)
 
     @lru_cache(maxsize=1)
-    def rows_for(extractor: Extractor) -> np.ndarray:
-        rows = extract_tiles(extractor, tiles, cache, progress, mapper)
-        check_rows(tiles, rows)
-        return rows
-
-    def prepare(known: TileSet) -> tuple[Extractor, np.ndarray]:
-        extractor = Extractor(recipe, infer_input_spec(known, cache, band_count))
-        return extractor, rows_for(extractor)
+    def table_for(input_spec: InputSpec) -> FeatureTable:
+        table = extract_tiles(FeatureExtractor(recipe, input_spec), tiles, cache, progress, mapper)
+        check_rows(table)
+        return replace(table, copies=copies)
 
     probabilities = np.zeros((protocol.repeats, len(tiles), len(tiles.classes)))
     status = np.zeros(probabilities.shape[:2], np.uint8)
@@ -213,61 +209,45 @@ def evaluate(
     for repeat in range(protocol.repeats):
         folds = assign_folds(grouping.groups, tiles.truth, protocol.folds, seed=repeat + 1)
         for fold in range(folds.max() + 1):
-            held = folds == fold
-            answers = _hold_out(tiles, copies, held, prepare, protocol)
-            probabilities[repeat, held], status[repeat, held] = answers
+            held, others = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
+            if len((known := tiles.subset(others)).classes) < 2:
+                raise InputError("One fold holds all but one class. Add cases, or use more folds.")
+            table = table_for(infer_input_spec(known, cache, band_count))
+            model = fit_model(table.subset(others), protocol.search)
+            predictions = model.predict_features(table.rows[held])
+            columns = [tiles.classes.index(name) for name in model.classes]
+            probabilities[repeat][np.ix_(held, columns)] = predictions.probabilities
+            status[repeat, held] = predictions.status
             progress("Cross-validating", repeat * protocol.folds + fold + 1, steps)
     return Evaluation(tiles, recipe.name, protocol, grouping, probabilities, status)
-
-
-def _hold_out(
-    tiles: TileSet,
-    copies: np.ndarray,
-    held: np.ndarray,
-    prepare: Callable[[TileSet], tuple[Extractor, np.ndarray]],
-    protocol: CrossValidation,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The probabilities and status of the `held` tiles, from a model of all the others."""
-    known = tiles.subset(np.flatnonzero(~held))
-    if len(known.classes) < 2:
-        raise InputError("One fold holds all but one class. Add cases, or use more folds.")
-    extractor, rows = prepare(known)
-    grouping = group_tiles(known, copies[~held])
-    model = fit_model(extractor, known, rows[~held], grouping, protocol.search)
-    predictions = model.predict_features(rows[held])
-    probabilities = np.zeros((len(predictions), len(tiles.classes)))
-    probabilities[:, [tiles.classes.index(name) for name in model.classes]] = (
-        predictions.probabilities
-    )
-    return probabilities, predictions.status
 
 
 Variants = Iterator[tuple[str, dict[str, Any]]]
 """A name for each setting, and the keywords of `evaluate` that it changes."""
 
 
-def _recipes(tiles: TileSet, intake: InputSpec, cache: FeatureCache) -> Variants:
+def _recipes(tiles: TileSet, input_spec: InputSpec, cache: FeatureCache) -> Variants:
     return ((name, {"recipe": name}) for name in RECIPES)
 
 
-def _resolution(tiles: TileSet, intake: InputSpec, cache: FeatureCache) -> Variants:
+def _resolution(tiles: TileSet, input_spec: InputSpec, cache: FeatureCache) -> Variants:
     for percent in 100, 75, 50, 25, 10:
-        side = round(intake.tile_size * percent / 100)
+        side = round(input_spec.tile_size * percent / 100)
         coarse = tuple(_coarser(tile, side, cache) for tile in tiles.tiles)
         yield f"{percent} %", {"tiles": tiles if percent == 100 else replace(tiles, tiles=coarse)}
 
 
-def _cooccurrence(tiles: TileSet, intake: InputSpec, cache: FeatureCache) -> Variants:
-    for subset in range(1, min(5, max(map(len, intake.ranges))) + 1):
+def _cooccurrence(tiles: TileSet, input_spec: InputSpec, cache: FeatureCache) -> Variants:
+    for subset in range(1, min(5, max(map(len, input_spec.ranges))) + 1):
         for levels in 16, 32, 64:
             family = Cooccurrence(subset=subset, levels=levels)
-            ingredient = FeatureSpec(family=family, learner="mrmr", cost=200)
-            recipe = Recipe(name="ssgldm", ingredients=(ingredient,))
+            spec = FeatureSpec(family=family, learner="mrmr", cost=200)
+            recipe = Recipe(name="ssgldm", features=(spec,))
             yield f"S = {subset}, {levels} levels", {"recipe": recipe}
 
 
-def _bands(tiles: TileSet, intake: InputSpec, cache: FeatureCache) -> Variants:
-    free = _with_bands(tiles, None)
+def _bands(tiles: TileSet, input_spec: InputSpec, cache: FeatureCache) -> Variants:
+    free = tiles.with_bands(None)
     usable = len(infer_input_spec(free, cache).bands)
     if usable < 2:
         raise InputError("The study of band counts needs cubes with two usable bands or more.")
@@ -275,11 +255,11 @@ def _bands(tiles: TileSet, intake: InputSpec, cache: FeatureCache) -> Variants:
         yield f"{count} bands", {"tiles": free, "band_count": count}
 
 
-def _ranges(tiles: TileSet, intake: InputSpec, cache: FeatureCache) -> Variants:
-    if len(intake.ranges) < 2:
+def _ranges(tiles: TileSet, input_spec: InputSpec, cache: FeatureCache) -> Variants:
+    if len(input_spec.ranges) < 2:
         raise InputError("The study of ranges needs a gap in the wavelengths, or an infrared cube.")
-    for bands in intake.ranges:
-        alone = _with_bands(tiles, tuple(band.index for band in bands))
+    for bands in input_spec.ranges:
+        alone = tiles.with_bands([band.index for band in bands])
         yield f"{bands[0].label} to {bands[-1].label}", {"tiles": alone}
     yield "fused", {}
 
@@ -320,7 +300,7 @@ def accuracy_by_band_count(
     progress: Progress = no_progress,
 ) -> dict[int, float]:
     """Cross-validated accuracy with that many MDI bands, for the counts that the cubes allow."""
-    tiles, cache = _with_bands(tiles, None), cache or FeatureCache()
+    tiles, cache = tiles.with_bands(None), cache or FeatureCache()
     usable = len(infer_input_spec(tiles, cache).bands)
     possible = [count for count in counts if count <= usable]
     accuracies: dict[int, float] = {}
@@ -335,10 +315,6 @@ def accuracy_by_band_count(
     return accuracies
 
 
-def _with_bands(tiles: TileSet, bands: tuple[int, ...] | None) -> TileSet:
-    return replace(tiles, settings=replace(tiles.settings, bands=bands))
-
-
 @dataclass(frozen=True)
 class _Coarser:
     """A tile's pixels reduced to `side`, then enlarged to `shape` if that is too small a tile."""
@@ -349,7 +325,7 @@ class _Coarser:
     dtype: np.dtype = np.dtype("f4")  # noqa: RUF009 (it is immutable)
 
     def __getitem__(self, key: Any) -> np.ndarray:
-        cube = opened(self.tile.image)
+        cube = self.tile.image.open()
         values, _ = fill_missing(cube.read(self.tile.box), cube.nodata)
         return resize(resize(values, self.side), self.shape[-1])[key]
 

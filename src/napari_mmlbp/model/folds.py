@@ -1,11 +1,11 @@
 """Which tiles are held out together, and what a figure measured that way may be called."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 import numpy as np
 
-from napari_mmlbp.features.tileset import Tile, TileSet
+from napari_mmlbp.features.tileset import Tile, TileSet, numbered
 
 UNSEEN_CASES = "on unseen cases"
 SPLIT_BY_TILE = "on held-out tiles, which may share a patient or image with training tiles"
@@ -24,12 +24,6 @@ class Grouping:
     @property
     def count(self) -> int:
         return int(self.groups.max()) + 1
-
-
-def numbered(keys: Iterable[Hashable]) -> np.ndarray:
-    """Number keys by first appearance, so that results never depend on names."""
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.intp)
 
 
 def joined(groups: np.ndarray, copies: np.ndarray | None) -> np.ndarray:
@@ -66,7 +60,7 @@ def group_tiles(tiles: TileSet, copies: np.ndarray | None = None) -> Grouping:
     """Group by case; split further only the classes that could otherwise never be tested.
 
     A class that lies in a single group would be missing from training whenever it is held out.
-    Tiles that share a number in `copies`, as `copies.find_copies` gives them, are never parted.
+    Tiles that share a number in `copies`, as `find_copies` gives them, are never parted.
     """
     keys: list[Hashable] = [
         ("case", tile.case) if tile.case else ("image", tile.place[0]) for tile in tiles.tiles

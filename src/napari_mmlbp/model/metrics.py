@@ -6,15 +6,11 @@ A model's accuracy with its uncertainty, as figures and in words.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_mmlbp.core.classes import describe
-
-if TYPE_CHECKING:
-    from napari_mmlbp.model.model import Model
-
+from napari_mmlbp.core.classes import TissueClass, describe
+from napari_mmlbp.model.model import Model
 
 CALIBRATION_BINS = 10
 
@@ -41,7 +37,8 @@ class Reliability:
 class Scores:
     """Every tile counts by its likeliest class, whatever its status."""
 
-    classes: tuple[str, ...]
+    described: tuple[TissueClass, ...]
+    """The classes, with their severities and colours."""
     accuracy: float
     balanced_accuracy: float
     kappa: float
@@ -57,26 +54,47 @@ class Scores:
     """Premalignant and malignant against benign lesions, where the classes say which is which."""
     reliability: Reliability
 
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of the classes."""
+        return tuple(each.name for each in self.described)
 
-def score(truth: np.ndarray, probabilities: np.ndarray, classes: Sequence[str]) -> Scores:
-    """Score `(tile, class)` probabilities against `(tile,)` class indices."""
+
+def score(
+    truth: np.ndarray, probabilities: np.ndarray, classes: Sequence[TissueClass | str]
+) -> Scores:
+    """Score predictions against the true classes.
+
+    Parameters
+    ----------
+    truth : ndarray of int, shape (tile,)
+        Indices into `classes`.
+    probabilities : ndarray, shape (tile, class)
+    classes : sequence of TissueClass or str
+        A mere name has a severity only if it is that of a built-in class.
+    """
+    names = [each if isinstance(each, str) else each.name for each in classes]
+    described = tuple(
+        by_name if isinstance(given, str) else given
+        for given, by_name in zip(classes, describe(names), strict=True)
+    )
     truth, probabilities = np.asarray(truth), np.asarray(probabilities, float)
     predicted = probabilities.argmax(axis=1)
     confusion = confusion_counts(truth, predicted, len(classes))
     present = confusion.sum(axis=1) > 0
     reliability = _reliability(probabilities.max(axis=1), predicted == truth)
     gaps = np.abs(reliability.accuracy - reliability.confidence)
-    curves = {name: _roc(truth == k, probabilities[:, k]) for k, name in enumerate(classes)}
+    curves = {name: _roc(truth == k, probabilities[:, k]) for k, name in enumerate(names)}
     return Scores(
-        classes=tuple(classes),
+        described=described,
         accuracy=float(np.mean(predicted == truth)),
         balanced_accuracy=float(np.mean(confusion.diagonal()[present] / confusion[present].sum(1))),
         kappa=kappa(truth, predicted, len(classes)),
-        weighted_kappa=_kappa_by_severity(truth, predicted, classes),
+        weighted_kappa=_kappa_by_severity(truth, predicted, described),
         calibration_error=float(np.average(gaps, weights=reliability.count)),
         confusion=confusion,
         roc={name: curve for name, curve in curves.items() if curve},
-        lesion_roc=_lesion_roc(truth, probabilities, classes),
+        lesion_roc=_lesion_roc(truth, probabilities, described),
         reliability=reliability,
     )
 
@@ -98,8 +116,10 @@ def weighted_kappa(first: np.ndarray, second: np.ndarray, class_count: int) -> f
     return _kappa(confusion_counts(first, second, class_count), weights)
 
 
-def _kappa_by_severity(truth: np.ndarray, predicted: np.ndarray, classes: Sequence[str]) -> float:
-    severities = [each.severity for each in describe(classes) if each.severity is not None]
+def _kappa_by_severity(
+    truth: np.ndarray, predicted: np.ndarray, classes: Sequence[TissueClass]
+) -> float:
+    severities = [each.severity for each in classes if each.severity is not None]
     if len(set(severities)) < len(classes):
         return float("nan")
     ranks = np.argsort(np.argsort(severities))
@@ -123,9 +143,9 @@ def _roc(positive: np.ndarray, evidence: np.ndarray) -> Curve | None:
 
 
 def _lesion_roc(
-    truth: np.ndarray, probabilities: np.ndarray, classes: Sequence[str]
+    truth: np.ndarray, probabilities: np.ndarray, classes: Sequence[TissueClass]
 ) -> Curve | None:
-    severity = np.array([described.severity or 0 for described in describe(classes)])
+    severity = np.array([described.severity or 0 for described in classes])
     lesions = severity[truth] > 0
     worse = probabilities[lesions][:, severity > 1].sum(axis=1)
     any_lesion = probabilities[lesions][:, severity > 0].sum(axis=1)
@@ -175,13 +195,13 @@ def interval_in_words(interval: tuple[float, float]) -> str:
     return f"{math.floor(100 * interval[0])} to {math.ceil(100 * interval[1])}{_PERCENT}"
 
 
-def is_too_early(model: "Model") -> bool:
+def is_too_early(model: Model) -> bool:
     """Whether the model was tested on too little for its accuracy to mean anything."""
     fewest = min(model.tile_counts.values())
     return model.validation.groups < FEWEST_GROUPS or fewest < FEWEST_TILES
 
 
-def accuracy_in_words(model: "Model", tested_on: str | None = None) -> str:
+def accuracy_in_words(model: Model, tested_on: str | None = None) -> str:
     """The accuracy for the panel, as a phrase without a full stop.
 
     Parameters
@@ -203,22 +223,22 @@ def accuracy_in_words(model: "Model", tested_on: str | None = None) -> str:
     return f"{100 * validation.accuracy:.0f}{_PERCENT} right (likely {likely}) {tested_on}"
 
 
-def accuracy_in_brief(model: "Model") -> str:
+def accuracy_in_brief(model: Model) -> str:
     """The accuracy for a list of models: its 95 % interval, "84 to 96 %", or "too early"."""
     return "too early" if is_too_early(model) else interval_in_words(_interval(model))
 
 
-def accuracy_in_full(model: "Model") -> str:
+def accuracy_in_full(model: Model) -> str:
     """The accuracy for reports: "91.2 % on unseen cases (95 % interval 84 to 96 %)"."""
     validation = model.validation
     return f"{100 * validation.accuracy:.1f} % {validation.caption} ({uncertainty(model)})"
 
 
-def uncertainty(model: "Model") -> str:
+def uncertainty(model: Model) -> str:
     """What follows an accuracy in brackets: its interval, and whether it is too early to tell."""
     early = "; too early to tell" if is_too_early(model) else ""
     return f"95{_PERCENT} interval {interval_in_words(_interval(model))}{early}"
 
 
-def _interval(model: "Model") -> tuple[float, float]:
+def _interval(model: Model) -> tuple[float, float]:
     return wilson_interval(model.validation.accuracy, model.validation.groups)

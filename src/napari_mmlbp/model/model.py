@@ -1,28 +1,49 @@
-"""A trained model, and grading with it."""
+"""A trained model, and grading with it.
+
+The `.mmlbp` file: a zip of JSON and plain arrays. Loading it runs none of its content.
+"""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import io
+import json
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import MISSING, dataclass, fields
 from functools import cached_property
 from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.core.grid import Box, Grid
-from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map, single_threaded_algebra
-from napari_mmlbp.core.predictions import Doubt, Grades, Predictions, Status
-from napari_mmlbp.core.tissue_mask import Coverage, TissueMask
-from napari_mmlbp.features import extraction
+from napari_mmlbp.core.files import replacing
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.features import quality
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.extraction import Extractor
-from napari_mmlbp.features.reading_order import grid_tasks
+from napari_mmlbp.features.extraction import (
+    FORMAT_VERSION,
+    FeatureExtractor,
+    extract,
+    extract_tiles,
+)
+from napari_mmlbp.features.input_spec import InputSpec
 from napari_mmlbp.features.tileset import TileSet
-from napari_mmlbp.features.tissue_detection import find_tissue
-from napari_mmlbp.model.base_learners import squared_distances
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.learn.recipes import Recipe
+from napari_mmlbp.model.base_learners import BaseLearner, Space, squared_distances
+from napari_mmlbp.model.prediction import Predictor
 from napari_mmlbp.model.rejection import RejectionThresholds
-from napari_mmlbp.model.stack import Stack
+from napari_mmlbp.model.stack import MetaLearner, Stack
+
+MOST_BYTES = 512 * 2**20
+_MOST_HEADER_BYTES = 4 * 2**20
+_HEADER = "model.json"
+_FORMAT = "napari-mmlbp model"
+Part = TypeVar("Part")
 
 
 @dataclass(frozen=True)
@@ -43,13 +64,9 @@ class HeldOut:
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Model(Predictor):
     """Grades tiles of cubes like those it learned from. It holds no pixels, paths or case names."""
 
-    extractor: Extractor
-    stack: Stack
-    trust: RejectionThresholds
-    tile_counts: dict[str, int]
     case_count: int
     validation: Validation
     held_out: HeldOut
@@ -57,42 +74,34 @@ class Model:
     """What training left out or assumed. They may name files, so they are never saved."""
 
     @property
-    def classes(self) -> tuple[str, ...]:
-        return tuple(self.tile_counts)
-
-    @property
-    def members(self) -> tuple[str, ...]:
-        return self.extractor.members
-
-    @property
     def recipe(self) -> str:
         return self.extractor.recipe.name
 
     @property
     def tile_size(self) -> int:
-        return self.extractor.intake.tile_size
+        return self.extractor.input_spec.tile_size
 
     @property
     def pixel_size(self) -> float | None:
-        return self.extractor.intake.pixel_size
+        return self.extractor.input_spec.pixel_size
 
     @property
     def wavelengths(self) -> np.ndarray | None:
-        return self.extractor.intake.wavelengths
+        return self.extractor.input_spec.wavelengths
 
     @property
     def band_labels(self) -> list[str]:
-        return [band.label for band in self.extractor.intake.bands]
+        return [band.label for band in self.extractor.input_spec.bands]
 
     @property
     def calibrated(self) -> bool:
-        return self.extractor.intake.calibrated
+        return self.extractor.input_spec.calibrated
 
     @cached_property
     def id(self) -> str:
         """A short hash of all that decides a grade."""
         digest = hashlib.blake2b(repr((self.extractor.key, self.classes)).encode(), digest_size=6)
-        parts = [self.stack.blend, self.trust]
+        parts = [self.stack.meta_learner, self.thresholds]
         parts += [part for member in self.stack.members for part in (member, member.space)]
         for part in parts:
             for value in vars(part).values():
@@ -102,113 +111,197 @@ class Model:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a `.mmlbp` file; one that is there is replaced only once the new one is whole."""
-        from napari_mmlbp.model.model_file import save_model
-
-        save_model(self, path)
-
-    def check(self, cube: Cube) -> None:
-        """Raise `InputError`, naming the difference, unless the model can grade `cube`."""
-        self.extractor.intake.match(cube)
-        side = self.extractor.intake.window_size(cube)
-        if 2 * min(cube.height, cube.width) < side:
-            raise InputError(
-                f"{cube.name}: is {cube.height} × {cube.width} pixels, far too small for the "
-                f"model's tiles of {side} × {side}."
+        header = _Header(
+            recipe=self.extractor.recipe,
+            intake=self.extractor.input_spec,
+            tile_counts=self.tile_counts,
+            case_count=self.case_count,
+            validation=self.validation,
+        )
+        parts: dict[str, Any] = {"blend": self.stack.meta_learner, "trust": self.thresholds}
+        for index, member in enumerate(self.stack.members):
+            parts |= {f"members/{index}": member, f"members/{index}/space": member.space}
+        parts["held_out"] = self.held_out
+        # Entries carry no date, so that equal models are equal files.
+        with replacing(Path(path)) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+            archive.writestr(
+                zipfile.ZipInfo(_HEADER), header.model_dump_json(indent=1, by_alias=True)
             )
-
-    def grid(self, cube: Cube, overlap: int = 1) -> Grid:
-        """The cells of `cube`; with `overlap` n they are 1/n of a tile wide."""
-        check_overlap(overlap)
-        return Grid(cube.height, cube.width, self.extractor.intake.window_size(cube), overlap)
-
-    def predict_features(self, rows: np.ndarray, coverage: np.ndarray | None = None) -> Predictions:
-        """The verdicts on extracted rows, given each one's `Coverage`; by default that is full."""
-        coverage = np.full(len(rows), Coverage.FULL) if coverage is None else coverage
-        tissue = coverage != Coverage.NONE
-        with single_threaded_algebra():
-            output = self.stack(rows := rows[tissue])
-        spectral = np.array([name.startswith("Spectrum") for name in self.members])
-        status, doubt = self.trust.status(rows, output, coverage[tissue], spectral)
-        margin_uncertainty = output.margin_uncertainty * (
-            doubt != Doubt.GLASS
-        )  # such a tile is never learned from
-        probabilities = output.probabilities.round(9)
-        predictions = Predictions.blank(
-            len(tissue), self.classes, len(self.members), Status.BACKGROUND
-        )
-        predictions.fill(
-            tissue,
-            Predictions(
-                self.classes, probabilities, status, output.votes, margin_uncertainty, doubt
-            ),
-        )
-        return predictions
-
-    def measure(
-        self,
-        cube: Cube,
-        windows: Sequence[Box],
-        coverage: np.ndarray,
-        cache: FeatureCache | None = None,
-        mapper: extraction.Mapper | None = map,
-    ) -> np.ndarray:
-        """The rows for `predict_features`, of a cube that has passed `check`. Background is not read."""
-        rows = np.zeros((len(windows), len(self.extractor.names)), np.float32)
-        tissue = [window for window, held in zip(windows, coverage, strict=True) if held]
-        rows[coverage != Coverage.NONE] = extraction.extract(
-            self.extractor, [cube] * len(tissue), tissue, cache, mapper=mapper
-        )
-        return rows
-
-    def grade(
-        self, cube: Cube, grid: Grid, cells: np.ndarray, cache: FeatureCache | None = None
-    ) -> Predictions:
-        """The verdicts on some cells of `grid(cube)`, on every core."""
-        self.check(cube)
-        coverage = find_tissue(cube, cache).coverage_of(grid)[cells]
-        rows = self.measure(cube, list(map(grid.window, cells)), coverage, cache, None)
-        return self.predict_features(rows, coverage)
-
-    def pending(self, grid: Grid, tissue: TissueMask | None = None) -> Grades:
-        return Grades.pending(grid, self.classes, len(self.members), tissue)
-
-    def predict(
-        self,
-        cube: Cube,
-        *,
-        overlap: int = 1,
-        cache: FeatureCache | None = None,
-        progress: Progress = no_progress,
-    ) -> Grades:
-        """Grade the whole of `cube`, block by block, on every core."""
-        self.check(cube)
-        grid, tissue = self.grid(cube, overlap), find_tissue(cube, cache, progress)
-        coverage = tissue.coverage_of(grid)
-
-        def work(cells: list[int]) -> tuple[list[int], Predictions]:
-            rows = self.measure(cube, list(map(grid.window, cells)), coverage[cells], cache)
-            return cells, self.predict_features(rows, coverage[cells])
-
-        grades, done = self.pending(grid, tissue), 0
-        progress("Grading", done, len(grid))
-        for cells, predictions in parallel_map(work, grid_tasks(cube, grid)):
-            grades.fill(cells, predictions)
-            progress("Grading", done := done + len(cells), len(grid))
-        return replace(grades, notes=(*cube.assumptions, *grades.unfamiliarity()))
+            for prefix, part in parts.items():
+                for field in fields(part):
+                    if isinstance(array := getattr(part, field.name), np.ndarray):
+                        with archive.open(
+                            zipfile.ZipInfo(f"{prefix}/{field.name}.npy"), "w"
+                        ) as entry:
+                            np.save(entry, array, allow_pickle=False)
 
     def most_alike(
         self, cube: Cube, window: Box, tiles: TileSet, count: int, cache: FeatureCache | None = None
     ) -> list[int]:
         """The `count` of `tiles` that look most like a window to this model, most alike first."""
-        row = extraction.extract(self.extractor, [cube], [window], cache)
-        rows = extraction.extract_tiles(self.extractor, tiles, cache)
+        row = extract(self.extractor, {ImageRef.of(cube): {0: window}}, cache)
+        rows = extract_tiles(self.extractor, tiles, cache).rows
         unlikeness = np.zeros(len(rows))
-        for member, weight in zip(self.stack.members, self.stack.blend.influence, strict=True):
+        for member, weight in zip(
+            self.stack.members, self.stack.meta_learner.influence, strict=True
+        ):
             distances = squared_distances(member.space(row), member.space(rows))
             unlikeness += weight * member.gamma * distances[0]
         return np.argsort(unlikeness, kind="stable")[:count].tolist()
 
 
-def check_overlap(overlap: int) -> None:
-    if not 1 <= overlap <= 8:
-        raise InputError(f"The overlap must be from 1 to 8, not {overlap}.")
+class _Damaged(Exception):
+    """The file is at fault. Any other error while loading is a bug of ours, and is not caught."""
+
+
+class _Header(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format: str = _FORMAT
+    format_version: int = FORMAT_VERSION
+    recipe: Recipe
+    intake: InputSpec
+    tile_counts: dict[str, PositiveInt] = Field(min_length=2)
+    case_count: int = Field(ge=0)
+    validation: Validation
+
+
+def load_model(path: str | PathLike[str]) -> Model:
+    """The model in a `.mmlbp` file. Refuses one that is damaged, oversized or too new."""
+    path = Path(path)
+    if not path.is_file():
+        raise InputError(f"{path}: there is no such model file.")
+    try:
+        with _decoding():
+            archive = zipfile.ZipFile(path)
+        with archive:
+            model = _read(archive, _read_header(path, archive))
+        _check(model)
+    except _Damaged as error:
+        cause = " ".join(str(error).split())[:160]
+        raise InputError(f"{path}: is damaged, or is not a model file ({cause}).") from error
+    return model
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    """For library calls only: zip, JSON and NumPy decoders raise every kind of error on damage."""
+    try:
+        yield
+    except Exception as error:
+        raise _Damaged(str(error) or type(error).__name__) from error
+
+
+def _require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise _Damaged(otherwise)
+
+
+def _read_header(path: Path, archive: zipfile.ZipFile) -> _Header:
+    _require(_HEADER in archive.namelist(), f"it has no {_HEADER}")
+    size = sum(entry.file_size for entry in archive.infolist())
+    if size > MOST_BYTES or archive.getinfo(_HEADER).file_size > _MOST_HEADER_BYTES:
+        raise InputError(
+            f"{path}: is too large to be a model; the limit is {MOST_BYTES >> 20} MiB."
+        )
+    text = _entry(archive, _HEADER)
+    with _decoding():
+        saved = json.loads(text)
+    _require(isinstance(saved, dict) and saved.get("format") == _FORMAT, "it is of another format")
+    _require(isinstance(saved.get("format_version"), int), "it has no format version")
+    if saved["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{path}: was saved by a newer version. Update napari-mmlbp to use it.")
+    try:
+        return _Header.model_validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise _Damaged(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+
+
+def _entry(archive: zipfile.ZipFile, name: str) -> bytes:
+    """Unpack no more than the entry claims to hold, and check its checksum."""
+    with _decoding(), archive.open(name) as entry:
+        return entry.read(archive.getinfo(name).file_size + 1)
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    content = io.BytesIO(_entry(archive, name))
+    with _decoding():
+        array = np.lib.format.read_array(content, allow_pickle=False)
+    is_numbers = array.dtype.kind in "iuf" and np.isfinite(array).all()
+    _require(is_numbers, f"{name} holds more than finite numbers")
+    return array
+
+
+def _read(archive: zipfile.ZipFile, header: _Header) -> Model:
+    def part(kind: type[Part], prefix: str, **given: Any) -> Part:
+        for field in fields(kind):  # type: ignore[arg-type]
+            if field.name in given:
+                continue
+            if (name := f"{prefix}/{field.name}.npy") in archive.namelist():
+                given[field.name] = _array(archive, name)
+            else:
+                _require(field.default is not MISSING, f"it has no {name}")
+        return kind(**given)
+
+    extractor = FeatureExtractor(header.recipe, header.intake.without_private_names())
+    members = tuple(
+        part(BaseLearner, f"members/{index}", space=part(Space, f"members/{index}/space"))
+        for index in range(len(extractor.members))
+    )
+    return Model(
+        extractor,
+        Stack(members, part(MetaLearner, "blend")),
+        part(RejectionThresholds, "trust"),
+        header.tile_counts,
+        header.case_count,
+        header.validation,
+        part(HeldOut, "held_out"),
+    )
+
+
+def _check(model: Model) -> None:
+    """Require that the arrays fit the header and each other, so that grading cannot fail."""
+    classes, members = len(model.classes), len(model.members)
+    tiles, validation = sum(model.tile_counts.values()), model.validation
+    is_possible = 0 <= validation.accuracy <= 1 and 1 <= validation.groups <= tiles
+    _require(is_possible, "its validation figures are impossible")
+    _check_shapes(model.stack.meta_learner, weights=(members, classes, classes), bias=(classes,))
+    _check_shapes(
+        model.thresholds,
+        least_contrast=(),
+        confident=(),
+        strangest=(members + 1,),
+        influence=(members,),
+        detail=(2, len(quality.NAMES[quality.DETAIL])),
+    )
+    _check_shapes(model.held_out, truth=(tiles,), probabilities=(tiles, classes))
+    _require(_are_indices(model.held_out.truth, classes), "it was tested on classes that it lacks")
+    probabilities = model.held_out.probabilities
+    _require(((probabilities >= 0) & (probabilities <= 1)).all(), "a probability is impossible")
+    for member in model.stack.members:
+        _check_member(member, len(model.extractor.names), classes)
+
+
+def _check_member(member: BaseLearner, features: int, classes: int) -> None:
+    space, used = member.space, member.space.columns.size
+    _require(_are_indices(space.columns, features), "it uses features that its recipe lacks")
+    _require(member.support.ndim == 2 and member.support.size, "a member has no support vectors")
+    vectors, width = member.support.shape
+    _check_shapes(space, columns=(used,), centre=(used,), scale=(used,))
+    if space.axes is None:
+        _check_shapes(member, support=(vectors, used))
+    else:
+        _check_shapes(space, axes=(used, width))
+    _check_shapes(member, gamma=(), weights=(vectors, classes), bias=(classes,))
+    _require(member.gamma > 0, "a member's gamma is not positive")
+
+
+def _check_shapes(part: object, **shapes: tuple[int, ...]) -> None:
+    for name, shape in shapes.items():
+        found = getattr(part, name).shape
+        _require(found == shape, f"the array {name} has the shape {found}, not {shape}")
+
+
+def _are_indices(array: np.ndarray, count: int) -> bool:
+    return array.dtype.kind == "i" and array.size > 0 and 0 <= array.min() <= array.max() < count

@@ -65,7 +65,7 @@ def fit_thresholds(rows: np.ndarray, truth: np.ndarray, fit: StackFit) -> Reject
     """
     contrast = rows[:, quality.CONTRAST]
     faintest = min(np.quantile(contrast[truth == label], 0.25) for label in np.unique(truth))
-    influence = fit.stack.blend.influence
+    influence = fit.stack.meta_learner.influence
     usual, rare, rarest = np.quantile(
         _with_mean(fit.log_neighbour_distance, influence), [0.5, 0.98, 0.995], 0
     )

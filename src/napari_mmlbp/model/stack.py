@@ -10,15 +10,17 @@ from functools import partial
 import numpy as np
 
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.learn.recipes import BaseLearnerPlan
 from napari_mmlbp.model import base_learners as ridge
 from napari_mmlbp.model.base_learners import (
+    SEARCHES,
     BaseLearner,
     BaseLearnerFit,
+    SvmLearner,
     log_neighbour_distance,
     standardise,
 )
 from napari_mmlbp.model.folds import assign_folds
-from napari_mmlbp.model.svm import SEARCHES, SvmLearner
 
 _TYPICAL_WEIGHT = 3.0
 """The total weight that members have before any tile is seen."""
@@ -112,16 +114,6 @@ _LARGE_FITS_AT_ONCE = 3  # each may take 650 MB
 
 
 @dataclass(frozen=True, eq=False)
-class BaseLearnerPlan:
-    """A member's feature columns and learner: "ridge", or a reduction of `SvmLearner`."""
-
-    columns: np.ndarray
-    learner: str
-    cost: float | None = None
-    """A fixed C, where the search is not to choose one."""
-
-
-@dataclass(frozen=True, eq=False)
 class StackOutput:
     """A stack's output: `(tile, class)`, `(tile, member, class)` and `(tile, member)`."""
 
@@ -139,10 +131,10 @@ class StackOutput:
 @dataclass(frozen=True, eq=False)
 class Stack:
     members: tuple[BaseLearner, ...]
-    blend: MetaLearner
+    meta_learner: MetaLearner
 
     def __call__(self, features: np.ndarray) -> StackOutput:
-        scores = np.empty((len(features), len(self.members), len(self.blend.bias)))
+        scores = np.empty((len(features), len(self.members), len(self.meta_learner.bias)))
         near = np.empty(scores.shape[:2])
         for start in range(0, len(features), _CHUNK):
             rows = slice(start, start + _CHUNK)
@@ -152,7 +144,7 @@ class Stack:
                     member.scores(distances),
                     log_neighbour_distance(distances),
                 )
-        return StackOutput(self.blend(scores), softmax(VOTE_SHARPNESS * scores), near)
+        return StackOutput(self.meta_learner(scores), softmax(VOTE_SHARPNESS * scores), near)
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,14 +175,14 @@ def fit_stack(
         fits.append(fit)
         progress("Training", len(fits), len(plans))
 
-    fit_blend = fit_tied if all_ridge else fit_free
+    fit_meta_learner = fit_tied if all_ridge else fit_free
     scores = np.stack([fit.scores for fit in fits], axis=1).astype(float)
     test_scores = np.stack([fit.test_scores for fit in fits], axis=1).astype(float)
     probabilities = np.empty_like(scores[:, 0])
     for part in np.unique(folds % 5):
         held = folds % 5 == part
-        probabilities[held] = fit_blend(scores[~held], truth[~held])(test_scores[held])
-    stack = Stack(tuple(fit.member for fit in fits), fit_blend(scores, truth))
+        probabilities[held] = fit_meta_learner(scores[~held], truth[~held])(test_scores[held])
+    stack = Stack(tuple(fit.member for fit in fits), fit_meta_learner(scores, truth))
     return StackFit(
         stack, probabilities, np.stack([fit.log_neighbour_distance for fit in fits], axis=1)
     )

@@ -8,16 +8,16 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.jobs import Progress, no_progress, single_threaded_algebra
 from napari_mmlbp.features import quality
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.extraction import Extractor, Mapper, extract_tiles
+from napari_mmlbp.features.extraction import FeatureExtractor, FeatureTable, Mapper, extract_tiles
 from napari_mmlbp.features.input_spec import infer_input_spec
 from napari_mmlbp.features.tile_checks import copy_notes, find_copies, without_glass
-from napari_mmlbp.features.tileset import MIN_TILES, Tile, TileSet, opened
+from napari_mmlbp.features.tileset import MIN_TILES, Tile, TileSet
 from napari_mmlbp.learn.recipes import Recipe, find_recipe
-from napari_mmlbp.model.folds import Grouping, group_tiles
+from napari_mmlbp.model.base_learners import SEARCHES
+from napari_mmlbp.model.folds import group_tiles
 from napari_mmlbp.model.model import HeldOut, Model, Validation
 from napari_mmlbp.model.rejection import fit_thresholds
 from napari_mmlbp.model.stack import fit_stack
-from napari_mmlbp.model.svm import SEARCHES
 
 MOST_CLASSES = 64
 MOST_TILES = 200_000
@@ -43,23 +43,20 @@ def train(
     check_classes(tiles)
     known = cache or FeatureCache()  # without the caller's cache, rows are not kept twice
     tiles = without_glass(tiles, known, progress)
-    extractor = Extractor(recipe, infer_input_spec(tiles, known))
-    rows = extract_tiles(extractor, tiles, cache, progress, mapper)
-    check_rows(tiles, rows)
+    extractor = FeatureExtractor(recipe, infer_input_spec(tiles, known))
+    table = extract_tiles(extractor, tiles, cache, progress, mapper)
+    check_rows(table)
     copies = find_copies(tiles, known, progress)
-    model = fit_model(extractor, tiles, rows, group_tiles(tiles, copies), search, progress)
+    model = fit_model(replace(table, copies=copies), search, progress)
     return replace(model, notes=(*tiles.notes, *copy_notes(tiles, copies)))
 
 
 def fit_model(
-    extractor: Extractor,
-    tiles: TileSet,
-    rows: np.ndarray,
-    grouping: Grouping,
-    search: str = "coarse",
-    progress: Progress = no_progress,
+    table: FeatureTable, search: str = "coarse", progress: Progress = no_progress
 ) -> Model:
     """The model for tiles whose rows are at hand."""
+    extractor, tiles, rows = table.extractor, table.tiles, table.rows
+    grouping = group_tiles(tiles, table.copies)
     with single_threaded_algebra():
         fit = fit_stack(rows, tiles.truth, grouping.groups, extractor.plans, search, progress)
     accuracy = float(np.mean(fit.probabilities.argmax(axis=1) == tiles.truth))
@@ -90,10 +87,10 @@ def check_classes(tiles: TileSet) -> None:
         )
 
 
-def check_rows(tiles: TileSet, rows: np.ndarray) -> None:
+def check_rows(table: FeatureTable) -> None:
     """Refuse one image under two labels, even as copies under other names."""
     seen: dict[int, Tile] = {}
-    for tile, row in zip(tiles.tiles, rows, strict=True):
+    for tile, row in zip(table.tiles.tiles, table.rows, strict=True):
         other = seen.setdefault(hash(row.tobytes()), tile)
         if other.label != tile.label and row[quality.CONTRAST] > 0 and _same_image(tile, other):
             raise InputError(
@@ -103,7 +100,7 @@ def check_rows(tiles: TileSet, rows: np.ndarray) -> None:
 
 
 def _same_image(tile: Tile, other: Tile) -> bool:
-    first, second = opened(tile.image), opened(other.image)
+    first, second = tile.image.open(), other.image.open()
     if tile.box != other.box or first.data.shape != second.data.shape:
         return False
     return np.array_equal(first.read(tile.box), second.read(other.box), equal_nan=True)

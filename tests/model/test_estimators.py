@@ -29,7 +29,7 @@ def test_scikit_learns_checks(estimator, check):
 
 def test_a_pipeline_grades_tiles_with_the_recipes_members():
     tiles = tile_set().tiles
-    pixels = np.array([tile.image.data for tile in tiles])
+    pixels = np.array([tile.image.open().data for tile in tiles])
     labels, cases = [tile.label for tile in tiles], [tile.case for tile in tiles]
     features = TextureFeatures(wavelengths=WAVELENGTHS).set_output(transform="pandas")
     pipeline = make_pipeline(features, StackClassifier())

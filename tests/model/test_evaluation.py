@@ -64,7 +64,7 @@ def test_splitting_by_tile_overstates_what_splitting_by_case_shows():
     ones = tile_set(["fine"], count=24, cases=24).tiles
     tiles = mm.TileSet(
         tuple(
-            replace(tile, image=replace(tile.image, data=tile.image.data + n), label="ab"[i % 2])
+            replace(tile, image=replace(tile.image.open(), data=tile.image.open().data + n), label="ab"[i % 2])
             for i, tile in enumerate(ones)
             for n in range(4)
         )
@@ -92,9 +92,9 @@ def test_each_study_is_one_option(study, last, rows):
 def test_train_and_evaluate_commands(tmp_path, capsys):
     for number, tile in enumerate(tile_set().tiles):
         mm.write_ome_tiff(
-            tmp_path / "tiles" / tile.label / tile.case / f"{number}.ome.tif", tile.image
+            tmp_path / "tiles" / tile.label / tile.case / f"{number}.ome.tif", tile.image.open()
         )
-    mm.write_ome_tiff(tmp_path / "tiles/test/kept.ome.tif", tile.image)
+    mm.write_ome_tiff(tmp_path / "tiles/test/kept.ome.tif", tile.image.open())
     tiles, model, notes = (str(tmp_path / name) for name in ("tiles", "m.mmlbp", "notes.txt"))
     assert main(["train", tiles, "--out", model]) == 0
     printed = capsys.readouterr().out.replace("\xa0", " ")

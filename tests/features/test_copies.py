@@ -18,9 +18,9 @@ def twice(change=lambda data: data):
     ones = tile_set(["fine"], count=40, cases=40).tiles
     return mm.TileSet(
         tuple(
-            mm.Tile(replace(tile.image, data=data), BOX, "ab"[i % 2], f"{tile.case}{suffix}")
+            mm.Tile(replace(tile.image.open(), data=data), BOX, "ab"[i % 2], f"{tile.case}{suffix}")
             for i, tile in enumerate(ones)
-            for suffix, data in (("", tile.image.data), (" again", change(tile.image.data)))
+            for suffix, data in (("", tile.image.open().data), (" again", change(tile.image.open().data)))
         )
     )
 

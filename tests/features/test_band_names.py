@@ -49,7 +49,7 @@ def test_no_patient_is_kept_and_another_patients_bands_are_matched(panel, patien
     model = mm.train(tile_set(bands=3, band_names=named(panel, patient)), "lbp")
     assert_anonymous(model, tmp_path)
     reversed_cube = mm.Cube(VALUES, band_names=named(panel, "Roe_Richard")[::-1])
-    assert model.extractor.intake.match(reversed_cube) == [2, 1, 0]
+    assert model.extractor.input_spec.match(reversed_cube) == [2, 1, 0]
     with pytest.raises(mm.InputError, match="no band named"):
         model.check(mm.Cube(VALUES, band_names=(*named(panel, "Roe")[:2], "Roe other")))
 
@@ -60,7 +60,7 @@ def test_no_patient_is_kept_and_another_patients_bands_are_matched(panel, patien
 def test_a_name_in_one_band_or_run_together(names, tmp_path):
     model = mm.train(tile_set(bands=3, band_names=names), "lbp")
     assert_anonymous(model, tmp_path)
-    assert model.extractor.intake.match(mm.Cube(VALUES, band_names=names[::-1])) == [2, 1, 0]
+    assert model.extractor.input_spec.match(mm.Cube(VALUES, band_names=names[::-1])) == [2, 1, 0]
 
 
 @pytest.mark.parametrize("patient", ["Doe_Jane_1961", "Green", ""])

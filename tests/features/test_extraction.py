@@ -10,7 +10,7 @@ from reviewing import TILE, two_textures
 
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box, Grid
-from napari_mmlbp.features import reading_order as blocks
+from napari_mmlbp.features import extraction as blocks
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import extract, extract_tiles
 from napari_mmlbp.image_ref import ImageRef

@@ -101,7 +101,7 @@ def test_bands_are_matched_by_wavelength_whatever_their_order(model):
 
 def test_training_cubes_may_list_their_bands_in_any_order():
     tiles = tile_set()
-    turned = [replace(t, image=Cube(t.image.data[::-1], WAVELENGTHS[::-1])) for t in tiles.tiles]
+    turned = [replace(t, image=Cube(t.image.open().data[::-1], WAVELENGTHS[::-1])) for t in tiles.tiles]
     mixed = TileSet(tiles.tiles[:1] + tuple(turned[1:]))
     assert mm.train(mixed, "mmlbp-glcm").id == mm.train(tiles, "mmlbp-glcm").id
 
@@ -161,7 +161,7 @@ def test_statuses(model):
 def test_noisy_bands_are_left_out_unless_chosen():
     tiles = tile_set(("coarse", "fibres"))
     for tile in tiles.tiles:
-        tile.image.data[0] = np.random.default_rng(0).integers(0, 9000, (48, 48))
+        tile.image.open().data[0] = np.random.default_rng(0).integers(0, 9000, (48, 48))
     assert list(mm.train(tiles).wavelengths) == list(WAVELENGTHS[1:])
     assert list(mm.train(tiles, bands="500-540").wavelengths) == [500, 520, 540]
 

@@ -11,7 +11,7 @@ from tissues import field, tile_set
 
 import napari_mmlbp as mm
 from napari_mmlbp.export.pages import model_facts
-from napari_mmlbp.model import model_file
+from napari_mmlbp.model import model as model_file
 from napari_mmlbp.model.metrics import score
 
 
@@ -50,7 +50,7 @@ def test_the_file_holds_plain_data_and_no_names(saved):
     [
         (header(format_version=2, recipe=None), "newer version"),
         (header(tile_counts={"a": 5, "b": 5, "c": 5}), "damaged"),
-        (header(intake={}), "damaged"),
+        (header(input_spec={}), "damaged"),
         (("model.json", lambda _: "[" * 100_000), "damaged"),
         (array("blend/bias", np.array([print], object)), "damaged"),
         (array("blend/bias", [np.nan, 0]), "damaged"),
