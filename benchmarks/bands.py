@@ -15,8 +15,7 @@ from timing import DATA, best, duration, table
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.io.lazy import Computed
-from napari_mmlbp.spectra.information import SharedInformation
-from napari_mmlbp.spectra.mdi import LEVELS, SAMPLE_SIZE, select_bands, to_levels
+from napari_mmlbp.spectra.mdi import LEVELS, SAMPLE_SIZE, SharedInformation, select_bands, to_levels
 
 timed = partial(best, clock=time.process_time)
 

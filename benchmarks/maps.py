@@ -15,7 +15,7 @@ from timing import DATA, best, table
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.texture.cooccurrence import quantise
-from napari_mmlbp.texture.maps.lazy import texture_map
+from napari_mmlbp.texture.maps import texture_map
 
 LIMITS = (2000, 10_500)
 SKIMAGE_NAMES = {"energy": "ASM", "inertia": "contrast"}

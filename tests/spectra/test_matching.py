@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from napari_mmlbp.spectra.bands import BandLayout, match_bands
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.spectra.bands import BandLayout, match_bands, same_bands
 
 
 def nm(*wavelengths):
@@ -35,3 +36,22 @@ def test_a_shuffle_with_a_little_drift_is_undone(seed):
     order = chance.permutation(40)
     found = nm(*(wavelengths + chance.uniform(-3, 3, 40))[order])
     assert match_bands(nm(*wavelengths), found) == np.argsort(order).tolist()
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "expected"),
+    [
+        ({"wavelengths": [500, 510]}, {"wavelengths": [500.9, 510]}, True),
+        ({"wavelengths": [500, 510]}, {"wavelengths": [501.1, 510]}, False),
+        ({"wavelengths": [500, 510]}, {"wavelengths": [510, 500]}, False),
+        ({"wavelengths": [500, 510]}, {}, False),
+        ({}, {}, True),
+        ({}, {"calibrated": True}, False),
+        ({"band_names": ("DAPI", "CD3")}, {"band_names": ("dapi", "CD-3")}, True),
+        ({"band_names": ("DAPI", "CD3")}, {"band_names": ("CD3", "DAPI")}, False),
+        ({"band_names": ("DAPI", "CD3")}, {"band_names": ("DAPI", "CD8")}, False),
+    ],
+)
+def test_cubes_have_the_same_bands_only_index_for_index(ours, theirs, expected):
+    pixels = np.zeros((2, 4, 4))
+    assert same_bands(Cube(pixels, **ours), Cube(pixels, **theirs)) is expected

@@ -10,9 +10,7 @@ from scipy.ndimage import gaussian_filter
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
-from napari_mmlbp.spectra.information import SharedInformation
-from napari_mmlbp.spectra.mdi import select_bands
-from napari_mmlbp.spectra.variance import variance_kept
+from napari_mmlbp.spectra.mdi import SharedInformation, select_bands, variance_kept
 
 NM = np.arange(380, 781, 10)
 

@@ -11,8 +11,8 @@ from napari_mmlbp.io.images import read_cube
 from napari_mmlbp.io.lazy import Computed, window
 from napari_mmlbp.texture.cooccurrence import FEATURE_NAMES, cooccurrence_features, quantise
 from napari_mmlbp.texture.lbp import mmlbp_codes, mmlbp_histograms
-from napari_mmlbp.texture.maps.features import FEATURES
-from napari_mmlbp.texture.maps.lazy import NO_CODE, save_map, texture_map
+from napari_mmlbp.texture.map_settings import FEATURES
+from napari_mmlbp.texture.maps import NO_CODE, save_map, texture_map
 
 LIMITS = (0, 100)
 

@@ -16,10 +16,12 @@ class Pixels(Protocol):
     """A `(band, y, x)` array that may read only what is indexed; `np.asarray` reads it all."""
 
     @property
-    def shape(self) -> tuple[int, ...]: ...
+    def shape(self) -> tuple[int, ...]:
+        """The numbers of bands, rows and columns."""
 
     @property
-    def dtype(self) -> np.dtype: ...
+    def dtype(self) -> np.dtype:
+        """The type of the values."""
 
     def __getitem__(self, key: Any, /) -> Any: ...
 
@@ -65,18 +67,22 @@ class Cube:
 
     @property
     def bands(self) -> int:
+        """The number of bands."""
         return self.data.shape[0]
 
     @property
     def height(self) -> int:
+        """The number of rows."""
         return self.data.shape[1]
 
     @property
     def width(self) -> int:
+        """The number of columns."""
         return self.data.shape[2]
 
     @property
     def name(self) -> str:
+        """What to call the cube in a message: its file's name, if it has one."""
         return self.path.name if self.path else "the image"
 
     def band_label(self, band: int) -> str:

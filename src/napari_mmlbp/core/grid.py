@@ -18,10 +18,12 @@ class Box(NamedTuple):
 
     @property
     def rows(self) -> slice:
+        """The index of its rows in an image."""
         return slice(self.y, self.y + self.height)
 
     @property
     def columns(self) -> slice:
+        """The index of its columns in an image."""
         return slice(self.x, self.x + self.width)
 
 
@@ -45,6 +47,7 @@ class Grid:
 
     @cached_property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and columns of cells."""
         return math.ceil(self.height / self.step), math.ceil(self.width / self.step)
 
     def __len__(self) -> int:

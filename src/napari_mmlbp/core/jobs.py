@@ -1,4 +1,4 @@
-"""Long work: reporting progress, cancelling, and using every core."""
+"""Long work: reporting progress, cancelling, using every core, and compiling numba kernels."""
 
 import os
 import sys
@@ -37,9 +37,19 @@ def thread_count() -> int:
 def parallel_map(
     function: Callable[[Item], Result], items: Iterable[Item], most_threads: int = sys.maxsize
 ) -> Iterator[Result]:
-    """Yield `function(item)` in order, working only a few items ahead so memory stays flat.
+    """Apply `function` on a thread pool, only a few items ahead so that memory stays flat.
 
-    `most_threads` is for work that takes so much memory that many cores would exhaust it.
+    Parameters
+    ----------
+    function : callable
+    items : iterable
+    most_threads : int
+        A cap for work that takes so much memory that many cores would exhaust it.
+
+    Yields
+    ------
+    object
+        `function(item)`, in the order of `items`.
     """
     threads = min(thread_count(), most_threads)
     pending: deque[Future[Result]] = deque()
@@ -96,3 +106,21 @@ def single_threaded_algebra() -> Iterator[None]:
             _AlgebraLimit.users -= 1
             if not _AlgebraLimit.users:
                 _on_own_thread(_AlgebraLimit.limiter.restore_original_limits)
+
+
+def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """Compile `function` with numba on first use: cached on disk, and running without the GIL.
+
+    Kernels never use `parallel=True`: numba's `workqueue` layer aborts the process when two
+    threads enter such code. `parallel_map` spreads the work instead.
+
+    numba renews a cached kernel only when the kernel's own file changes. After editing code that a
+    kernel in another file calls, delete the `__pycache__` beside that kernel.
+    """
+    import numba  # slow to import, and most users of this module compile nothing
+
+    options = {"nogil": True, "error_model": "numpy", **options}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # neither the install folder nor the user's cache folder is writable
+        return numba.njit(**options)(function)

@@ -1,23 +1,26 @@
-"""Arrays that read only what is indexed. All of them may be read from many threads at once.
+"""Arrays that read only what is indexed, and the cache of their decoded blocks.
 
-Arrays stored in compressed blocks, and the cache that saves decoding a block for each tile.
+All of them may be read from many threads at once.
 """
 
 import math
 import operator
 import threading
 import uuid
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from napari_mmlbp.core.cube import Pixels
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.io.limits import MAX_BYTES, check_memory, refusing
+
+CACHE_BYTES = 192 * 2**20
+MIN_BLOCK_SIDE = 32
+"""Thinner strips are decoded in groups, which costs less than handling each alone."""
 
 
 class LazyArray:
@@ -45,6 +48,7 @@ class LazyArray:
 
     @property
     def size(self) -> int:
+        """The number of values."""
         return math.prod(self.shape)
 
     def __len__(self) -> int:
@@ -68,7 +72,22 @@ class LazyArray:
         return values[band_pick, row_pick, column_pick]
 
     def read(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
-        """`_read`, within the limit on memory and with any failure as a refusal."""
+        """Read a window.
+
+        Parameters
+        ----------
+        bands, rows, columns : sequence of int
+            Positions that rise, lie inside the array and are not empty.
+
+        Returns
+        -------
+        ndarray, shape (band, row, column)
+
+        Raises
+        ------
+        InputError
+            If the window is past the limit on memory, or the file cannot be read.
+        """
         check_memory(self.name, len(bands) * len(rows) * len(columns) * self.dtype.itemsize)
         with refusing(self.name):
             return self._read(bands, rows, columns)
@@ -158,51 +177,30 @@ class Stacked(LazyArray):
         return out
 
 
-CACHE_BYTES = 192 * 2**20
-MIN_BLOCK_SIDE = 32
-"""Thinner strips are decoded in groups, which costs less than handling each alone."""
-
-
 class BlockCache:
     """The most recently used arrays, up to a total size. Two threads never load the same one."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._kept: OrderedDict[Hashable, np.ndarray] = OrderedDict()
-        self._loading: dict[Hashable, Future[np.ndarray]] = {}
-        self._size = 0
+        self._lock = threading.Condition()
+        # `get` does the evicting, since the room depends on the file that is being read.
+        self._kept: LRUCache[Hashable, np.ndarray] = LRUCache(math.inf, lambda a: a.nbytes)
+        once = cached(self._kept, key=lambda key, load: key, condition=self._lock)
+        self._load_once = once(lambda key, load: load())
 
     def peek(self, key: Hashable) -> np.ndarray | None:
+        """The array under `key`, or None if it is not loaded."""
         with self._lock:
-            if key in self._kept:
-                self._kept.move_to_end(key)
             return self._kept.get(key)
 
     def get(self, key: Hashable, load: Callable[[], np.ndarray], room: int) -> np.ndarray:
-        """The array under `key`; once loaded, older ones go until `room` bytes are enough."""
-        mine: Future[np.ndarray] = Future()
+        """The array under `key`, loaded if need be. Older ones go until all fit `room` bytes."""
+        if (block := self.peek(key)) is not None:
+            return block
+        block = self._load_once(key, load)
         with self._lock:
-            if key in self._kept:
-                self._kept.move_to_end(key)
-                return self._kept[key]
-            pending = self._loading.setdefault(key, mine)
-        if pending is mine:
-            try:
-                block = load()
-                self._keep(key, block, room)
-                mine.set_result(block)
-            except BaseException as error:
-                mine.set_exception(error)
-            with self._lock:
-                del self._loading[key]
-        return pending.result()
-
-    def _keep(self, key: Hashable, block: np.ndarray, room: int) -> None:
-        with self._lock:
-            self._kept[key] = block
-            self._size += block.nbytes
-            while self._size > room and len(self._kept) > 1:
-                self._size -= self._kept.popitem(last=False)[1].nbytes
+            while self._kept.currsize > room and len(self._kept) > 1:
+                self._kept.popitem()
+        return block
 
 
 _CACHE = BlockCache()

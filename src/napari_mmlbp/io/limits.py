@@ -27,11 +27,20 @@ class Malformed(ValueError):
     """Our own check has found something in a file that cannot be. `refusing` names the file."""
 
 
+class OtherFormat(Exception):
+    """A reader has found a file to be of the format with this `ending`, whatever it is called."""
+
+    def __init__(self, ending: str) -> None:
+        super().__init__(ending)
+        self.ending = ending
+
+
 class ReaderError(InputError):
     """Our own code failed on a file, which may well be sound. `__cause__` is the original error."""
 
 
 def check_memory(name: object, size: int) -> None:
+    """Raise `InputError` if the file `name` would put too many bytes, `size`, into memory."""
     if size > MAX_BYTES:
         raise InputError(
             f"{name}: would need {size / 2**30:.3g} GiB of memory at once; the limit is "
@@ -40,6 +49,7 @@ def check_memory(name: object, size: int) -> None:
 
 
 def check_text_size(path: Path, limit: int = MAX_TEXT_BYTES) -> None:
+    """Raise `InputError` if a text file has more than `limit` bytes."""
     if path.stat().st_size > limit:
         raise InputError(f"{path}: such text files are limited to {limit // 2**20} MiB.")
 

@@ -1,8 +1,7 @@
-"""Folder listings that stay cheap when every file of a large folder asks for one.
+"""Listing what a folder or a slide file holds, without the clutter and the side pictures.
 
-The pictures that a scanner stores beside a slide: its label, an overview and thumbnails.
-
-They show no tissue to grade, and the first two often show the patient's name.
+Side pictures are what a scanner stores beside a slide: its label, an overview and thumbnails. They
+show no tissue to grade, and the first two often show the patient's name.
 """
 
 import functools
@@ -23,9 +22,14 @@ _JUNK = (
 )
 _CLOCK_TICK_NS = 50_000_000
 
+_WORDS = r"(?:slide ?)?(?:label|macro|overview|thumbnail|preview)"
+_ENDING = r"(?:[ _]?(?:image|picture|photo|photograph))?(?:[ _]?#?[0-9]+)?[\])]?"
+_ALONE = re.compile(_WORDS + _ENDING, re.I)
+_IN_NAME = re.compile(rf"^{_WORDS} |(?<![a-z]){_WORDS}{_ENDING}$", re.I)
+
 
 def natural_key(name: str) -> list[tuple[str, float]]:
-    """Sorts `b2` before `b10`."""
+    """A sort key that puts `b2` before `b10`."""
     parts = re.split("([0-9]+)", name.casefold())
     return list(zip(parts[::2], [*map(float, parts[1::2]), -1.0], strict=True))
 
@@ -58,12 +62,6 @@ def per_folder(summarise: Callable[[Path], Summary]) -> Callable[[Path], Summary
         return remembered(folder.absolute(), changed)
 
     return current
-
-
-_WORDS = r"(?:slide ?)?(?:label|macro|overview|thumbnail|preview)"
-_ENDING = r"(?:[ _]?(?:image|picture|photo|photograph))?(?:[ _]?#?[0-9]+)?[\])]?"
-_ALONE = re.compile(_WORDS + _ENDING, re.I)
-_IN_NAME = re.compile(rf"^{_WORDS} |(?<![a-z]){_WORDS}{_ENDING}$", re.I)
 
 
 def side_pictures(path: Path, names: list[str]) -> list[bool]:

@@ -57,14 +57,24 @@ def read_text(path: Path) -> str:
 
 
 def read_table(path: Path | str, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
-    """The rows under the header that names the `required` columns. Every cell stays text.
+    """Read the rows under the header that names the `required` columns. Every cell stays text.
 
     The separator is whichever of comma, semicolon and tab gives that header. Title rows above it
-    and blank rows are passed over. `path`, `label` and `case` may go by other usual names, such
-    as `File name`, `diagnosis` and `Patient-ID`.
+    and blank rows are passed over.
 
-    Raises `InputError` if two columns could be the same one and disagree. A column that is called
-    exactly `path` or `label` settles that; `case` does not, as a patient may have several cases.
+    Parameters
+    ----------
+    path : Path or str
+    required, optional : sequence of str
+        Lower-case column names. `path`, `label` and `case` may go by other usual names, such as
+        `File name`, `diagnosis` and `Patient-ID`.
+
+    Raises
+    ------
+    InputError
+        If there is no such header, a row is malformed, or two columns could be the same one and
+        disagree. A column that is called exactly `path` or `label` settles that; `case` does not,
+        as a patient may have several cases.
     """
     path = Path(path)
     text = read_text(path)

@@ -1,10 +1,7 @@
-"""Random shapes and textures, from which synthetic tissue is painted.
+"""Synthetic H&E biopsies with known grades, for trying the product. They prove no accuracy.
 
-How each grade of synthetic tissue is built. Lengths are pixels; pairs are (least, most).
-
-Painting synthetic tissue: how much haematoxylin and eosin lies in each pixel.
-
-Synthetic H&E biopsies with known grades, for trying the product. They prove no accuracy.
+A `Pattern` says how a grade is built, `paint` turns patterns into amounts of haematoxylin and
+eosin, and `phantom` photographs those in 16 bands. Lengths are pixels; a `Span` is (least, most).
 """
 
 from collections.abc import Sequence
@@ -17,6 +14,13 @@ from scipy import ndimage
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
+
+Span = tuple[float, float]
+
+WAVELENGTHS = np.arange(500.0, 651.0, 10.0)
+PIXEL_SIZE = 1.0
+WHITE = 4000
+"""The counts of bare glass, as from a 12-bit camera."""
 
 
 class Canvas:
@@ -93,15 +97,13 @@ class Canvas:
 
 
 def blur(field: np.ndarray, sigma: float) -> np.ndarray:
+    """A float32 Gaussian blur of a `(y, x)` field, with `sigma` in pixels."""
     return ndimage.gaussian_filter(field.astype(np.float32), sigma, truncate=2.5)
 
 
 def ramp(field: np.ndarray, width: float = 1.0) -> np.ndarray:
     """0 where `field` is negative and 1 where positive, with a soft edge."""
     return np.clip(field / width + 0.5, 0, 1)
-
-
-Span = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -319,12 +321,6 @@ class _Section:
         self.stains[0] += kind.stain * tone.clip(0, 1.5) * (0.85 + 0.16 * self.chromatin)
 
 
-WAVELENGTHS = np.arange(500.0, 651.0, 10.0)
-PIXEL_SIZE = 1.0
-WHITE = 4000
-"""The counts of bare glass, as from a 12-bit camera."""
-
-
 @dataclass(frozen=True, eq=False)
 class Phantom:
     """A synthetic cube and where each grade lies in it."""
@@ -338,9 +334,20 @@ class Phantom:
 def phantom(
     organ: str = "colorectal", seed: int = 0, shape: tuple[int, int] = (768, 1152)
 ) -> Phantom:
-    """A 16-band uint16 biopsy of `organ` ("colorectal" or "prostate") with all of its grades.
+    """Make a synthetic 16-band uint16 biopsy that holds all the grades of an organ.
 
-    The seed decides the layout and, as between laboratories, the strength and hue of the stains.
+    Parameters
+    ----------
+    organ : {"colorectal", "prostate"}
+    seed : int
+        Decides the layout and, as between laboratories, the strength and hue of the stains.
+    shape : (int, int)
+        Height and width in pixels.
+
+    Raises
+    ------
+    InputError
+        For any other organ.
     """
     if organ not in ORGANS:
         raise InputError(f"There is no synthetic '{organ}' sample; choose {' or '.join(ORGANS)}.")

@@ -1,6 +1,6 @@
-"""Transmittance from white and dark references: (raw − dark) / (white − dark), lazily.
+"""Turning raw captures into one cube: calibration by references, and joining a second cube.
 
-Joining a second cube of the same field, such as an infrared one, behind the first.
+Both are lazy: they compute only the pixels that are read.
 """
 
 import math
@@ -20,6 +20,8 @@ from napari_mmlbp.io.lazy import Computed, Stacked, as_index, window
 _STRIP_VALUES = 2**22
 _WAVELENGTH_TOLERANCE = 2.0
 """In nanometres."""
+
+_FIELD_TOLERANCE = 0.03
 
 
 def as_float(cube: Cube, values: np.ndarray) -> np.ndarray:
@@ -111,9 +113,26 @@ class _Glass:
 
 
 def calibrate(cube: Cube, white: Cube | Box, dark: Cube | None = None) -> Cube:
-    """The cube as float32 transmittance. `white` is a reference, or a patch of its own bare glass.
+    """Convert a cube to transmittance: (raw − dark) / (white − dark).
 
-    A value is NaN where white is no brighter than dark, or where any of the three has no data.
+    Parameters
+    ----------
+    cube : Cube
+    white : Cube or Box
+        A reference with the same bands and columns, or a patch of the cube's own bare glass. A
+        reference of another height is a line scan, and is averaged over its rows.
+    dark : Cube, optional
+
+    Returns
+    -------
+    Cube
+        Lazy float32 values. They are NaN where white is no brighter than dark, or where any of the
+        three has no data.
+
+    Raises
+    ------
+    InputError
+        If a reference does not fit the cube, or the patch lies outside it.
     """
     floor = _Reference(cube, dark, "dark") if dark else None
     top = (
@@ -153,11 +172,16 @@ def _step(level: Pixels, cube: Cube) -> int | None:
     return None
 
 
-_FIELD_TOLERANCE = 0.03
-
-
 def join(first: Cube, second: Cube) -> Cube:
-    """The bands of both cubes on the pixels of the first; the second is interpolated if need be."""
+    """Put the bands of a second cube of the same field, such as an infrared one, behind the first.
+
+    The second is interpolated onto the pixels of the first if need be.
+
+    Raises
+    ------
+    InputError
+        If their extents differ, or only one is calibrated.
+    """
     _check_same_field(first, second)
     plain = first.nodata == second.nodata and first.data.shape[1:] == second.data.shape[1:]
     parts = [first.data, second.data] if plain else [_on_grid(c, first) for c in (first, second)]

@@ -1,12 +1,14 @@
 """A cube as the eye would see it where the bands allow, and otherwise in false colour."""
 
 import functools
+import threading
 from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from cachetools import cached
 
 from napari_mmlbp.core.cube import Cube, Pixels
 from napari_mmlbp.io.lazy import Computed, as_index, chunks_of, full_key, window
@@ -23,7 +25,6 @@ _BLUE_FROM = {500: 0.35, 600: -1.2, 650: 1.85}
 that sum to 1 so that grey stays grey. It colours cubes that have no blue band, and nothing else."""
 _LINEAR = np.linspace(0, 1, 4096)
 _SRGB = np.where(_LINEAR < 0.0031308, 12.92 * _LINEAR, 1.055 * _LINEAR ** (1 / 2.4) - 0.055)
-_samples: WeakKeyDictionary[Cube, np.ndarray] = WeakKeyDictionary()
 
 
 class ColourView:
@@ -45,16 +46,14 @@ class ColourView:
         return np.asarray(self[:], dtype)
 
 
-def sample_values(cube: Cube) -> np.ndarray:
+@cached(WeakKeyDictionary(), key=lambda cube: cube, condition=threading.Condition())
+def _sample_values(cube: Cube) -> np.ndarray:
     """`(band, pixel)` values from all over a cube, NaN where missing, at a bounded cost."""
-    if cube not in _samples:
-        pixels = cube.levels[-1] if cube.levels else cube.data
-        values = np.concatenate([part.reshape(cube.bands, -1) for part in _parts(pixels)], axis=1)
-        _samples[cube] = as_float(cube, values)
-    return _samples[cube]
+    parts = _sample_blocks(cube.levels[-1] if cube.levels else cube.data)
+    return as_float(cube, np.concatenate([part.reshape(cube.bands, -1) for part in parts], axis=1))
 
 
-def _parts(pixels: Pixels) -> list[np.ndarray]:
+def _sample_blocks(pixels: Pixels) -> list[np.ndarray]:
     bands, height, width = pixels.shape
     per_pixel = bands * pixels.dtype.itemsize
     if per_pixel * height * width <= _SAMPLE_BYTES:
@@ -73,7 +72,7 @@ def _parts(pixels: Pixels) -> list[np.ndarray]:
 def band_limits(cube: Cube) -> np.ndarray:
     """`(band, 2)`: the values to show as black and as white in each band."""
     limits = np.tile([0.0, 1.0], (cube.bands, 1))
-    for band, values in enumerate(sample_values(cube)):
+    for band, values in enumerate(_sample_values(cube)):
         if (known := values[np.isfinite(values)]).size:
             low, high = np.percentile(known, (0.2, 99.8))
             limits[band] = (low, high) if high > low else (min(low, 0), max(known.max(), low) or 1)
@@ -82,7 +81,20 @@ def band_limits(cube: Cube) -> np.ndarray:
 
 
 def colour_view(cube: Cube, most_bands: int = MOST_BANDS) -> ColourView:
-    """The cube in colour, named `colour`, `true colour`, `false colour` or `grey`."""
+    """Show a cube in colour.
+
+    Parameters
+    ----------
+    cube : Cube
+    most_bands : int
+        True colour is mixed from at most this many bands; fewer are quicker to read.
+
+    Returns
+    -------
+    ColourView
+        A lazy uint8 `(y, x, 3)` picture, whose `name` is `colour`, `true colour`, `false colour`
+        or `grey`.
+    """
     usable = [band for band in range(cube.bands) if band not in cube.bad_bands] or [0]
     if cube.rgb and cube.data.dtype == np.uint8:
         return ColourView("colour", cube.data, cube.levels)
@@ -142,7 +154,7 @@ def _true_weights(cube: Cube, bands: list[int]) -> np.ndarray:
     if cube.calibrated:
         return weights
     white = np.maximum(band_limits(cube)[bands, 1], 1e-12)
-    is_dark_field = np.median(np.nan_to_num(sample_values(cube)[bands]) / white[:, None]) < 0.1
+    is_dark_field = np.median(np.nan_to_num(_sample_values(cube)[bands]) / white[:, None]) < 0.1
     return weights / (white.max() / 2 if is_dark_field else white)
 
 

@@ -16,6 +16,7 @@ _BLOCK_VALUES = 2**22
 
 
 def is_quick_to_check(cube: Cube) -> bool:
+    """Whether a cube is small enough to run `check_pixels` without being asked."""
     return math.prod(cube.data.shape) <= _QUICK_VALUES
 
 
@@ -41,7 +42,7 @@ def check_pixels(cube: Cube, progress: Progress = no_progress) -> int:
 
 
 def facts(cube: Cube, unusable: int | None = None) -> dict[str, Any]:
-    """Plain values, fit for JSON."""
+    """A cube's size, bands and calibration as JSON values. `unusable` is from `check_pixels`."""
     return {
         "bands": cube.bands,
         "height": cube.height,
@@ -61,7 +62,7 @@ def facts(cube: Cube, unusable: int | None = None) -> dict[str, Any]:
 
 
 def in_words(cube: Cube, unusable: int | None = None) -> list[tuple[str, str]]:
-    """Pairs of a heading and a short text."""
+    """The `facts` for people, as pairs of a heading and a short text."""
     pyramid = f", pyramid of {len(cube.levels) + 1} levels" if cube.levels else ""
     lines = [
         ("Size", f"{cube.width:,} wide, {cube.height:,} high{pyramid}"),

@@ -1,8 +1,7 @@
 """Finding bands that show no tissue: empty, dead, saturated or noisy ones.
 
-Instruments differ too much for one fixed threshold, so each band is judged beside the others.
-
-A seeded sample of small patches, whose cost does not depend on the size of the cubes.
+Instruments differ too much for one fixed threshold, so each band is judged beside the others. That
+is done on a seeded sample of small patches, whose cost does not depend on the size of the cubes.
 """
 
 import math
@@ -29,6 +28,14 @@ _TIMES_USUAL_NOISE = 3
 _OWN_STRUCTURE = 0.15
 _HOPELESS = 0.9
 """A colour picture has no band to spare: it loses one only at this share of noise or saturation."""
+
+PATCH_SIDE = 24
+PATCHES = 48
+_ROUNDS = 4
+_GOLDEN = (1 + math.sqrt(5)) / 2
+
+SampleBoxes = Sequence[Sequence[Box]]
+"""For each cube, the boxes to look in."""
 
 
 def screen_bands(patches: Sequence[np.ndarray], bad_bands: Sequence[int] = ()) -> dict[int, str]:
@@ -128,15 +135,6 @@ def _shared_with_neighbours(values: np.ndarray, neighbours: list[np.ndarray]) ->
         if len(first)
     ]
     return np.min(products, axis=0) * values.shape[1] if products else np.zeros(len(values))
-
-
-PATCH_SIDE = 24
-PATCHES = 48
-_ROUNDS = 4
-_GOLDEN = (1 + math.sqrt(5)) / 2
-
-SampleBoxes = Sequence[Sequence[Box]]
-"""For each cube, the boxes to look in."""
 
 
 def sample_patches(

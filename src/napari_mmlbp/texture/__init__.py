@@ -1,1 +1,1 @@
-"""Texture: local binary patterns, co-occurrence features, and maps of both."""
+"""Texture: local binary patterns, co-occurrence features, maps of both, and structure maps."""

@@ -5,11 +5,10 @@ a ring are at least as bright as the pixel, or is 9 where they do not form one a
 1 if the previous band is at least as bright there, and 2 if the next is; the first and last bands
 are each other's neighbours.
 
-The loops behind `lbp.py`, which work on planes of bits: one bit per pixel, 64 to a word.
-
-A band is one flat run of pixels, in which each neighbour is a fixed offset away. Near an edge an
-offset wraps into the next row or band; the codes there are never used. `flat` holds the bands one
-after another, each `64 * words` long, with `margin` spare values before and after them.
+The kernels work on planes of bits: one bit per pixel, 64 to a word. A band is one flat run of
+pixels, in which each neighbour is a fixed offset away. Near an edge an offset wraps into the next
+row or band; the codes there are never used. `flat` holds the bands one after another, each
+`64 * words` long, with `margin` spare values before and after them.
 """
 
 import math
@@ -21,18 +20,34 @@ from numba.extending import register_jitable
 from numpy import float32, uint64
 from numpy.typing import ArrayLike
 
-from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.core.jit import kernel
+from napari_mmlbp.core.errors import InputError, whole_number
+from napari_mmlbp.core.jobs import kernel
 from napari_mmlbp.texture.simd import LANES, Mask, count_bits, load, spread
-from napari_mmlbp.texture.validation import NOT_FINITE, as_bands, require_side, whole_number
+from napari_mmlbp.texture.validation import NOT_FINITE, as_bands, require_side
 
 CODES = 40
 
+LARGEST = 1e36
+"""Beyond this, sums of differences could overflow. Such values only ever mark missing pixels."""
+
 
 def mmlbp_codes(data: ArrayLike, radius: int) -> np.ndarray:
-    """The `(band, y, x)` uint8 code of every pixel of `(band, y, x)` data, for display.
+    """Compute the code of every pixel. Beyond the edge, the edge pixels are repeated.
 
-    Beyond the edge, the edge pixels are repeated. NaN and infinity raise `InputError`.
+    Parameters
+    ----------
+    data : array_like, shape (band, y, x)
+    radius : int
+        Of the ring, in pixels.
+
+    Returns
+    -------
+    ndarray of uint8, shape (band, y, x)
+
+    Raises
+    ------
+    InputError
+        If `data` has another shape, or holds NaN or infinity.
     """
     array, radius = as_bands(data), whole_number("radius", radius, 1, 1000)
     padded = np.pad(array, ((0, 0), (radius, radius), (radius, radius)), mode="edge")
@@ -46,10 +61,25 @@ def mmlbp_codes(data: ArrayLike, radius: int) -> np.ndarray:
 
 
 def mmlbp_histograms(data: ArrayLike, radii: Iterable[int] = (1, 2, 3, 4)) -> np.ndarray:
-    """The `(radius, band, 40)` share of each code in a `(band, y, x)` tile.
+    """Compute the share of each code in a tile.
 
     Only pixels whose whole ring lies in the tile are counted, so each histogram sums to 1 and
-    depends on this tile alone. NaN, infinity and a tile with no such pixel raise `InputError`.
+    depends on this tile alone.
+
+    Parameters
+    ----------
+    data : array_like, shape (band, y, x)
+    radii : iterable of int
+        Of the rings, in pixels.
+
+    Returns
+    -------
+    ndarray, shape (radius, band, 40)
+
+    Raises
+    ------
+    InputError
+        If the tile holds NaN or infinity, or is too small for a ring.
     """
     array = as_bands(data)
     whole = [whole_number("radius", radius, 1) for radius in radii]
@@ -61,7 +91,7 @@ def mmlbp_histograms(data: ArrayLike, radii: Iterable[int] = (1, 2, 3, 4)) -> np
 
 
 def _bits(array: np.ndarray, radii: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Lay the pixels out as `lbp_kernels` wants them, in a float type that holds them exactly."""
+    """Lay the pixels out as `code_bits` wants them, in a float type that holds them exactly."""
     bands, height, width = array.shape
     words = (height * width + 63) // 64
     margin = ((max(radii.tolist()) + 1) * (width + 1) // 64 + 2) * 64
@@ -81,10 +111,6 @@ def _aligned(size: int, dtype: type) -> np.ndarray:
     spare: np.ndarray = np.empty(size + 16, dtype)
     start = -spare.ctypes.data % 64 // spare.itemsize
     return spare[start : start + size]
-
-
-LARGEST = 1e36
-"""Beyond this, sums of differences could overflow. Such values only ever mark missing pixels."""
 
 
 @kernel

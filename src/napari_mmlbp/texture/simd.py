@@ -25,6 +25,8 @@ _operation: Callable[[Callable], Callable] = intrinsic  # which hides the first 
 
 
 class Lanes(types.Type):
+    """numba's type for a vector of `LANES` floats."""
+
     def __init__(self, dtype: types.Float) -> None:
         self.dtype = dtype
         super().__init__(f"Lanes({dtype})")

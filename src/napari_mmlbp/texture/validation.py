@@ -1,7 +1,4 @@
-"""What the texture functions ask of their input. Kernels check no bounds, so these come first.
-
-Checking whole-number settings. It needs no NumPy, so that `mmlbp --help` stays quick.
-"""
+"""What the texture functions ask of their input. Kernels check no bounds, so these come first."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +21,7 @@ def as_bands(data: ArrayLike) -> np.ndarray:
 
 
 def require_side(array: np.ndarray, side: int, purpose: str) -> None:
+    """Raise `InputError`, naming `purpose`, if a tile is under `side` pixels high or wide."""
     height, width = array.shape[-2:]
     if min(height, width) < side:
         raise InputError(
@@ -33,13 +31,6 @@ def require_side(array: np.ndarray, side: int, purpose: str) -> None:
 
 
 def require_finite(array: np.ndarray) -> None:
+    """Raise `InputError` if any value is NaN or infinite."""
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         raise InputError(NOT_FINITE)
-
-
-def whole_number(name: str, value: float, least: int, most: int | None = None) -> int:
-    """`value` as an int, refused unless it is whole and within the limits."""
-    if not (least <= value <= (2**31 if most is None else most) and value == int(value)):
-        limits = f"of {least} or more" if most is None else f"from {least} to {most}"
-        raise InputError(f"The {name} must be a whole number {limits}, not {value}.")
-    return int(value)

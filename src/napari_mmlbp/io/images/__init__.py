@@ -1,6 +1,5 @@
-"""Reading image files: one module for each format, each giving a `Cube`."""
+"""Reading image files: `registry` lists the formats, and each has a module that gives a `Cube`."""
 
-import importlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,9 +8,10 @@ from typing import Any
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.io.images.axes import Answers
-from napari_mmlbp.io.images.registry import reader_of, refusal, unsupported_format
-from napari_mmlbp.io.limits import check_shape, refusing
-from napari_mmlbp.io.parsing import parse_pixel_size, parse_wavelengths
+from napari_mmlbp.io.images.folders import cube_in
+from napari_mmlbp.io.images.grouping import read_image
+from napari_mmlbp.io.limits import refusing
+from napari_mmlbp.io.units import parse_pixel_size, parse_wavelengths
 
 
 def read_cube(
@@ -24,33 +24,39 @@ def read_cube(
     pixel_size: float | str | None = None,
     rgb: bool | None = None,
 ) -> Cube:
-    """Open an image as lazy `(band, y, x)` stored values, with what its file says about them.
+    """Open an image, without reading its pixels where the format allows.
 
-    `axes` (such as `YXC`), `variable` and `plane` (from 1) settle what a file leaves open.
-    `wavelengths` (nm: numbers, `500:10:650`, or a text file), `pixel_size` (µm) and `rgb` take the
-    place of what it says. Raises `InputError`, which names the file and the cause.
+    Parameters
+    ----------
+    path : Path or str
+        An image file, a Zarr store, or a folder with one file for each band.
+    axes : str, optional
+        The stored axes, such as `YXC`, if the file does not say.
+    variable : str, optional
+        Which image to read, if the file holds several.
+    plane : int, optional
+        Which focal plane or time point to read, counted from 1.
+    wavelengths : str, Path or sequence of float, optional
+        Nanometres in place of the file's: numbers, `500:10:650`, or a text file.
+    pixel_size : float or str, optional
+        Micrometres in place of the file's.
+    rgb : bool, optional
+        Whether three bands are red, green and blue, in place of what the file says.
+
+    Returns
+    -------
+    Cube
+        The stored `(band, y, x)` values, with what the file says about them.
+
+    Raises
+    ------
+    InputError
+        Naming the file and the cause. It is an `Ambiguous` if `axes`, `variable` or `plane` is
+        needed.
     """
-    from napari_mmlbp.io.images.folders import cube_in
-
     with refusing(path):
-        path = cube_in(Path(path))
-        if not path.exists():
-            raise InputError(f"{path}: there is no such file or folder.")
-        if not path.is_dir() and not path.stat().st_size:
-            raise InputError(f"{path}: the file is empty.")
-        if suffix := unsupported_format(path):
-            raise refusal(path, suffix)
-        if (kind := reader_of(path)) is None:
-            raise InputError(
-                f"{path}: is not an image of a known kind "
-                "(ENVI, TIFF, OME-Zarr, MATLAB, HDF5, NumPy, PNG, JPEG or a folder of bands)."
-            )
-        reader = importlib.import_module(f"{__name__}.{kind}")
-        cube = reader.read(path, Answers(axes, variable, plane))
-    check_shape(path, cube.data.shape)
-    if cube.data.dtype.kind not in "buif":
-        raise InputError(f"{path}: holds {cube.data.dtype} values, which are no intensities.")
-    return corrected(replace(cube, path=path), wavelengths, pixel_size, rgb)
+        cube = read_image(cube_in(Path(path)), Answers(axes, variable, plane))
+    return corrected(cube, wavelengths, pixel_size, rgb)
 
 
 def corrected(

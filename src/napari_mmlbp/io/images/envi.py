@@ -37,6 +37,13 @@ def data_candidates(header: Path) -> list[Path]:
     return [p for i, p in enumerate(found) if not any(map(p.samefile, found[:i]))]
 
 
+def files(path: Path) -> list[Path]:
+    """The header and the data file or files of the cube at `path`, which is either."""
+    if (header := header_of(path)) is None:
+        return [path]
+    return [header, *(data_candidates(header) if header == path else [path])]
+
+
 def parse_header(path: Path) -> dict[str, str]:
     """The values by lower-case key, without their braces."""
     check_text_size(path, MAX_HEADER_BYTES)

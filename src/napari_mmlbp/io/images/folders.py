@@ -8,17 +8,23 @@ from pathlib import Path
 
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.io.images import envi
-from napari_mmlbp.io.images.band_folder import band_files, image_files, is_band_folder
-from napari_mmlbp.io.images.references import is_named_like_reference, is_reference
+from napari_mmlbp.io.images.grouping import (
+    band_files,
+    is_band_folder,
+    is_named_like_reference,
+    is_reference,
+)
 from napari_mmlbp.io.images.registry import (
+    BY_ENDING,
+    ENVI,
+    MRXS,
     READERS,
     ZARR_MARKERS,
     files_of,
+    format_of,
     has_unsupported_suffix,
-    is_mrxs_data,
+    image_files,
     is_zarr,
-    reader_of,
-    unsupported_format,
 )
 from napari_mmlbp.io.listing import entries, natural_key
 
@@ -141,7 +147,7 @@ def _walk(folder: Path, single_band_images: bool, seen: set[Path]) -> dict[Path,
         return {folder: "a second way to a folder that is read already"}
     seen.add(real)
     try:
-        if is_zarr(folder) or is_mrxs_data(folder):
+        if format_of(folder):
             return {folder: None}
         subfolders = [folder / entry.name for entry in entries(folder) if entry.is_dir()]
     except PermissionError:
@@ -168,7 +174,7 @@ def _walk(folder: Path, single_band_images: bool, seen: set[Path]) -> dict[Path,
 def _slide_of(folder: Path) -> Path | None:
     """The MRXS or VSI file whose pixels are in this folder."""
     names = f"{folder.name}.mrxs", f"{folder.name[1:-1]}.vsi"
-    is_data = is_mrxs_data(folder) or any(folder.glob("Data0*.dat")), folder.name[0] == "_"
+    is_data = MRXS.marks(folder) or any(folder.glob("Data0*.dat")), folder.name[0] == "_"
     slides = (folder.with_name(name) for name, fits in zip(names, is_data, strict=True) if fits)
     return next(filter(Path.is_file, slides), None)
 
@@ -178,8 +184,7 @@ def _hidden_images(folder: Path) -> list[Path]:
     return [
         path
         for path in folder.glob(".*")
-        if (path.suffix.lower() in READERS or has_unsupported_suffix(path))
-        and not path.name.startswith("._")
+        if path.suffix.lower() in BY_ENDING and not path.name.startswith("._")
     ]
 
 
@@ -246,6 +251,6 @@ def _could_be_image(path: Path) -> bool:
     if not path.is_file():
         return not path.exists()  # a link to a file that is gone
     try:
-        return bool(unsupported_format(path)) or reader_of(path) not in (None, "envi")
+        return format_of(path) not in (None, ENVI)
     except PermissionError:
         return True

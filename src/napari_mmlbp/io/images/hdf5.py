@@ -11,12 +11,22 @@ import numpy as np
 
 from napari_mmlbp.core.cube import Cube, Pixels
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.io.images.arrays import Sliced, Vector, interpret, is_vector, letters
-from napari_mmlbp.io.images.axes import Answers, Layout, Raw, choose_variable
+from napari_mmlbp.io.images.axes import (
+    Answers,
+    Layout,
+    Raw,
+    Sliced,
+    Vector,
+    choose_variable,
+    interpret,
+    is_vector,
+    letters,
+)
 from napari_mmlbp.io.units import square_pixel
 
 
 def read(path: Path, answers: Answers) -> Cube:
+    """Open the dataset that is the image, with the wavelengths stored near it."""
     file = h5py.File(path, "r")  # It closes when its last dataset is let go.
     datasets = _datasets(file)
     shapes = {name: one.shape[:: _order(one)] for name, one in datasets.items()}

@@ -11,9 +11,8 @@ import numpy as np
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.io.images.arrays import Vector, interpret, is_vector
-from napari_mmlbp.io.images.axes import Answers, choose_variable
-from napari_mmlbp.io.limits import check_memory
+from napari_mmlbp.io.images.axes import Answers, Vector, choose_variable, interpret, is_vector
+from napari_mmlbp.io.limits import OtherFormat, check_memory
 
 _HEADER_BYTES, _MATRIX, _ZIPPED = 128, 14, 15
 _VALUE_TYPES = (1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18)
@@ -26,13 +25,12 @@ _TYPES = {"double": "f8", "single": "f4", "logical": "?"} | {
 
 
 def read(path: Path, answers: Answers) -> Cube:
+    """Load the variable that is the image, with the wavelengths stored beside it."""
     from scipy.io import matlab
 
     with path.open("rb") as file:
         if (version := matlab.matfile_version(file)[0]) == 2:
-            from napari_mmlbp.io.images import hdf5
-
-            return hdf5.read(path, answers)
+            raise OtherFormat(".h5")
         if version == 1:
             _check_structure(path, file)
         listed = matlab.whosmat(file)
@@ -68,10 +66,15 @@ def read(path: Path, answers: Answers) -> Cube:
     return found.cube(found.layout.view(arrays[chosen]))
 
 
+def _tag_format(file: BinaryIO) -> struct.Struct:
+    """Read the header, and give the format of an element's type and size in its byte order."""
+    file.seek(0)
+    return struct.Struct("<II" if file.read(_HEADER_BYTES).endswith(b"IM") else ">II")
+
+
 def _check_structure(path: Path, file: BinaryIO) -> None:
     """SciPy trusts each element's type code, and a wrong one crashes the whole process."""
-    file.seek(0)
-    tag = struct.Struct("<II" if file.read(_HEADER_BYTES).endswith(b"IM") else ">II")
+    tag = _tag_format(file)
     damaged = InputError(
         f"{path}: the file is damaged or cut short: its parts do not fit together."
     )
@@ -121,7 +124,7 @@ def _check_structure(path: Path, file: BinaryIO) -> None:
 def _stored_sizes(path: Path) -> Iterator[int]:
     """The bytes of each variable once unzipped. For a struct, SciPy tells only by loading it."""
     with path.open("rb") as file:
-        tag = struct.Struct("<II" if file.read(_HEADER_BYTES).endswith(b"IM") else ">II")
+        tag = _tag_format(file)
         while start := file.read(tag.size):
             kind, size = tag.unpack(start)
             end = file.tell() + size

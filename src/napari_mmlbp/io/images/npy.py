@@ -10,8 +10,7 @@ from numpy.lib import format as npy_format
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.io.images.arrays import Vector, interpret, is_vector
-from napari_mmlbp.io.images.axes import Answers, Raw, choose_variable
+from napari_mmlbp.io.images.axes import Answers, Raw, Vector, choose_variable, interpret, is_vector
 from napari_mmlbp.io.limits import check_length, check_memory
 
 
@@ -22,6 +21,7 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 
 def read(path: Path, answers: Answers) -> Cube:
+    """Map a `.npy` file, or load the array of a `.npz` archive that is the image."""
     with path.open("rb") as file:
         if file.read(2) == b"PK":
             return _read_archive(path, answers)

@@ -14,7 +14,7 @@ import tifffile
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.files import replacing
 from napari_mmlbp.core.jobs import Progress, no_progress
-from napari_mmlbp.io.images.tiff_metadata import OWN_NAMESPACE
+from napari_mmlbp.io.images.tiff import OWN_NAMESPACE
 
 TILE = 256
 _AT_ONCE_BYTES = 64 * 2**20
@@ -31,9 +31,19 @@ def write_ome_tiff(
     staged: bool = False,
     progress: Progress = no_progress,
 ) -> None:
-    """Write `cube`, a row of tiles at a time if it is large.
+    """Write a cube with its wavelengths and pixel size, a row of tiles at a time if it is large.
 
-    The file appears only once it is complete, unless `staged` says that its folder does.
+    Parameters
+    ----------
+    path : Path or str
+        A file that is there is replaced, once the new one is complete.
+    cube : Cube
+    compress : bool
+        Use lossless zlib compression.
+    staged : bool
+        Write straight to `path`, because it lies in a scratch folder that is moved into place
+        later.
+    progress : callable
     """
     dtype = np.dtype(_WIDENED.get(code := cube.data.dtype.str[1:], code))
     size = math.prod(cube.data.shape) * dtype.itemsize

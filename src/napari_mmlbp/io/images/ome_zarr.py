@@ -10,8 +10,17 @@ import zarr
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.io import units
-from napari_mmlbp.io.images.arrays import Sliced, Vector, interpret, is_vector, letters
-from napari_mmlbp.io.images.axes import Answers, Layout, choose_variable, settle
+from napari_mmlbp.io.images.axes import (
+    Answers,
+    Layout,
+    Sliced,
+    Vector,
+    choose_variable,
+    interpret,
+    is_vector,
+    letters,
+    settle,
+)
 from napari_mmlbp.io.limits import Malformed
 from napari_mmlbp.io.listing import side_pictures
 
@@ -20,6 +29,9 @@ _DEEPEST_IMAGE = 3
 
 
 def read(path: Path, answers: Answers) -> Cube:
+    """Open the image or bare array in a store, with its pyramid."""
+    if not path.is_dir():
+        raise InputError(f"{path}: is a file, but a Zarr store is a folder. Unpack it first.")
     root = zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r")
     if isinstance(root, zarr.Array):
         return _read_bare(path, root, [], answers)

@@ -1,5 +1,10 @@
-"""TIFF and its dialects: OME-TIFF, ImageJ, Akoya, Zeiss LSM, Aperio SVS and GDAL."""
+"""TIFF and its dialects: OME-TIFF, ImageJ, Akoya, Zeiss LSM, Aperio SVS and GDAL.
 
+This module finds the image in a file, and what each dialect says about its bands and pixel size.
+`tiff_pixels` reads the values.
+"""
+
+import json
 import logging
 import math
 import re
@@ -9,6 +14,7 @@ from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
@@ -19,10 +25,9 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.io import units
 from napari_mmlbp.io.images.axes import Answers, Layout, choose_variable, settle
 from napari_mmlbp.io.images.pictures import without_alpha
-from napari_mmlbp.io.images.registry import refusal
-from napari_mmlbp.io.images.tiff_metadata import describe, imagej_labels
 from napari_mmlbp.io.images.tiff_pixels import series_pixels
 from napari_mmlbp.io.lazy import Computed, Stacked, as_index, window
+from napari_mmlbp.io.limits import Malformed, OtherFormat
 from napari_mmlbp.io.listing import side_pictures
 
 _NARROWEST_PAGE = 16
@@ -30,6 +35,14 @@ _SIDE_DESCRIPTION = re.compile(r"^(label|macro|overview)(?: [0-9]+x[0-9]+|$)", r
 _LABEL_MAPS = re.compile("<(TissueClassMap|SegmentationImage|ProcessRegionImage)")
 _DAMAGE = re.compile("invalid page offset|corrupted|invalid offset to first|circular", re.I)
 _complaints: ContextVar[list[str] | None] = ContextVar("complaints", default=None)
+
+Fields = dict[str, Any]
+OWN_NAMESPACE = "napari-mmlbp/cube"
+"""Of the OME annotation that holds what OME has no place for."""
+_GDAL_METADATA = 42112
+_RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
+_COARSEST_MICROSCOPE_PIXEL = 20.0
+"""In micrometres. Resolution tags past it (1,270 per inch) are about screens and printers."""
 
 
 def _collect(record: logging.LogRecord) -> bool:
@@ -51,7 +64,7 @@ def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
             # A scanner's own format may be named .tif. A file converted from it keeps some tags.
             for vendor in ("ndpi", "scn", "bif"):
                 if getattr(tiff, f"is_{vendor}") and not tiff.is_ome:
-                    raise refusal(path, f".{vendor}")
+                    raise OtherFormat(f".{vendor}")
             # Counting the pages notices a chain that runs in a circle; `series` would follow it.
             is_broken = not len(tiff.pages) or any(map(_DAMAGE.search, complaints))
             if is_broken or not tiff.series or any(map(_DAMAGE.search, complaints)):
@@ -81,6 +94,7 @@ def _named_files(path: str, *version: int) -> tuple[str, ...]:
 
 
 def read(path: Path, answers: Answers) -> Cube:
+    """Open the series that is the image, with its pyramid and metadata."""
     with _opened(path) as tiff:
         series = _image_series(path, tiff, answers)
         first = series[0]
@@ -93,7 +107,7 @@ def read(path: Path, answers: Answers) -> Cube:
             pyramid = [Stacked(path, [series_pixels(path, one, layout) for one in series])]
             notes = (f"The file's {len(series)} separate images are taken as bands.",)
         left_out = () if len(series) > 1 else _others_left_out(path, tiff, first)
-        fields = {"rgb": rgb, **describe(tiff, series, pyramid[0].shape[0])}
+        fields = {"rgb": rgb, **_metadata_fields(tiff, series, pyramid[0].shape[0])}
     fields["assumptions"] += layout.notes + (() if answers.axes else notes) + left_out
     return Cube(pyramid[0], levels=tuple(pyramid[1:]), **fields)
 
@@ -162,7 +176,7 @@ def _stated_axes(tiff: tifffile.TiffFile, series: Any) -> tuple[str, tuple[str, 
     if band is None and len(deep) == 1 and not _LABEL_MAPS.search(series.keyframe.description):
         pages, width = shape[deep[0]], shape[axes.index("X")]
         height = shape[axes.index("Y")]
-        labels = imagej_labels(tiff.imagej_metadata or {})
+        labels = _imagej_labels(tiff.imagej_metadata or {})
         if axes[deep[0]] in "QI":
             # A (y, x, band) array saved as it is has a page for each row, as wide as its bands.
             if width < _NARROWEST_PAGE or width < min(pages, height) or pages == height != width:
@@ -218,3 +232,130 @@ def _in_colour(indices: Pixels, colours: np.ndarray) -> Pixels:
         return colours[as_index(bands)].take(window(indices, [0], rows, columns)[0], axis=1)
 
     return Computed(indices, 3, np.uint8, compute)
+
+
+def _metadata_fields(tiff: tifffile.TiffFile, series: Sequence[Any], bands: int) -> Fields:
+    """The fields for the image made of `series`, which are several if each holds one band."""
+    page, kind = series[0].keyframe, series[0].kind
+    fields: Fields = {"assumptions": ()}
+    if kind == "ome":
+        _ome(fields, tiff, tiff.series.index(series[0]), bands)
+    elif tiff.is_lsm:
+        _lsm(fields, tiff.lsm_metadata or {}, bands)
+    elif tiff.is_imagej:
+        _imagej(fields, tiff.imagej_metadata or {}, page, bands)
+    elif tiff.is_svs and (found := re.search(r"MPP\s*=\s*(\d+[.,]?\d*)", page.description)):
+        _set_pixel(fields, *[float(found[1].replace(",", "."))] * 2)
+    else:
+        _resolution(fields, page)
+    if kind == "qpi":
+        pages = [ElementTree.fromstring(page.aspage().description) for page in series[0]]
+        _set_names(fields, [page.findtext("Name") for page in pages], bands)
+    if _GDAL_METADATA in page.tags:
+        _gdal(fields, page.tags[_GDAL_METADATA].value, bands)
+    if "GDAL_NODATA" in page.tags and not np.isnan(page.nodata):
+        fields["nodata"] = float(page.nodata)
+    if fields.get("wavelengths") is None:
+        _set_wavelengths(fields, units.from_names(fields.get("band_names")))
+    return fields
+
+
+def _set_names(fields: Fields, names: Sequence[str | None], bands: int) -> None:
+    if len(names) == bands and all(names):
+        fields["band_names"] = tuple(str(name).strip() for name in names)
+
+
+def _set_wavelengths(fields: Fields, found: units.Wavelengths) -> None:
+    fields["wavelengths"] = found[0]
+    fields["assumptions"] += found[1]
+
+
+def _set_pixel(fields: Fields, width: float | None, height: float | None) -> None:
+    fields["pixel_size"], notes = units.square_pixel(width, height)
+    fields["assumptions"] += notes
+
+
+def _per_pixel(page: tifffile.TiffPage, *axis_units: str | None) -> list[float | None]:
+    return [
+        units.micrometres(1 / density, unit) if density else None
+        for density, unit in zip(page.resolution, axis_units, strict=True)
+    ]
+
+
+def _resolution(fields: Fields, page: tifffile.TiffPage) -> None:
+    unit = _RESOLUTION_UNITS.get(page.resolutionunit)
+    width, height = _per_pixel(page, unit, unit)
+    if width and width < _COARSEST_MICROSCOPE_PIXEL and page.resolution[0] != 1:
+        _set_pixel(fields, width, height)
+
+
+def _imagej(fields: Fields, metadata: dict[str, Any], page: tifffile.TiffPage, bands: int) -> None:
+    unit = str(metadata.get("unit", ""))
+    width, height = _per_pixel(page, unit, str(metadata.get("yunit", unit)))
+    if unit not in ("inch", "cm") or (width and width < _COARSEST_MICROSCOPE_PIXEL):
+        _set_pixel(fields, width, height)
+    _set_names(fields, _imagej_labels(metadata)[:bands], bands)
+
+
+def _imagej_labels(metadata: dict[str, Any]) -> list[str]:
+    labels = metadata.get("Labels", [])
+    return [label.partition("\n")[0] for label in ([labels] if isinstance(labels, str) else labels)]
+
+
+def _lsm(fields: Fields, metadata: dict[str, Any], bands: int) -> None:
+    _set_pixel(fields, *(units.micrometres(metadata.get(f"VoxelSize{a}"), "m") for a in "XY"))
+    _set_names(fields, metadata.get("ChannelColors", {}).get("ColorNames", []), bands)
+    if len(ranges := metadata.get("ChannelWavelength", ())):
+        _set_wavelengths(fields, units.to_nanometres(np.mean(ranges, axis=1), "m", bands))
+
+
+def _ome(fields: Fields, tiff: tifffile.TiffFile, image: int, bands: int) -> None:
+    root = ElementTree.fromstring(tiff.ome_metadata or "")
+    pixels = root.findall("{*}Image/{*}Pixels")[image]
+    sides = (
+        units.micrometres(pixels.get(name), pixels.get(f"{name}Unit", "um"))
+        for name in ("PhysicalSizeX", "PhysicalSizeY")
+    )
+    _set_pixel(fields, *sides)
+    channels = pixels.findall("{*}Channel")
+    _set_names(fields, [channel.get("Name") for channel in channels], bands)
+    emitted = [
+        units.micrometres(c.get("EmissionWavelength"), c.get("EmissionWavelengthUnit", "nm"))
+        for c in channels
+    ]
+    if len(emitted) == bands and all(emitted):
+        _set_wavelengths(fields, units.to_nanometres(emitted, "um", bands))
+    own = root.find(f".//{{*}}CommentAnnotation[@Namespace='{OWN_NAMESPACE}']/{{*}}Value")
+    if own is not None:
+        _own(fields, json.loads(own.text or "{}"), bands)
+
+
+def _own(fields: Fields, saved: dict[str, Any], bands: int) -> None:
+    if not {"bands", "bad_bands", "seams", "calibrated", "rgb", "nodata", "named"} <= set(saved):
+        raise Malformed("its notes on bands and calibration are incomplete")
+    if saved["bands"] != bands:  # Another program has taken bands out and kept the annotation.
+        return
+    for name in ("bad_bands", "seams"):
+        fields[name] = tuple(range(bands)[band] for band in saved[name])
+    fields.update(calibrated=bool(saved["calibrated"]), rgb=bool(saved["rgb"]) and bands == 3)
+    fields["nodata"] = None if saved["nodata"] is None else float(saved["nodata"])
+    if not saved["named"]:
+        fields["band_names"] = None
+
+
+def _gdal(fields: Fields, xml: str, bands: int) -> None:
+    items = {
+        (item.get("name", "").lower(), item.get("sample")): item.text
+        for item in ElementTree.fromstring(xml)
+    }
+
+    def per_band(name: str) -> list[str | None]:
+        return [items.get((name, str(band))) for band in range(bands)]
+
+    _set_names(fields, per_band("description"), bands)
+    fields["bad_bands"] = tuple(
+        b for b, ok in enumerate(per_band("bbl")) if ok and not units.number(ok)
+    )
+    if all(listed := per_band("wavelength")):
+        unit = items.get(("wavelength_units", "0")) or items.get(("wavelength_units", None))
+        _set_wavelengths(fields, units.to_nanometres(listed, unit, bands))

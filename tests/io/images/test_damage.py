@@ -16,7 +16,7 @@ from napari_mmlbp.io.images import read_cube
 from napari_mmlbp.io.images.axes import Raw
 from napari_mmlbp.io.images.registry import files_of
 from napari_mmlbp.io.limits import ReaderError
-from napari_mmlbp.io.parsing import parse_wavelengths
+from napari_mmlbp.io.units import parse_wavelengths
 
 VALUES = noise((5, 34, 40))
 MUTATIONS = int(os.environ.get("MMLBP_MUTATIONS", 25))

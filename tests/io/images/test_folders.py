@@ -10,7 +10,7 @@ from napari_mmlbp.io import listing
 from napari_mmlbp.io.images import read_cube
 from napari_mmlbp.io.images.axes import Ambiguous
 from napari_mmlbp.io.images.folders import find_cubes
-from napari_mmlbp.io.images.references import find_reference
+from napari_mmlbp.io.images.grouping import find_reference
 
 VALUES = noise((12, 20, 30), "u1")
 COLOURS = Image.fromarray(noise((20, 30, 3), "u1"))

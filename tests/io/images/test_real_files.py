@@ -10,7 +10,7 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.io.images import read_cube
 from napari_mmlbp.io.images.axes import Ambiguous
 
-FOLDER = Path(__file__).resolve().parents[3] / "shared" / "formats"
+FOLDER = Path(__file__).resolve().parents[4] / "shared" / "formats"
 LISTED = json.loads((FOLDER / "expected.json").read_text())["files"] if FOLDER.is_dir() else []
 IMAGES = [entry for entry in LISTED if entry["expect"] != "annotations"]
 

@@ -6,11 +6,16 @@ from scipy import linalg, ndimage, stats
 from skimage.measure import block_reduce
 from tissues import WAVELENGTHS, texture
 
-from napari_mmlbp.texture.tissue import responses as r
-from napari_mmlbp.texture.tissue.filters import gradients, halved, smoothed
-from napari_mmlbp.texture.tissue.maps import MAP_NAMES, structure_maps
-from napari_mmlbp.texture.tissue.stains import brightness_and_tint
-from napari_mmlbp.texture.tissue.summary import summarise
+from napari_mmlbp.texture import structure
+from napari_mmlbp.texture.structure import (
+    MAP_NAMES,
+    brightness_and_tint,
+    gradients,
+    halved,
+    smoothed,
+    structure_maps,
+    summarise,
+)
 
 
 def noise(*shape):
@@ -43,7 +48,7 @@ def test_filters_agree_with_scipy(height, width):
 @pytest.mark.parametrize("pool", [1, 2, 4])
 def test_responses_agree_with_hessian_eigenvalues_and_top_hats(pool):
     planes = noise(2, 24, 32)
-    pooled, _ = r.responses(planes, pool)
+    pooled, _ = structure.responses(planes, pool)
     light = binomial(planes[0])
 
     def filtered(weights):
@@ -53,11 +58,11 @@ def test_responses_agree_with_hessian_eigenvalues_and_top_hats(pool):
     xy = filtered(np.outer([-0.5, 0, 0.5], [-0.5, 0, 0.5]))
     low, high = np.linalg.eigvalsh(np.array([[xx, xy], [xy, yy]]).transpose(2, 3, 0, 1)).T
     expected = {
-        r.EDGE: np.hypot(filtered([[-0.5, 0, 0.5]]), filtered([[-0.5], [0], [0.5]])),
-        r.DARK_BLOB: 2 * np.maximum(low.T, 0),
-        r.LIGHT_BLOB: 2 * np.maximum(-high.T, 0),
-        r.LIGHT_SPECK: ndimage.white_tophat(planes[0], 3, mode="nearest"),
-        r.DARK_SPECK: ndimage.black_tophat(planes[0], 3, mode="nearest"),
+        structure.EDGE: np.hypot(filtered([[-0.5, 0, 0.5]]), filtered([[-0.5], [0], [0.5]])),
+        structure.DARK_BLOB: 2 * np.maximum(low.T, 0),
+        structure.LIGHT_BLOB: 2 * np.maximum(-high.T, 0),
+        structure.LIGHT_SPECK: ndimage.white_tophat(planes[0], 3, mode="nearest"),
+        structure.DARK_SPECK: ndimage.black_tophat(planes[0], 3, mode="nearest"),
     }
     for response, values in expected.items():
         close(pooled[response], block_reduce(values, pool, np.mean))

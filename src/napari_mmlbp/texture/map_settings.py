@@ -1,10 +1,12 @@
-"""What can be mapped, and the settings, each with a line for a reader who is no image analyst."""
+"""The features that can be mapped and their settings, each explained for a lay reader.
+
+It needs no NumPy, so that `mmlbp --help` stays quick.
+"""
 
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
-from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.texture.validation import whole_number
+from napari_mmlbp.core.errors import InputError, whole_number
 
 CODE, SHARE, PAIRS = "code", "share", "pairs"
 SETTINGS_USED = {
@@ -23,6 +25,8 @@ SPECTRAL_PARTS = (
 
 
 class Feature(NamedTuple):
+    """A mappable feature: its family (`CODE`, `SHARE` or `PAIRS`), and its words on the screen."""
+
     family: str
     title: str
     meaning: str
@@ -155,6 +159,7 @@ class MapSettings:
 
     @property
     def family(self) -> str:
+        """`CODE`, `SHARE` or `PAIRS`: how the feature is measured."""
         return FEATURES[self.feature].family
 
     @property

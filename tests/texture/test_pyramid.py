@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from napari_mmlbp.texture.lbp import mmlbp_histograms
-from napari_mmlbp.texture.tissue.filters import halved, merged
-from napari_mmlbp.texture.tissue.pyramid import pyramid_histograms
+from napari_mmlbp.texture.structure import halved, merged, pyramid_histograms
 
 
 def noise(*shape):

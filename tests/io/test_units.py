@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.io.parsing import format_wavelengths, parse_pixel_size, parse_wavelengths
+from napari_mmlbp.io.units import format_wavelengths, parse_pixel_size, parse_wavelengths
 
 EXPECTED = (500, 502.5, 505)
 

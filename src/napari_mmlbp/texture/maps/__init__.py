@@ -1,1 +1,0 @@
-"""Texture as pictures: a feature at every place of a cube, computed only where it is asked for."""

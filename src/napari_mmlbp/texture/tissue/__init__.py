@@ -1,1 +1,0 @@
-"""Tissue structure: maps of edges, blobs, morphology and alignment, and how they go together."""
