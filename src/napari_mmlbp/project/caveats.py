@@ -5,26 +5,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.project.project import Project
+from napari_mmlbp.project.snapshot import ProjectReader
 
 if TYPE_CHECKING:
     from napari_mmlbp.model.model import Model
 
 
-def unread_images(project: Project) -> dict[int, str]:
-    """By id, why each labelled image that is missing or changed cannot be read."""
-    problems = {}
-    for entry in project.cubes:
-        try:
-            if project.labels.annotations(entry.id):
-                project.cubes.image(entry.id)
-        except InputError as error:
-            problems[entry.id] = str(error)
-    return problems
+def unread_images(project: ProjectReader) -> dict[int, str]:
+    return project.unread_images()
 
 
-def never_given(project: Project, model: "Model") -> list[str]:
+def never_given(project: ProjectReader, model: "Model") -> list[str]:
     """The project's classes that the model does not know."""
     known = [project.labels.class_for(name) for name in model.classes]
     return [each.name for each in project.labels.classes if each not in known]
@@ -47,7 +38,7 @@ def is_guessing(model: "Model") -> bool:
     return model.validation.accuracy <= max(counts) / sum(counts) < 0.9
 
 
-def model_warnings(project: Project, model: "Model") -> Iterator[str]:
+def model_warnings(project: ProjectReader, model: "Model") -> Iterator[str]:
     """Everything about `model` that the reader of its results must know, as sentences."""
     if unknown := never_given(project, model):
         yield (

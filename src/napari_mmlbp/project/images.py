@@ -1,17 +1,15 @@
-"""The cubes of a project: where their files are, and whether they still are the same files.
-
-How a project refers to files, so that it finds them after it or they have moved.
-"""
+"""A project's images: where their files are, and whether they are still the same files."""
 
 import hashlib
 import json
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
@@ -21,6 +19,11 @@ from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images.axes import Ambiguous
 from napari_mmlbp.project.database import Database
 from napari_mmlbp.project.format1 import has_fingerprint, is_format1, with_its_references
+
+OWN_CUBES = "cubes"
+"""The folder, within a project, of the images that came without a file."""
+
+_COPYING = threading.Lock()  # a second writer would replace the file that was fingerprinted
 
 
 @dataclass(frozen=True)
@@ -50,16 +53,83 @@ class ImageEntry:
         return self.fingerprint, self.source.variable, self.source.plane
 
 
-class ProjectImages:
-    """The project's entries in the order they were added: iterate, or index by id."""
+class ImageList:
+    """A project's entries in the order they were added: iterate, or index by id.
 
-    def __init__(self, folder: Path, database: Database, changed: Callable[[str], None]) -> None:
-        self._folder, self._database, self._changed = folder, database, changed
-        self.held: dict[int, Cube] = {}
-        """Cubes that came with no file."""
-        self._keeping = threading.Lock()
-        self._verified: set[tuple[str, str]] = set()
-        self._entries: dict[int, ImageEntry] = {}
+    Attributes
+    ----------
+    held : mapping
+        By id, the cubes that came without a file, such as samples.
+    """
+
+    def __init__(self, entries: Mapping[int, ImageEntry], held: Mapping[int, Cube]) -> None:
+        self._entries, self.held = entries, held
+
+    def __iter__(self) -> Iterator[ImageEntry]:
+        return iter(self._entries.values())
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, cube: int) -> ImageEntry:
+        return self._entries[cube]
+
+    def get(self, cube: int | None) -> ImageEntry | None:
+        """The entry of that id, if it is listed."""
+        return None if cube is None else self._entries.get(cube)
+
+    def is_missing(self, cube: int) -> bool:
+        """Whether an image's file is not where it was."""
+        return cube not in self.held and not self[cube].source.path.exists()
+
+    def image(self, cube: int) -> ImageRef:
+        """What to read a cube's pixels from. A missing or changed file is refused."""
+        if cube in self.held:
+            return ImageRef.of(self.held[cube])
+        entry = self[cube]
+        if self.is_missing(cube):
+            raise InputError(f"{entry.name} is missing: it was at {entry.source.path}.")
+        if entry.fingerprint and not _is_unchanged(entry.source, entry.fingerprint):
+            raise InputError(f"{entry.source.path} has changed since it joined the project.")
+        try:
+            entry.source.references()
+        except Ambiguous:  # It opened without a question when it joined: the doubt came later.
+            return replace(entry.source, confirmed=entry.source.confirmed or ())
+        return entry.source
+
+    def open(self, cube: int) -> Cube:
+        """An image's pixels. Raises `InputError` if its file is missing, changed or damaged."""
+        return self.held.get(cube) or self.image(cube).open()
+
+    def write_held(self, cube: int, progress: Progress = no_progress) -> str:
+        """Copy a held cube into the project's folder, unless it is there; give its fingerprint.
+
+        This may take long, and changes no entry: pass the result to `ProjectImages.keep`.
+        """
+        from napari_mmlbp.io.images.ome_writer import write_ome_tiff
+
+        source = self[cube].source
+        with _COPYING:
+            if not source.path.exists():
+                write_ome_tiff(source.path, self.held[cube], progress=progress)
+            return source.fingerprint()
+
+
+@cached(LRUCache(2**16), lambda source, fingerprint: (source.key, fingerprint), threading.Lock())
+def _is_unchanged(source: ImageRef, fingerprint: str) -> bool:
+    return has_fingerprint(source, fingerprint)
+
+
+class ProjectImages(ImageList):
+    """The list of images, with the edits that store themselves.
+
+    An edit replaces the mappings and never changes them, so `frozen` need copy nothing.
+    """
+
+    def __init__(self, folder: Path, database: Database) -> None:
+        self._folder, self._database = folder, database
+        self._frozen = ImageList({}, {})
+        entries: dict[int, ImageEntry] = {}
         self._unlisted: dict[int, ImageEntry] = {}
         for number, name, source, *rest, reviewed, listed in database.rows("SELECT * FROM cubes"):
             fingerprint, height, width, case = rest
@@ -73,8 +143,15 @@ class ProjectImages:
                 case,
                 bool(reviewed),
             )
-            (self._entries if listed else self._unlisted)[number] = entry
+            (entries if listed else self._unlisted)[number] = entry
+        super().__init__(entries, {})
         self._upgrade([*self, *self._unlisted.values()])
+
+    def frozen(self) -> ImageList:
+        """The list as it is now; the same object until it changes."""
+        if self._frozen._entries is not self._entries or self._frozen.held is not self.held:
+            self._frozen = ImageList(self._entries, self.held)
+        return self._frozen
 
     def _upgrade(self, entries: Sequence[ImageEntry]) -> None:
         """Give entries of format 1 today's fingerprint, and record which references they had.
@@ -98,8 +175,8 @@ class ProjectImages:
             each for each, was in zip(parallel_map(upgraded, old), old, strict=True) if each != was
         ]
         with self._database.guard:
-            for each in new:
-                (self._entries if each.id in self._entries else self._unlisted)[each.id] = each
+            self._unlisted |= {each.id: each for each in new if each.id in self._unlisted}
+            self._entries = {**self._entries, **{e.id: e for e in new if e.id in self._entries}}
             if writable and new:
                 rows = [
                     (link(each.source, self._folder), each.fingerprint, each.id) for each in new
@@ -119,21 +196,10 @@ class ProjectImages:
             elif same := next((s for s in alike if has_fingerprint(s, old.fingerprint)), None):
                 self._upgrade([replace(old, source=moved(old.source, same.path))])
 
-    def __iter__(self) -> Iterator[ImageEntry]:
-        return iter(self._entries.values())
-
-    def __len__(self) -> int:
-        return len(self._entries)
-
-    def __getitem__(self, cube: int) -> ImageEntry:
-        return self._entries[cube]
-
-    def get(self, cube: int | None) -> ImageEntry | None:
-        return None if cube is None else self._entries.get(cube)
-
     def add(
         self, source: ImageRef, case: str | None = None, cube: Cube | None = None
     ) -> ImageEntry:
+        """Add one file. `cube` is what it holds, if that is open already."""
         return self.add_all([ImageEntry.of(source, case, cube)])[0]
 
     def add_all(self, new: Sequence[ImageEntry]) -> list[ImageEntry]:
@@ -161,21 +227,15 @@ class ProjectImages:
         path = self._folder / OWN_CUBES / f"{_pixel_hash(cube)}.ome.tif"
         known = [each for each in (*self._unlisted.values(), *self) if each.source.path == path]
         new = ImageEntry(0, name, ImageRef(path), "", cube.height, cube.width, case)
-        (entry,) = self._store(known[:1] or [new])
-        self.held[entry.id] = cube
+        if known:
+            new = known[0] if path.exists() else replace(known[0], fingerprint="")
+        (entry,) = self._store([new])
+        self.held = {**self.held, entry.id: cube}
         return entry
 
-    def keep(self, cube: int, progress: Progress = no_progress) -> None:
-        """Write a held cube to the project's folder, unless it is there. This may take long."""
-        from napari_mmlbp.io.images.ome_writer import write_ome_tiff
-
-        source = self[cube].source
-        with self._keeping:  # a second writer would replace the file that was fingerprinted
-            if cube in self.held and not source.path.exists():
-                self._update(cube, fingerprint="")
-                write_ome_tiff(source.path, self.held[cube], progress=progress)
-            if not self[cube].fingerprint:
-                self._update(cube, fingerprint=source.fingerprint())
+    def keep(self, cube: int, fingerprint: str | None = None) -> None:
+        """Record a held cube's copy, by its `fingerprint`; without one, write the copy first."""
+        self._update(cube, fingerprint=fingerprint or self.write_held(cube))
 
     def remove(self, cube: int) -> None:
         """Take a cube off the list. Adding its file again brings its labels back."""
@@ -183,7 +243,6 @@ class ProjectImages:
             connection.execute("UPDATE cubes SET listed = 0 WHERE id = ?", (cube,))
             self._unlisted[cube] = self[cube]
         self._entries = {number: each for number, each in self._entries.items() if number != cube}
-        self._changed("cubes")
 
     def set_case(self, cube: int, case: str | None) -> None:
         """Name the patient. Spellings that differ only in capitals or spaces are one case."""
@@ -192,15 +251,20 @@ class ProjectImages:
         self._update(cube, case=others.get(case.casefold(), case) or None)
 
     def set_reviewed(self, cube: int, reviewed: bool) -> None:
+        """Mark an image as done with, so that the search for doubtful tiles passes it over."""
         self._update(cube, reviewed=reviewed)
 
     def set_source(self, cube: int, source: ImageRef, opened: Cube | None = None) -> None:
         """Read the same file in another way, as with another calibration."""
-        old, new = self[cube], ImageEntry.of(source, cube=opened)
+        self.set_reading(cube, ImageEntry.of(source, cube=opened))
+
+    def set_reading(self, cube: int, new: ImageEntry) -> None:
+        """`set_source`, for a file that `ImageEntry.of` has described already."""
+        old = self[cube]
         marked = self._database.value("SELECT count(*) FROM annotations WHERE cube = ?", (cube,))
         if marked and (new.height, new.width) != (old.height, old.width):
             raise InputError(f"{old.name}: read that way, it would no longer fit its labels.")
-        self.held.pop(cube, None)
+        self.held = {number: each for number, each in self.held.items() if number != cube}
         self._update(
             cube, source=new.source, fingerprint=new.fingerprint, height=new.height, width=new.width
         )
@@ -216,33 +280,6 @@ class ProjectImages:
             )
         self._update(cube, source=source)
         self._upgrade([self[cube]])
-
-    def is_missing(self, cube: int) -> bool:
-        return cube not in self.held and not self[cube].source.path.exists()
-
-    def image(self, cube: int) -> ImageRef | Cube:
-        """What to read a cube's pixels from. A missing or changed file is refused."""
-        if cube in self.held:
-            return self.held[cube]
-        entry = self[cube]
-        if self.is_missing(cube):
-            raise InputError(f"{entry.name} is missing: it was at {entry.source.path}.")
-        claim = entry.source.key, entry.fingerprint
-        if entry.fingerprint and claim not in self._verified:
-            if not has_fingerprint(entry.source, entry.fingerprint):
-                raise InputError(f"{entry.source.path} has changed since it joined the project.")
-            self._verified.add(claim)
-            self._upgrade([entry])
-            entry = self[cube]
-        try:
-            entry.source.references()
-        except Ambiguous:  # It opened without a question when it joined: the doubt came later.
-            return replace(entry.source, confirmed=entry.source.confirmed or ())
-        return entry.source
-
-    def open(self, cube: int) -> Cube:
-        image = self.image(cube)
-        return image if isinstance(image, Cube) else image.open()
 
     def links_from(self, folder: Path) -> list[tuple[str, int]]:
         """Each entry's stored source and id, for a copy of the project in `folder`."""
@@ -274,11 +311,9 @@ class ProjectImages:
                         (each.id or None, each.name, stored_source, *values),
                     )
                     stored.append(replace(each, id=cursor.lastrowid or 0))
-            # A new dict, so that a job may go on iterating over the old one.
-            self._entries = dict(sorted((self._entries | {e.id: e for e in stored}).items()))
+            self._entries = dict(sorted({**self._entries, **{e.id: e for e in stored}}.items()))
             for each in stored:
                 self._unlisted.pop(each.id, None)
-        self._changed("cubes")
         return stored
 
 
@@ -293,9 +328,6 @@ def _pixel_hash(cube: Cube) -> str:
                 patch = Box(cube.height * y // 6, cube.width * x // 6, 32, 32)
                 digest.update(cube.read(patch).tobytes())
     return digest.hexdigest()[:20]
-
-
-OWN_CUBES = "cubes"
 
 
 def with_paths(source: ImageRef, change: Callable[[Path], Path]) -> ImageRef:

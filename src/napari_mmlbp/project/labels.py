@@ -34,6 +34,8 @@ class _Head(NamedTuple):
 
     step: int
     classes: ClassList
+    used: frozenset[int]
+    """The ids of the classes that have an annotation."""
     undoable: Step | None
     redoable: Step | None
 
@@ -50,18 +52,11 @@ class _CubeMarks(NamedTuple):
     annotations: tuple[Annotation, ...] = ()
 
 
-class Labels:
-    """Every method that edits is one step, on the disk before it returns.
+class LabelList:
+    """A project's classes and annotations at one step of its history. Images go by their id."""
 
-    Cubes are named by their id. All that is handed out is immutable, and so safe to give to a job.
-    """
-
-    def __init__(self, database: Database, changed: Callable[[str], None]) -> None:
-        self._database, self._changed = database, changed
-        self._head = self._read_head()
-        self._current: dict[int, _CubeMarks] = {}
-        self._last_read: dict[int, _CubeMarks] = {}  # also outdated ones, for their objects
-        self._written: list[Mark] = []  # by the step under way, so that none is read back
+    def __init__(self, head: _Head, marks: dict[int, _CubeMarks]) -> None:
+        self._head, self._current = head, marks
 
     @property
     def class_list(self) -> ClassList:
@@ -119,10 +114,31 @@ class Labels:
 
     def used_names(self) -> set[str]:
         """The classes that have an annotation, Ignore apart."""
-        with self._database.guard:
-            query = f"SELECT DISTINCT class FROM revisions WHERE {NOW}"
-            used = {class_id for (class_id,) in self._database.rows(query, (self._head.step,))}
-            return {each.tissue.name for each in self.class_list.members if each.id in used}
+        return {each.tissue.name for each in self.class_list.members if each.id in self._head.used}
+
+    def _of_cube(self, cube: int) -> _CubeMarks:
+        return self._current[cube]
+
+
+class Labels(LabelList):
+    """The labels, with their edits. Each edit is one step, on the disk before it returns.
+
+    `edited` is called after each.
+    """
+
+    def __init__(self, database: Database, edited: Callable[[], None]) -> None:
+        self._database, self._edited = database, edited
+        super().__init__(self._read_head(), {})
+        self._frozen = LabelList(self._head, {})
+        self._last_read: dict[int, _CubeMarks] = {}  # also outdated ones, for their objects
+        self._written: list[Mark] = []  # by the step under way, so that none is read back
+
+    def frozen(self, cubes: Iterable[int]) -> LabelList:
+        """The labels of these images as they are now; the same object until they change."""
+        cubes = set(cubes)
+        if self._frozen._head is not self._head or not cubes <= self._frozen._current.keys():
+            self._frozen = LabelList(self._head, {cube: self._of_cube(cube) for cube in cubes})
+        return self._frozen
 
     def annotate(
         self, cube: int, new: Sequence[Annotation], what: str = "annotation"
@@ -266,13 +282,15 @@ class Labels:
             }
             if cube is not None and self._written:
                 self._refresh(cube, self._written)
-        self._changed("labels")
+        self._edited()
 
     def _read_head(self) -> _Head:
         head = self._database.value("SELECT step FROM head")
         query = "SELECT id - ?1, what, cube, reader FROM steps WHERE id IN (?1, ?1 + 1)"
         steps = {offset: Step(*step) for offset, *step in self._database.rows(query, (head,))}
-        return _Head(head, tables.read_classes(self._database, head), steps.get(0), steps.get(1))
+        classes = tables.read_classes(self._database, head)
+        rows = self._database.rows(f"SELECT DISTINCT class FROM revisions WHERE {NOW}", (head,))
+        return _Head(head, classes, frozenset(row[0] for row in rows), steps.get(0), steps.get(1))
 
     def _of_cube(self, cube: int) -> _CubeMarks:
         if (known := self._current.get(cube)) is not None:

@@ -1,5 +1,269 @@
-"""Reading a project."""
+"""Reading a project: what follows from its images, labels and settings, and frozen copies."""
 
-from napari_mmlbp.project.project import Project
+import hashlib
+import json
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import compress
+from pathlib import Path
+from typing import Annotated, Any
 
-ProjectReader = Project
+from cachetools import LRUCache, cached
+from pydantic import Field, NonNegativeInt
+
+from napari_mmlbp.core.annotations import Annotation, CellLabels, label_cells
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grade_map import GradeMap, make_grade_map
+from napari_mmlbp.core.grid import Grid
+from napari_mmlbp.core.jobs import Progress, no_progress
+from napari_mmlbp.core.predictions import Grades
+from napari_mmlbp.core.tissue_mask import TissueMask
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.tileset import Settings, Tile, TileSet
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.project.images import ImageList
+from napari_mmlbp.project.labels import LabelList
+from napari_mmlbp.project.versions import (
+    LabelledTile,
+    TrainingFingerprint,
+    Version,
+    VersionList,
+)
+from napari_mmlbp.spectra.bands import BandLayout, match_bands
+
+_Cells = tuple[tuple[Annotation, ...], Grid, CellLabels]
+
+
+@dataclass(frozen=True)
+class ProjectSettings:
+    """What a project remembers besides its images, labels and models."""
+
+    tile_size: Annotated[int, Field(ge=0, le=2**24)] | None = None
+    """Pixels; None until the first label fixes the size that suits its cube."""
+    recipe: str = "default"
+    bands: tuple[NonNegativeInt, ...] | None = None
+    """Indices into `band_layout`; None lets training choose. For an image, use `bands_in`."""
+    band_layout: BandLayout | None = None
+    """The wavelengths or stains of the image in which the bands were chosen."""
+    live: bool = True
+    tile_folder: str | None = None
+    """Labelled tiles from outside the project, which training in the panel adds to its own."""
+    cube: int | None = None
+    """The id of the cube last shown."""
+    model: int | None = None
+    """The number of the model version in use."""
+    overlay: Mapping[str, bool | float | str | None] = field(default_factory=dict)
+    """How the overlay looks, by the name of each of its options."""
+
+
+def suitable_tile_size(height: int, width: int) -> int:
+    """The largest usual size that cuts a cube into enough tiles to learn from."""
+    return next((size for size in (128, 64) if height * width >= 100 * size**2), 32)
+
+
+@cached(LRUCache(4096), lambda image: image.key, threading.Lock())
+def band_layout(image: ImageRef) -> BandLayout:
+    """An image's wavelengths or stains, remembered so that its file is opened once."""
+    return BandLayout.of(image.open())
+
+
+class ProjectReader:
+    """All that can be asked of a project. `Project` and `ProjectSnapshot` are both one."""
+
+    folder: Path
+    settings: ProjectSettings
+    cubes: ImageList
+    labels: LabelList
+    versions: VersionList
+    _cells: dict[int, _Cells]
+
+    def bands_in(self, image: ImageRef | Cube) -> tuple[int, ...] | None:
+        """The chosen bands as indices into `image`; None if the choice is left to training.
+
+        Raises
+        ------
+        InputError
+            If the image lacks any of them.
+        """
+        settings = self.settings
+        if not settings.bands:
+            return None
+        found = BandLayout.of(image) if isinstance(image, Cube) else band_layout(image)
+        wanted = settings.band_layout or self._first_layout() or found
+        matches = dict(enumerate(match_bands(wanted, found)))
+        for band in settings.bands:
+            if matches.get(band) is None:
+                label = wanted.label(band) if band in matches else f"band {band + 1}"
+                raise InputError(
+                    f"{image.path.name if image.path else 'The image'}: lacks {label}, which is among the project's chosen "
+                    "bands. Choose the bands again."
+                )
+        return tuple(index for band in settings.bands if (index := matches[band]) is not None)
+
+    @property
+    def tile_size(self) -> int:
+        """Pixels; until it is set, the size that suits the current image."""
+        if self.settings.tile_size:
+            return self.settings.tile_size
+        entry = self.cubes.get(self.settings.cube) or next(iter(self.cubes), None)
+        return suitable_tile_size(entry.height, entry.width) if entry else 128
+
+    def grid(self, cube: int) -> Grid:
+        """The tiles in which a cube's annotations are counted and learned from."""
+        return Grid(self.cubes[cube].height, self.cubes[cube].width, self.tile_size)
+
+    def cell_labels(self, cube: int) -> CellLabels:
+        """The tiles of `grid` that an image's annotations label."""
+        annotations, grid = self.labels.annotations(cube), self.grid(cube)
+        known = self._cells.get(cube)
+        if known is None or known[0] is not annotations or known[1] != grid:
+            known = self._cells[cube] = annotations, grid, label_cells(annotations, grid)
+        return known[2]
+
+    def grade_map(
+        self, cube: int, grades: Grades | None = None, tissue: TissueMask | None = None
+    ) -> GradeMap:
+        """An image's marks over `grades`: on their grid, or the project's if there are none."""
+        grid, marks = grades.grid if grades else self.grid(cube), self.labels.annotations(cube)
+        tiles = replace(grid, overlap=1)
+        labelled = self.cell_labels(cube) if tiles == self.grid(cube) else label_cells(marks, tiles)
+        given = self.class_names(grades.classes) if grades else ()
+        return make_grade_map(
+            self.labels.classes, marks, labelled, grid, tissue=tissue, grades=grades, given=given
+        )
+
+    def class_names(self, model_classes: Iterable[str]) -> list[str]:
+        """The project's name for each of a model's classes; the model's own if it has none."""
+        return [own.name if (own := self.labels.class_for(n)) else n for n in model_classes]
+
+    def labelled_tiles(self) -> Iterator[LabelledTile]:
+        """Every tile that a person labelled, cube by cube and row by row."""
+        for entry in self.cubes:
+            grid, labels = self.grid(entry.id), self.cell_labels(entry.id)
+            for cell, annotation in zip(labels.cells.tolist(), labels.annotations, strict=True):
+                yield LabelledTile(entry, cell, grid.window(cell), annotation)
+
+    def has_synthetic_labels(self) -> bool:
+        """Whether any labels lie on a synthetic image, as the samples say in their names."""
+        return any(
+            each.name.casefold().startswith("synthetic") and self.labels.annotations(each.id)
+            for each in self.cubes
+        )
+
+    def tile_counts(self) -> Counter[str]:
+        """How many tiles of each class are labelled, glass included."""
+        return sum((self.cell_labels(entry.id).counts for entry in self.cubes), Counter())
+
+    def unread_images(self) -> dict[int, str]:
+        """By id, why each labelled image that is missing or changed cannot be read."""
+        problems = {}
+        for entry in self.cubes:
+            try:
+                if self.labels.annotations(entry.id):
+                    self.cubes.image(entry.id)
+            except InputError as error:
+                problems[entry.id] = str(error)
+        return problems
+
+    def usable_tiles(
+        self, cache: FeatureCache | None = None, progress: Progress = no_progress
+    ) -> list[LabelledTile]:
+        """The `labelled_tiles` that a model can learn from: readable, and not on glass."""
+        from napari_mmlbp.features.tile_checks import shows_tissue
+
+        unread = self.unread_images()
+        tiles = [tile for tile in self.labelled_tiles() if tile.entry.id not in unread]
+        return list(compress(tiles, shows_tissue(self.tiles(tiles).tiles, cache, progress)))
+
+    def tiles(self, only: list[LabelledTile] | None = None) -> TileSet:
+        """`labelled_tiles`, or `only` some of them, in that order and ready for training."""
+        chosen = list(self.labelled_tiles()) if only is None else only
+        images = {cube: self.cubes.image(cube) for cube in {each.entry.id for each in chosen}}
+        used = {each.annotation.label for each in chosen}
+        return TileSet(
+            tuple(
+                Tile(images[entry.id], box, annotation.label, entry.case)
+                for entry, _, box, annotation in chosen
+            ),
+            Settings(
+                recipe=self.settings.recipe,
+                bands=self.bands_in(images[chosen[0].entry.id]) if chosen else self.settings.bands,
+                classes=tuple(name for name in self.labels.names if name in used),
+            ),
+            described=self.labels.classes,
+        )
+
+    def fingerprint(self, **changes: Any) -> TrainingFingerprint:
+        """Hashes of what a model trained now would rest on. A version with another is stale.
+
+        `changes` are to settings that are about to change.
+        """
+        settings = replace(self.settings, **changes)
+        labelled = [(entry, self.cell_labels(entry.id)) for entry in self.cubes]
+        labelled = [(entry, labels) for entry, labels in labelled if len(labels.cells)]
+        cases = [entry.case for entry, _ in labelled]  # who belongs together counts, not names
+        parts: dict[str, object] = {
+            "labels": [(entry.id, labels.digest) for entry, labels in labelled],
+            "cases": [(entry.id, cases.index(entry.case)) for entry, _ in labelled if entry.case],
+            "bands": settings.bands,
+            "settings": (
+                settings.recipe,
+                settings.tile_size or self.tile_size,
+                settings.tile_folder,
+            ),
+        }
+        if settings.bands and (layout := settings.band_layout):
+            parts["bands by name"] = [layout.label(b) for b in settings.bands if b < layout.count]
+        for entry, _ in labelled:
+            parts[f"calibration {entry.id}"] = _reading(entry.source)
+            # Apart, since a fingerprint from format 1 lacks it, and is no less up to date for that.
+            parts[f"calibration {entry.id} references"] = entry.source.confirmed
+        return {
+            name: hashlib.sha256(repr(part).encode()).hexdigest()[:16]
+            for name, part in parts.items()
+        }
+
+    @property
+    def version(self) -> Version | None:
+        """The model version in use."""
+        return self.versions.get(self.settings.model)
+
+    def stale_parts(self) -> list[str]:
+        """What has changed since the model in use was trained: `labels`, `bands`, ..."""
+        if self.version is None or self.version.fingerprint is None:
+            return []
+        now, then = self.fingerprint(), self.version.fingerprint
+        changed = (name.split()[0] for name in now if now[name] != then.get(name, now[name]))
+        return list(dict.fromkeys(changed))
+
+    def _first_layout(self) -> BandLayout | None:
+        """What bands stored without a layout refer to: the first image that training reads."""
+        for entry in sorted(self.cubes, key=lambda each: not len(self.cell_labels(each.id).cells)):
+            with suppress(InputError):
+                return band_layout(self.cubes.image(entry.id))
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class ProjectSnapshot(ProjectReader):
+    """A project at one moment. It never changes and needs no database, so jobs can read it."""
+
+    folder: Path
+    settings: ProjectSettings
+    cubes: ImageList
+    labels: LabelList
+    versions: VersionList
+    _cells: dict[int, _Cells]
+
+
+@lru_cache(maxsize=4096)
+def _reading(source: ImageRef) -> str:
+    """How a file is read, whatever it is called and wherever it lies."""
+    saved = source.to_json()
+    settings = (name for name in saved if name not in ("path", "confirmed"))
+    return json.dumps({name: str(saved[name]).split("/")[-1] for name in settings})

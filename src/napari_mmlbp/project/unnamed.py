@@ -10,6 +10,7 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import replacing, user_folder
 from napari_mmlbp.project.database import FILE_NAME, is_free
 from napari_mmlbp.project.project import Project, is_project
+from napari_mmlbp.project.snapshot import ProjectReader
 
 
 def _home() -> Path:
@@ -17,14 +18,16 @@ def _home() -> Path:
 
 
 def new_project() -> Project:
+    """Make a project among the user's unnamed work."""
     return Project.create(_home() / f"{time.strftime('%Y-%m-%d')}-{uuid.uuid4().hex[:8]}")
 
 
 def is_unnamed(folder: Path) -> bool:
+    """Whether a project's folder is one that `new_project` made."""
     return folder.parent == _home()
 
 
-def has_work(project: Project) -> bool:
+def has_work(project: ProjectReader) -> bool:
     """Whether anything was ever done in `project` beyond looking at cubes."""
     edited = project.labels.undoable or project.labels.redoable or len(project.versions)
     return bool(edited or any(each.case or each.reviewed for each in project.cubes))
@@ -66,4 +69,5 @@ def _is_offered(folder: Path) -> bool:
 
 
 def last_change(folder: Path) -> float:
+    """When a project was last edited, in seconds since the epoch."""
     return (folder / FILE_NAME).stat().st_mtime

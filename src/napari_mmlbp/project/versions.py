@@ -1,28 +1,25 @@
-"""What a model version learned from, in enough detail to train it again.
-
-Every model that a project has had.
-"""
+"""Every model that a project has had, and what each learned from."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import MISSING, asdict, dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, TypeAdapter, create_model
 
+from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.features.tileset import Settings, Tile, TileSet
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.project.database import FROM_JSON, Database
-from napari_mmlbp.project.images import ProjectImages, follow, link, moved
+from napari_mmlbp.project.images import ImageEntry, ImageList, follow, link, moved
 from napari_mmlbp.project.labels import timestamp
 
 if TYPE_CHECKING:
     from napari_mmlbp.model.model import Model
-    from napari_mmlbp.project.project import LabelledTile
 
 
 Length = Annotated[int, Field(ge=1, le=2**24)]
@@ -43,7 +40,7 @@ def _readable(link: str) -> str:
 
 
 Link = Annotated[str, AfterValidator(_readable)]
-"""How an image is read, as `links.link` writes it."""
+"""How an image is read, as `images.link` writes it."""
 
 
 class Place(NamedTuple):
@@ -62,9 +59,25 @@ class Place(NamedTuple):
         return inside(y, down, height), inside(x, across, width)
 
 
+class LabelledTile(NamedTuple):
+    """A cell of an image's grid that a person's mark labels."""
+
+    entry: ImageEntry
+    cell: int
+    box: Box
+    """The cell's window."""
+    annotation: Annotation
+    """Gives the `label`, and its `origin`, `model` and `confidence`."""
+
+    @property
+    def place(self) -> Place:
+        """Where the tile lies."""
+        return Place(self.entry.id, self.box)
+
+
 @dataclass(frozen=True)
 class TrainingSet:
-    """Stored as JSON. The lesson of a model that was loaded is empty."""
+    """What a version learned from, in enough detail to train it again; empty if it was loaded."""
 
     tiles: list[tuple[int, tuple[int, int, Length, Length], str]] = field(default_factory=list)
     """(cube id, window, label) of the project's tiles, in the order of training."""
@@ -82,12 +95,13 @@ class TrainingSet:
     @classmethod
     def of(
         cls,
-        tiles: Sequence["LabelledTile"],
+        tiles: Sequence[LabelledTile],
         settings: Settings,
         home: Path,
         tile_folder: str | None = None,
         tile_size: int | None = None,
     ) -> "TrainingSet":
+        """Record `tiles` of the project in the folder `home`."""
         entries = {tile.entry.id: tile.entry for tile in tiles}.values()
         return cls(
             [(tile.entry.id, tile.box, tile.annotation.label) for tile in tiles],
@@ -99,9 +113,10 @@ class TrainingSet:
 
     @property
     def places(self) -> list[Place]:
+        """Where the tiles lie, in the order of training."""
         return [Place(cube, Box(*box)) for cube, box, _ in self.tiles]
 
-    def tile_set(self, cubes: ProjectImages, home: Path, outside: Sequence[Tile]) -> TileSet:
+    def tile_set(self, cubes: ImageList, home: Path, outside: Sequence[Tile]) -> TileSet:
         """The tiles as they were then, read from where their cubes are now."""
         images: dict[int, tuple[ImageRef, str | None]] = {}
         for cube, reading, case in self.cubes:
@@ -130,11 +145,13 @@ _Time = Annotated[str, StringConstraints(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d")]
 _ROW: TypeAdapter[tuple[int, str, str, str, TrainingFingerprint | None, bool]] = TypeAdapter(
     tuple[int, _ModelId, _Time, str, Annotated[dict[_Part, str] | None, FROM_JSON], bool]
 )
-_LESSON: TypeAdapter[TrainingSet] = TypeAdapter(Annotated[TrainingSet, FROM_JSON])
+_TRAINING_SET: TypeAdapter[TrainingSet] = TypeAdapter(Annotated[TrainingSet, FROM_JSON])
 
 
 @dataclass(frozen=True)
 class Version:
+    """One model in a project's history. `id` is the model's, and names its file."""
+
     number: int
     id: str
     time: str
@@ -142,18 +159,16 @@ class Version:
     fingerprint: TrainingFingerprint | None
     """None for a model that was loaded rather than trained here."""
     live: bool
-    """Trained unasked. Once its file has been thinned out, it is trained again from its lesson."""
+    """Trained unasked. Once its file has been thinned out, it is trained again from its tiles."""
 
 
-class Versions:
-    """The versions, oldest first. Each is a model file, written before its row."""
+class VersionList:
+    """The versions, oldest first."""
 
-    def __init__(self, folder: Path, database: Database, changed: Callable[[str], None]) -> None:
-        self._folder, self._database, self._changed = folder, database, changed
-        rows = database.rows("SELECT number, id, time, summary, basis, live FROM models")
-        self._versions = {
-            row[0]: Version(*database.checked(_ROW, row, "a model version")) for row in rows
-        }
+    def __init__(
+        self, folder: Path, versions: Mapping[int, Version], learned: Mapping[int, TrainingSet]
+    ) -> None:
+        self._folder, self._versions, self._learned = folder, versions, learned
 
     def __iter__(self) -> Iterator[Version]:
         return iter(self._versions.values())
@@ -162,10 +177,51 @@ class Versions:
         return len(self._versions)
 
     def get(self, number: int | None) -> Version | None:
+        """The version of that number, if there is one."""
         return None if number is None else self._versions.get(number)
 
     def path(self, model_id: str) -> Path:
+        """Where a model's file is, unless it has been thinned out."""
         return self._folder / MODELS / f"{Path(model_id).name}.mmlbp"
+
+    def load(self, version: Version) -> "Model":
+        """Read a version's model. Raises `InputError` if its file is missing or damaged."""
+        from napari_mmlbp.model.model_file import load_model
+
+        return load_model(self.path(version.id))
+
+    def write(self, model: "Model") -> None:
+        """Write a model's file, unless it is there. It is no version until `Versions.add`."""
+        if not self.path(model.id).exists():
+            model.save(self.path(model.id))
+
+    def training_set(self, version: Version) -> TrainingSet:
+        """What a version learned from. A snapshot knows it for the model in use alone."""
+        return self._learned[version.number]
+
+    def places(self, version: Version) -> list[Place]:
+        """Where the tiles that a version learned from lie, in order; those of a folder follow."""
+        return self.training_set(version).places
+
+
+class Versions(VersionList):
+    """The versions, with the edits that store themselves. A file is written before its row."""
+
+    def __init__(self, folder: Path, database: Database) -> None:
+        self._database = database
+        rows = database.rows("SELECT number, id, time, summary, basis, live FROM models")
+        versions = (Version(*database.checked(_ROW, row, "a model version")) for row in rows)
+        super().__init__(folder, {each.number: each for each in versions}, {})
+        self._frozen = VersionList(folder, {}, {})
+
+    def frozen(self, in_use: Version | None) -> VersionList:
+        """The list as it is now; the same object until it or the model in use changes."""
+        same = [each for each in self if in_use and each.id == in_use.id]
+        known = self._frozen._learned
+        if self._frozen._versions is not self._versions or {v.number for v in same} != set(known):
+            learned = {v.number: known.get(v.number) or self.training_set(v) for v in same}
+            self._frozen = VersionList(self._folder, self._versions, learned)
+        return self._frozen
 
     def add(
         self,
@@ -174,29 +230,28 @@ class Versions:
         training_set: TrainingSet,
         live: bool = False,
     ) -> Version:
+        """Keep `model` as the newest version. See `Version` for the arguments."""
+        from napari_mmlbp.model.metrics import accuracy_in_brief
+
         self.write(model)
-        values = model.id, timestamp(), summarise(model)
+        summary = f"{sum(model.tile_counts.values())} tiles, {accuracy_in_brief(model)}"
+        values = model.id, timestamp(), summary
         with self._database.transaction() as connection:
             cursor = connection.execute(
                 "INSERT INTO models VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-                (*values, json.dumps(fingerprint), live, json.dumps(asdict(training_set))),
+                (*values, json.dumps(fingerprint), live, json.dumps(training_set, default=vars)),
             )
         version = Version(cursor.lastrowid or 0, *values, fingerprint, live)
-        self._versions = self._versions | {version.number: version}
-        self._changed("versions")
+        self._versions = {**self._versions, version.number: version}
+        self._learned = {version.number: training_set}
         return version
 
-    def write(self, model: "Model") -> None:
-        if not self.path(model.id).exists():
-            model.save(self.path(model.id))
-
     def training_set(self, version: Version) -> TrainingSet:
+        """What any version learned from."""
+        if known := self._learned.get(version.number):
+            return known
         text = self._database.value("SELECT lesson FROM models WHERE number = ?", (version.number,))
-        return self._database.checked(_LESSON, text, "a model version")
-
-    def places(self, version: Version) -> list[Place]:
-        """Where the tiles that a version learned from lie, in order; those of a folder follow."""
-        return self.training_set(version).places
+        return self._database.checked(_TRAINING_SET, text, "a model version")
 
     def thin_out(self, in_use: Version | None) -> None:
         """Delete the files of older live versions: megabytes come with every label."""
@@ -209,13 +264,3 @@ class Versions:
             for file in (self._folder / MODELS).iterdir():
                 if file.stem in spare:
                     file.unlink()
-
-    def load(self, version: Version) -> "Model":
-        from napari_mmlbp.model.model_file import load_model
-
-        return load_model(self.path(version.id))
-
-
-def summarise(model: "Model") -> str:
-    tiles = f"{sum(model.tile_counts.values())} tiles"
-    return f"{tiles}, {model.validation.accuracy:.0%}"

@@ -5,7 +5,9 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from psygnal import Signal
@@ -33,10 +35,13 @@ def plain_words(error: BaseException) -> str:
 
 @dataclass(eq=False)
 class Job:
+    """One piece of background work, and how far it has come: `step` of `steps` of its `task`."""
+
     name: str
     work: Callable[[Progress], Any]
     done: Callable[[Any], object] | None
     failed: Callable[[str], object] | None
+    each: Callable[[Any], object] | None
     quiet: bool
     task: str
     step: int = 0
@@ -44,24 +49,26 @@ class Job:
     cancelled: bool = False
 
 
-class Jobs:
+class JobRunner:
     """Runs jobs on threads, and hands their results to the thread that calls `deliver`.
 
     Of jobs with one name only the latest counts: it cancels the one before, starts once that has
     stopped, and alone gets its `done` called. A stale answer therefore never shows.
+
+    Each result is handed over within the context `around()`.
     """
 
     changed = Signal()
     """A job began, advanced or ended."""
     failed = Signal(str)
 
-    def __init__(self) -> None:
+    def __init__(self, around: Callable[[], AbstractContextManager] = nullcontext) -> None:
+        self._around = around
         self.wake: Callable[[], None] = lambda: None
         """Called on any thread when there is something to deliver; a window sets it."""
         self._mail: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._running: dict[str, Job] = {}
         self._waiting: dict[str, Job] = {}
-        self._home = threading.current_thread()
 
     def start(
         self,
@@ -70,15 +77,17 @@ class Jobs:
         done: Callable[[Result], object] | None = None,
         *,
         failed: Callable[[str], object] | None = None,
+        each: Callable[[Any], object] | None = None,
         quiet: bool = False,
         task: str | None = None,
     ) -> None:
         """Run `work(progress)` on a thread, then `done(result)` or `failed(message)` on ours.
 
         `task`, or `name`, is shown beside the bar. A `quiet` job has no bar and no Cancel button.
-        Without `failed`, the message goes to the panel.
+        Without `failed`, the message goes to the panel. With `each`, `work` is a generator, and
+        `each` gets every value that it yields, also on our thread.
         """
-        job = Job(name, work, done, failed, quiet, task=task or name)
+        job = Job(name, work, done, failed, each, quiet, task=task or name)
         if name in self._running:
             self._running[name].cancelled = True
             self._waiting[name] = job
@@ -91,33 +100,32 @@ class Jobs:
         for job in (*self._running.values(), *self._waiting.values()):
             if job.name == name or (name is None and not job.quiet):
                 job.cancelled = True
-        self.changed.emit()
+                self.changed.emit()
 
     def cancel_all(self) -> None:
+        """Stop every job, the quiet ones too."""
         for name in list(self._running):
             self.cancel(name)
 
     def is_running(self, name: str) -> bool:
+        """Whether a job of that name is still to give its result."""
         job = self._waiting.get(name) or self._running.get(name)
         return job is not None and not job.cancelled
 
     @property
     def idle(self) -> bool:
+        """Whether every job has ended and been delivered."""
         return not self._running and self._mail.empty()
 
     @property
-    def shown(self) -> Job | None:
+    def current(self) -> Job | None:
         """The job whose progress the panel shows."""
         jobs = [*self._running.values(), *self._waiting.values()]
         return next((job for job in reversed(jobs) if not (job.quiet or job.cancelled)), None)
 
-    def post(self, call: Callable[[], object]) -> None:
-        """Have `call` run on the interface thread: at once if this is it."""
-        if threading.current_thread() is self._home:
-            call()
-        else:
-            self._mail.put(call)
-            self.wake()
+    def _post(self, call: Callable[[], object]) -> None:
+        self._mail.put(call)
+        self.wake()
 
     def deliver(self) -> None:
         """Run what the jobs have posted."""
@@ -149,25 +157,33 @@ class Jobs:
             job.task, job.step, job.steps = task, done, total
             if not job.quiet and time.monotonic() - reported > _REPORT_EVERY:
                 reported = time.monotonic()
-                self.post(self.changed.emit)
+                self._post(self.changed.emit)
 
         outcome: tuple[Callable[[Any], object] | None, Any] = None, None
         try:
             progress(job.task, 0, 0)
-            outcome = job.done, job.work(progress)
+            result = job.work(progress)
+            for value in result if job.each else ():
+                progress(job.task, job.step, job.steps)
+                self._post(partial(self._tell, job, job.each, value))
+            outcome = job.done, result
         except Cancelled:
             pass
         except Exception as error:
             if not job.cancelled:
                 outcome = job.failed or self.failed.emit, plain_words(error)
-        self.post(lambda: self._end(job, *outcome))
+        self._post(lambda: self._end(job, *outcome))
 
     def _end(self, job: Job, tell: Callable[[Any], object] | None, value: Any) -> None:
         del self._running[job.name]
         if job.name in self._waiting:
             self._launch(self._waiting.pop(job.name))
         try:
-            if tell and not job.cancelled:
-                tell(value)
+            self._tell(job, tell, value)
         finally:
             self.changed.emit()
+
+    def _tell(self, job: Job, tell: Callable[[Any], object] | None, value: Any) -> None:
+        if tell and not job.cancelled:
+            with self._around():
+                tell(value)

@@ -2,14 +2,10 @@
 
 from napari_mmlbp.core.grade_map import Area, GradeMap, square_millimetres
 from napari_mmlbp.core.predictions import Doubt, Status
-from napari_mmlbp.model.metrics import accuracy_in_words
 from napari_mmlbp.project.caveats import is_guessing, never_given, weakness
-from napari_mmlbp.review.annotating import Tool
-from napari_mmlbp.review.grading import GRADING
-from napari_mmlbp.review.inspection import percent
-from napari_mmlbp.review.loop import Loop
-from napari_mmlbp.review.state import FINDING_TISSUE
-from napari_mmlbp.review.training import TRAINING
+from napari_mmlbp.review.controller import FINDING_TISSUE, GRADING, TRAINING
+from napari_mmlbp.review.job_runner import JobRunner
+from napari_mmlbp.review.state import ReviewState, Tool
 
 _MAKERS = "on its makers' data"
 _TOOL_HINTS = {
@@ -23,89 +19,99 @@ _TOOL_HINTS = {
 
 
 def counted(count: int, noun: str) -> str:
+    """A number with its noun, as in "1 tile" and "1,200 tiles"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def next_step(loop: Loop) -> str:
+def percent(probability: float) -> str:
+    """A model's probability, which rounding must not turn into a certainty."""
+    return ">99 %" if probability > 0.995 else f"{probability * 100:.0f} %"
+
+
+def next_step(state: ReviewState) -> str:
     """What to do now, with the tool in hand."""
-    review, annotator = loop.review, loop.annotator
-    if review.cube is None:
+    if state.cube is None:
         return "Open an image to begin."
-    if loop.queue.is_at_offer:
+    if state.is_at_offer:
         return "Press A to accept this grade, a class's key to correct it, or N to skip it."
-    if review.model is None and annotator.tool == Tool.INSPECT:
+    if state.model is None and state.tool == Tool.INSPECT:
         return "Click a class below, then paint over tissue of that class."
-    return _TOOL_HINTS[annotator.tool].format(annotator.label or "…")
+    return _TOOL_HINTS[state.tool].format(state.label or "…")
 
 
-def model_state(loop: Loop) -> tuple[str, bool]:
+def model_state(state: ReviewState, jobs: JobRunner) -> tuple[str, bool]:
     """How good the model is and what is amiss with it; and whether that deserves a warning."""
-    review, trainer = loop.review, loop.trainer
-    busy = review.jobs.is_running(TRAINING)
-    if review.model is None:
-        wait = "Then press Train." if not review.project.settings.live else "Training is automatic."
-        return trainer.obstacle or f"No model yet. Label two classes or more. {wait}", False
-    if loop.grader.obstacle:
-        return loop.grader.obstacle, True
-    warnings = _warnings(loop, busy)
-    if warnings or trainer.is_loaded:
-        fixed = ["It does not learn from your labels; Train replaces it."] * trainer.is_loaded
-        return " ".join([_accuracy(loop), *warnings, *fixed]), bool(warnings)
-    flipped = loop.grader.flipped
-    change = "" if flipped is None else f" {counted(flipped, 'tile')} changed grade."
-    return _accuracy(loop) + change, False
+    if state.model is None:
+        wait = "Training is automatic." if state.project.settings.live else "Then press Train."
+        return state.training_problem or f"No model yet. Label two classes or more. {wait}", False
+    if state.grading_problem:
+        return state.grading_problem, True
+    from napari_mmlbp.model.metrics import accuracy_in_words
+
+    warnings = _warnings(state, jobs)
+    if state.is_loaded:
+        accuracy = f"Loaded model: {accuracy_in_words(state.model, _MAKERS)}."
+        fixed = "It does not learn from your labels; Train replaces it."
+        return " ".join([accuracy, *warnings, fixed]), bool(warnings)
+    change = [] if state.regraded is None else [f"{counted(state.regraded, 'tile')} changed grade."]
+    accuracy = f"{accuracy_in_words(state.model, tested_on(state))}."
+    return " ".join([accuracy, *(warnings or change)]), bool(warnings)
 
 
-def tested_on(loop: Loop) -> str:
+def tested_on(state: ReviewState) -> str:
     """What the model's accuracy was measured on, as in "on unseen cases"."""
-    project, caption = loop.review.project, loop.review.need_model().validation.caption
-    synthetic = not loop.trainer.is_loaded and project.has_synthetic_labels()
-    return "on synthetic tissue, which proves nothing" if synthetic else caption
+    if not state.is_loaded and state.project.has_synthetic_labels():
+        return "on synthetic tissue, which proves nothing"
+    return state.need_model().validation.caption
 
 
-def _accuracy(loop: Loop) -> str:
-    model = loop.review.need_model()
-    if loop.trainer.is_loaded:
-        return f"Loaded model: {accuracy_in_words(model, _MAKERS)}."
-    return f"{accuracy_in_words(model, tested_on(loop))}."
-
-
-def _warnings(loop: Loop, busy: bool) -> list[str]:
-    review, project = loop.review, loop.review.project
-    warnings = loop.trainer.left_out[:1]
-    if loop.trainer.is_loaded:
-        warnings = weakness(review.need_model())
-    if busy:
+def _warnings(state: ReviewState, jobs: JobRunner) -> list[str]:
+    project, model = state.project, state.need_model()
+    warnings = weakness(model) if state.is_loaded else list(state.unread[:1])
+    if jobs.is_running(TRAINING):
         return warnings
+    marked = project.labels.used_names()
     if stale := project.stale_parts():
-        remedy = loop.trainer.obstacle or "Press Train."
+        remedy = state.training_problem or "Press Train."
         warnings.append(f"Out of date: the {' and '.join(stale)} changed. {remedy}")
-    elif unknown := [
-        name
-        for name in never_given(project, review.need_model())
-        if name in project.labels.used_names()
-    ]:
-        why = "is not one of the model's classes" if loop.trainer.is_loaded else "needs more tiles"
+    elif unknown := [name for name in never_given(project, model) if name in marked]:
+        why = "is not one of the model's classes" if state.is_loaded else "needs more tiles"
         warnings.append(f"{', '.join(unknown)} {why}, so the model never gives that grade.")
-    if is_guessing(review.need_model()):
+    if is_guessing(model):
         warnings.append("No better than guessing: label more tiles, in several places.")
-    if review.grades and loop.grader.is_complete:
-        warnings += review.grades.unfamiliarity()
-    elif review.cube and not any(map(review.jobs.is_running, (GRADING, FINDING_TISSUE))):
+    if state.grades and state.is_graded:
+        warnings += state.grades.unfamiliarity()
+    elif state.cube and not any(map(jobs.is_running, (GRADING, FINDING_TISSUE))):
         warnings.append("Grading was stopped; see the Model menu.")
     return warnings
 
 
+def readout(grade_map: GradeMap, cell: int) -> str:
+    """A cell's grade in a few words, for the pointer."""
+    status, conflict = (
+        Status(grade_map.status[cell]),
+        ["conflicting labels"] * int(grade_map.conflict[cell]),
+    )
+    if grade_map.by_person[cell]:
+        return f"{grade_map.classes[grade_map.grade[cell]].name} (your label)"
+    if status == Status.PENDING:
+        return "".join(conflict)
+    if status == Status.BACKGROUND:
+        return "background"
+    grade = f"{grade_map.classes[grade_map.grade[cell]].name} {percent(grade_map.confidence[cell])}"
+    return ", ".join([grade, *[str(status)] * (status != Status.OK), *conflict])
+
+
 def tile_state(grade_map: GradeMap, cell: int) -> str:
-    """Whose word stands on a cell, and how far to trust it."""
+    """A cell's label or grade, and how far to trust it, in a sentence or two."""
     grades = grade_map.grades
     if grade_map.by_person[cell]:
         mine = grade_map.classes[grade_map.grade[cell]].name
         if grades is None or not grades.graded[cell]:
             return f"You labelled this tile {mine}."
         theirs = grades.classes[grades.probabilities[cell].argmax()]
-        output = "agrees" if theirs == mine else f"says {theirs}; your label stands"
-        return f"You labelled this tile {mine}. The model {output}."
+        opinion = "agrees" if theirs == mine else f"says {theirs}; your label stands"
+        return f"You labelled this tile {mine}. The model {opinion}."
     if grade_map.conflict[cell]:
         return "Two classes are marked here, so training leaves it out. Press a class's key."
     if grades is None:
@@ -135,5 +141,6 @@ def region_state(grade_map: GradeMap, areas: list[Area], pixel_size: float | Non
 
 
 def area_text(pixels: float, pixel_size: float) -> str:
+    """An area in mm², from its pixels and their size in µm."""
     area = square_millimetres(pixels, pixel_size)
     return f"{area:.3g} mm²" if area < 100 else f"{area:.0f} mm²"

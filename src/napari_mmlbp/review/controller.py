@@ -1,0 +1,765 @@
+"""The one writer of a review: every change to the project or to the state goes through here.
+
+An action changes the state, and when the outermost action ends the controller does three things,
+once: it takes a new snapshot of the project, starts whatever jobs the change calls for, and emits
+`changed`. A job is given immutable values and returns a value, which comes back as another action.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial, wraps
+from itertools import compress
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import numpy as np
+from psygnal import EmitLoopError, Signal
+
+from napari_mmlbp.core.annotations import Annotation, Kind
+from napari_mmlbp.core.classes import IGNORE, describe
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.geometry import area_of, rectangle
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.jobs import Progress
+from napari_mmlbp.core.predictions import Grades, Predictions
+from napari_mmlbp.core.tissue_mask import Coverage
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.project import unnamed
+from napari_mmlbp.project.images import ImageEntry
+from napari_mmlbp.project.labels import Step
+from napari_mmlbp.project.project import Project
+from napari_mmlbp.project.versions import Place, TrainingFingerprint, Version
+from napari_mmlbp.review import training
+from napari_mmlbp.review.active_learning import SEARCHING, DoubtQueue, queue_key, rank_tiles
+from napari_mmlbp.review.adding import FoundImages, find_images
+from napari_mmlbp.review.job_runner import JobRunner, plain_words
+from napari_mmlbp.review.state import Notice, PointerPath, ReviewState, Tool
+
+OPENING, FINDING_TISSUE = "Opening the image", "Finding the tissue"
+TRAINING, GRADING = "Training", "Grading"
+_LOADING, _GRADING_ONE = "Loading the model", "Grading one tile"
+_KEEPING = "Copying the image into the project"
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def _action(
+    method: Callable[Concatenate["ReviewController", _Arguments], _Result],
+) -> Callable[Concatenate["ReviewController", _Arguments], _Result]:
+    """Make all that a method changes known at once, when it ends."""
+
+    @wraps(method)
+    def act(
+        self: "ReviewController", /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
+    ) -> _Result:
+        with self.edit():
+            return method(self, *args, **kwargs)
+
+    return act
+
+
+class ReviewController:
+    """Holds the open project and the `ReviewState`, and alone changes them, on one thread.
+
+    Attributes
+    ----------
+    jobs : JobRunner
+        Widgets may run jobs here that only read `state`.
+    cache : FeatureCache
+        The project's; any thread may use it.
+    in_sight : Box or None
+        The part of the image on screen, which is graded first. The viewer keeps it up to date.
+    ask : callable
+        Has the user say how to read an ambiguous file. A window sets it.
+    """
+
+    changed = Signal(frozenset)
+    """The topics that `ReviewState.changes_since` names."""
+    travelled = Signal(Box)
+    """The user followed a link to this part of the current image."""
+
+    def __init__(self, project: Project | None = None) -> None:
+        self.jobs = JobRunner(around=self.edit)
+        self.jobs.failed.connect(self.complain)
+        self.in_sight: Box | None = None
+        self.ask: Callable[[ImageRef], tuple[ImageRef, Cube] | None] = lambda _: None
+        self._thread, self._depth = threading.current_thread(), 0
+        self._project = project or unnamed.new_project()
+        self._state = self._published = ReviewState(self._project.snapshot())
+        self._mapped: tuple[object, ...] = ()  # what the grade map was made from
+        self._before: Grades | None = None  # the last model's, to count what changes
+        self._arrival: Box | None = None
+        self._enter_project()
+
+    @property
+    def state(self) -> ReviewState:
+        """The review as it is now."""
+        return self._state
+
+    # One change, one announcement
+
+    @contextmanager
+    def edit(self) -> Iterator[Project]:
+        """Yield the project for editing. What the block changes is announced once, at its end.
+
+        Raises
+        ------
+        RuntimeError
+            On any thread but the one that made the controller.
+        """
+        if threading.current_thread() is not self._thread:
+            raise RuntimeError("Only the controller's own thread may change a review.")
+        self._depth += 1
+        try:
+            yield self._project
+        finally:
+            try:
+                if self._depth == 1:
+                    self._follow_up()
+            finally:
+                self._depth -= 1
+                if not self._depth:
+                    self._announce()
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Wrap what the user asked for: clear the last notice, and show any error as the next."""
+        self.say()
+        try:
+            yield
+        except Exception as error:
+            cause = error.__cause__ if isinstance(error, EmitLoopError) else None
+            self.complain(plain_words(cause or error))
+
+    @_action
+    def say(self, text: str = "", *, is_error: bool = False) -> None:
+        """Put a line of plain text at the foot of the panel."""
+        self._set(notice=Notice(text, is_error))
+
+    def complain(self, text: str) -> None:
+        """`say`, as an error."""
+        self.say(text, is_error=True)
+
+    def _set(self, **changes: Any) -> None:
+        self._state = replace(self._state, **changes)
+
+    def _refresh(self) -> ReviewState:
+        """Bring the snapshot and the grade map up to date with the edits so far."""
+        if (project := self._project.snapshot()) is not self._state.project:
+            self._set(project=project)
+        state, entry = self._state, self._state.entry
+        if entry is None or state.cube is None:
+            self._mapped = ()
+            self._set(grade_map=None)
+            return self._state
+        marks = project.labels.annotations(entry.id), project.labels.class_list, project.tile_size
+        if (inputs := (state.cube, state.tissue, state.grades, *marks)) != self._mapped:
+            self._mapped = inputs
+            self._set(grade_map=project.grade_map(entry.id, state.grades, state.tissue))
+        labels = project.cell_labels(entry.id)
+        if state.tissue and state.on_tissue.get(entry.id, [None])[0] is not labels:
+            full = state.tissue.coverage_of(project.grid(entry.id)) == Coverage.FULL
+            counts = Counter(
+                each.label for each in compress(labels.annotations, full[labels.cells])
+            )
+            self._set(on_tissue={**state.on_tissue, entry.id: (labels, counts)})
+        return self._state
+
+    def _follow_up(self) -> None:
+        """Start the jobs that the changes since the last announcement call for."""
+        topics = self._refresh().changes_since(self._published)
+        if topics & {"model", "tissue", "overlap"}:
+            self.grade()
+        if topics & {"labels", "cubes", "folder"}:
+            self._keep_held_cubes()
+        if topics & {"project", "model", "training_problem"}:
+            self._train_if_stale()
+        self._refresh()
+
+    def _announce(self) -> None:
+        topics = self._state.changes_since(self._published)
+        self._published, arrival, self._arrival = self._state, self._arrival, None
+        if topics:
+            self.changed.emit(topics)
+        if arrival:
+            self.travelled.emit(arrival)
+
+    # Projects
+
+    def open_project(self, folder: Path | str) -> None:
+        """`use_project` for a folder, unless that is the open one."""
+        if Path(folder).resolve() != self._project.folder:
+            self.use_project(Project(folder))
+
+    @_action
+    def use_project(self, project: Project) -> None:
+        """Put the open project away, and go on in `project` where it was left."""
+        try:
+            snapshot = project.snapshot()
+        except InputError:
+            project.close()
+            raise
+        self.close()
+        old, self._project = self._state, project
+        self._state = ReviewState(snapshot, look=old.look, overlap=old.overlap, notice=old.notice)
+        self._enter_project()
+
+    @_action
+    def save_as(self, folder: Path | str) -> None:
+        """Go on in a copy of the project, under a name. Unnamed work is moved there."""
+        self._project.copy_to(folder)
+        copy = Project(folder)
+        copy.cubes.held = self._project.cubes.held
+        self.jobs.cancel_all()
+        unnamed.put_away(self._project, copied=True)
+        self._project = copy
+        self._enter_project()
+        self.grade()
+
+    def close(self) -> None:
+        """Stop all jobs, finish copying labelled samples, and let go of the project."""
+        self.jobs.cancel_all()
+        try:
+            for cube in self._unkept():
+                self._project.cubes.keep(cube)
+        except (InputError, OSError) as error:
+            self._set(notice=Notice(plain_words(error), is_error=True))
+        unnamed.put_away(self._project)
+
+    @_action
+    def _enter_project(self) -> None:
+        project, state = self._project, self._refresh()
+        self.cache = FeatureCache(project.folder / "cache")
+        self._queue = DoubtQueue()
+        self._tile_folder: training.TileFolder | None = None
+        self._tried: TrainingFingerprint | None = project.fingerprint()
+        if not unnamed.is_unnamed(project.folder):
+            unnamed.remember(project.folder)
+        last = project.cubes.get(project.settings.cube) or next(iter(project.cubes), None)
+        if last and state.cube is None:
+            self.go_to(last.id)
+        if project.version and state.model is None:
+            self.restore(project.version)
+
+    # Images
+
+    def add_images(self, paths: list[Path]) -> None:
+        """Add files, and the images in folders, in the background."""
+        name = f"Adding {', '.join(map(str, paths))}"
+        self.jobs.start(name, partial(find_images, paths), self._take_images, task="Adding images")
+
+    def _take_images(self, found: FoundImages) -> None:
+        for path in found.unclear:  # The dialog runs an event loop: announcements wait for its end.
+            if (answer := self.ask(ImageRef(path))) is None:
+                break
+            found.take(*answer)
+        found.leave_out_references()
+        entries = self._project.cubes.add_all(found.entries)
+        self._set(last_added=tuple(found.lines()), notice=found.notice())
+        if entries:
+            self.go_to(entries[0].id)
+
+    @_action
+    def visit(self, cube: Cube, source: ImageRef | None = None, name: str | None = None) -> None:
+        """Make a cube that is open already the current one, adding it to the project if new."""
+        cubes = self._project.cubes
+        entry = cubes.add(source, cube=cube) if source else cubes.hold(cube, name or cube.name)
+        if source and entry.source != source:
+            self._open(entry.id)  # the project knows better how to read it
+        else:
+            self._show(entry.id, cube)
+
+    @_action
+    def go_to(self, image_id: int, then: Callable[[], object] = lambda: None) -> None:
+        """Open one of the project's images in the background, and `then` do something on it."""
+        if image_id == self._state.image_id and self._state.cube is not None:
+            self.jobs.cancel(OPENING)
+            then()
+        else:
+            self._open(image_id, then)
+
+    def step_image(self, by: int) -> None:
+        """Go so many places along the list of images."""
+        order, now = [each.id for each in self._project.cubes], self._state.image_id
+        if order:
+            self.go_to(order[(order.index(now) + by) % len(order) if now in order else 0])
+
+    @_action
+    def leave_image(self) -> None:
+        """Have no current image."""
+        self._show(None, None)
+
+    @_action
+    def remove_image(self) -> None:
+        """Take the current image off the list."""
+        if entry := self._state.entry:
+            self.leave_image()
+            self._project.cubes.remove(entry.id)
+            self.step_image(0)
+            self.say(f"{entry.name} is off the list. Add it again to get its labels back.")
+
+    @_action
+    def relink(self, path: Path) -> None:
+        """Give the current image's new place. Other missing images are looked for beside it."""
+        entry, cubes = self._state.entry, self._project.cubes
+        if entry is None:
+            return
+        cubes.relink(entry.id, path)
+        for other in cubes:
+            near = path.with_name(other.source.path.name)
+            if cubes.is_missing(other.id) and near.exists():
+                with suppress(InputError):
+                    cubes.relink(other.id, near)
+        self.go_to(entry.id)
+
+    def reread(self, **settings: Any) -> None:
+        """Read the current image with other fields of its `ImageRef`. Its labels stay."""
+        entry, cubes = self._state.entry or self._state.need_cube()[0], self._state.project.cubes
+        source = replace(entry.source, **settings)
+
+        def work(progress: Progress) -> tuple[ImageEntry, Cube]:
+            if entry.id in cubes.held:
+                cubes.write_held(entry.id, progress)
+            return ImageEntry.of(source, cube=(cube := source.open())), cube
+
+        def done(result: tuple[ImageEntry, Cube]) -> None:
+            self._project.cubes.set_reading(entry.id, result[0])
+            self._show(entry.id, result[1])
+
+        self.jobs.start(OPENING, work, done)
+
+    def reread_others(self, *fields: str) -> None:
+        """Give these fields of the current image's `ImageRef` to the project's other files."""
+        entry, cubes = self._state.need_cube()[0], self._state.project.cubes
+        settings = {name: getattr(entry.source, name) for name in fields}
+        others = [each for each in cubes if each.id != entry.id and each.id not in cubes.held]
+        if not others:
+            raise InputError("The project has no other image files.")
+        task = "Reading the other images"
+
+        def work(progress: Progress) -> tuple[dict[int, ImageEntry], list[str]]:
+            read, refusals = {}, []
+            for done, other in enumerate(others):
+                progress(task, done, len(others))
+                try:
+                    cubes.image(other.id)  # A file that has changed must not pass for the old one.
+                    read[other.id] = ImageEntry.of(replace(other.source, **settings))
+                except InputError as error:
+                    refusals.append(str(error))
+            return read, refusals
+
+        def done(result: tuple[dict[int, ImageEntry], list[str]]) -> None:
+            read, refusals = result
+            for image_id in filter(self._project.cubes.get, read):
+                try:
+                    self._project.cubes.set_reading(image_id, read[image_id])
+                except InputError as error:
+                    refusals.append(str(error))
+            if (now := self._state.image_id) in read:  # the user has gone there meanwhile
+                self._open(now or 0)
+            applied = f"Applied to {len(others) - len(refusals)} of {len(others)} other images."
+            self.say(" ".join([applied, *refusals[:1]]), is_error=bool(refusals))
+
+        self.jobs.start(task, work, done)
+
+    def _open(self, image_id: int, then: Callable[[], object] = lambda: None) -> None:
+        cubes = self._refresh().project.cubes
+
+        def opened(cube: Cube) -> None:
+            if self._project.cubes.get(image_id):
+                self._show(image_id, cube)
+                then()
+
+        def failed(message: str) -> None:
+            self._show(image_id, None)
+            self.complain(message)
+
+        self.jobs.start(OPENING, lambda _: cubes.open(image_id), opened, failed=failed)
+
+    def _show(self, image_id: int | None, cube: Cube | None) -> None:
+        self.jobs.cancel(OPENING)
+        old = self._state
+        if (image_id, cube) == (old.image_id, old.cube):
+            return
+        self._set(image_id=image_id, cube=cube, tissue=None, grades=None, point=None, region=None)
+        if old.notice.text in ("", " ".join(old.cube.assumptions) if old.cube else ""):
+            self.say(" ".join(cube.assumptions) if cube else "")
+        self._before = None
+        self.jobs.cancel(FINDING_TISSUE)
+        self.grade()
+        self._project.configure(cube=image_id)
+
+    def _find_tissue(self) -> None:
+        cube, cache = self._state.cube, self.cache
+
+        def work(progress: Progress) -> object:
+            from napari_mmlbp.features.tissue_detection import find_tissue
+
+            return cube and find_tissue(cube, cache, progress)
+
+        if cube and not self._state.tissue and not self.jobs.is_running(FINDING_TISSUE):
+            self.jobs.start(FINDING_TISSUE, work, lambda tissue: self._set(tissue=tissue))
+
+    def _unkept(self) -> list[int]:
+        """The images without a file that must outlive the window: labelled, or in named work."""
+        project = self._project
+        named = not unnamed.is_unnamed(project.folder)
+        return [
+            entry.id
+            for entry in filter(None, map(project.cubes.get, project.cubes.held))
+            if not (entry.fingerprint and entry.source.path.exists())
+            and (named or project.labels.annotations(entry.id))
+        ]
+
+    def _keep_held_cubes(self) -> None:
+        if (wanted := self._unkept()) and not self.jobs.is_running(_KEEPING):
+            work = partial(self._state.project.cubes.write_held, image_id := wanted[0])
+            self.jobs.start(_KEEPING, work, partial(self._project.cubes.keep, image_id))
+
+    # Tools
+
+    @_action
+    def set_tool(self, tool: Tool) -> None:
+        """Take a tool in hand."""
+        self._set(tool=tool)
+
+    @_action
+    def set_brush(self, share: float) -> None:
+        """Set the brush's width as a share of a tile's."""
+        self._set(brush_share=min(max(share, 0.05), 2))
+
+    @_action
+    def set_look(self, **changes: Any) -> None:
+        """Change fields of the overlay's `Look`."""
+        self._set(look=replace(self._state.look, **changes))
+
+    @_action
+    def set_label(self, name: str) -> None:
+        """Choose the class that the tools give."""
+        self._set(chosen_class=name)
+
+    @_action
+    def pick_class(self, name: str) -> None:
+        """Get ready to draw in a class."""
+        tool = self._state.tool
+        self._set(chosen_class=name, tool=tool if tool.labels else Tool.BRUSH)
+
+    def press_class(self, position: int) -> None:
+        """A class's key: it labels what is being inspected, or else picks the class to draw in."""
+        state = self._state
+        inspecting = state.cell is not None or state.region is not None
+        for name in state.project.labels.names[position : position + 1]:
+            if state.is_at_offer or (inspecting and not state.tool.labels):
+                self.label_selection(name)
+            else:
+                self.pick_class(name)
+
+    @_action
+    def click(self, y: float, x: float) -> None:
+        """Use the tool in hand at one position."""
+        tool = self._state.tool
+        if tool.paints:
+            self.drag([(y, x)])
+        elif tool == Tool.OUTLINE:
+            self.say("Hold the mouse button down, and draw around the region.")
+        else:
+            self.inspect(y, x)
+            if tool == Tool.TILE and (tile := self._state.tile):
+                self._annotate(Annotation(rectangle(tile), self._need_label(), "tile"))
+
+    @_action
+    def drag(self, path: PointerPath) -> None:
+        """Use the tool in hand along a path."""
+        state, entry = self._state, self._state.need_cube()[0]
+        area = area_of(state.area_drawn(path) & rectangle(Box(0, 0, entry.height, entry.width)))
+        if area.is_empty:
+            return
+        if state.tool == Tool.REGION:
+            self._set(point=None, region=area)
+        elif state.tool == Tool.ERASE:
+            self._project.labels.erase(entry.id, area)
+        else:
+            kind: Kind = "brush" if state.tool == Tool.BRUSH else "outline"
+            self._annotate(Annotation(area, self._need_label(), kind))
+
+    @_action
+    def label_selection(self, name: str) -> None:
+        """Give the inspected tile or region a class."""
+        if self._state.region is not None:
+            self._annotate(Annotation(self._state.region, name, "outline"))
+        else:
+            self._answer(Annotation(rectangle(self._state.need_tile()), name, "tile"))
+
+    @_action
+    def accept(self) -> None:
+        """Make the model's grade of the inspected tile a label."""
+        state, tile = self._state, rectangle(self._state.need_tile())
+        grades, cell = state.grade_map.grades if state.grade_map else None, state.cell
+        if grades is None or cell is None or not grades.graded[cell]:
+            raise InputError("This tile has no grade to accept. Press a class's key to label it.")
+        name, confidence = grades.classes[grades.grade[cell]], float(grades.confidence[cell])
+        self._answer(Annotation(tile, name, "accepted", state.graded_by, confidence))
+
+    @_action
+    def undo(self) -> None:
+        """Take back the last edit of labels or classes."""
+        self._tell_step("Undone", self._project.labels.undo(), "There is nothing to undo.")
+
+    @_action
+    def redo(self) -> None:
+        """Repeat the edit that was undone last."""
+        self._tell_step("Redone", self._project.labels.redo(), "There is nothing to redo.")
+
+    def _tell_step(self, verb: str, step: Step | None, otherwise: str) -> None:
+        entry = self._project.cubes.get(step.cube) if step else None
+        where = f" on {entry.name}" if entry and entry.id != self._state.image_id else ""
+        self.say(f"{verb}: {step.what}{where}." if step else otherwise)
+
+    def _need_label(self) -> str:
+        if self._state.label is None:
+            raise InputError("Add a class first, from the Classes menu.")
+        return self._state.label
+
+    def _answer(self, label: Annotation) -> None:
+        was_offered = self._state.is_at_offer
+        self._annotate(label)
+        if was_offered:
+            self.next_doubt()
+
+    def _annotate(self, new: Annotation) -> None:
+        entry, tissue = self._state.need_cube()[0], self._state.tissue
+        what = {"brush": "brush stroke", "tile": "tile label", "accepted": "accepted grade"}
+        if kept := self._project.labels.annotate(entry.id, [new], what.get(new.kind, new.kind)):
+            names = ", ".join(dict.fromkeys(each.label for each in kept))
+            self.say(f"Your {names} inside the outline stays. Paint over it to change it.")
+        elif new.label == IGNORE.name:
+            return
+        elif tissue and tissue.clip(new.geometry).is_empty:
+            self.say("That is saved, but no tissue was found there, so it counts for nothing.")
+        elif not new.cover(self._project.grid(entry.id)).claims.any():
+            self.say("That counts with its area, but is too small for the model to learn from.")
+
+    # Inspecting, and doubtful tiles
+
+    @_action
+    def inspect(self, y: float, x: float) -> None:
+        """Select the tile at a position, and grade it ahead of the others if it is pending."""
+        self._set(point=(y, x), region=None)
+        state, cell = self._refresh(), self._state.cell
+        if state.grades and cell is not None and not state.grades.status[cell]:
+            self._grade_cells(_GRADING_ONE, np.array([cell]))
+
+    @_action
+    def clear_selection(self) -> None:
+        """Inspect nothing."""
+        self._set(point=None, region=None)
+
+    @_action
+    def go_to_tile(self, place: Place) -> None:
+        """Open a tile's image, inspect the tile and bring it into sight."""
+
+        def arrive() -> None:
+            entry = self._refresh().need_cube()[0]
+            self.inspect(*place.point(entry.height, entry.width))
+            self._arrival = place.box
+
+        if self._project.cubes.get(place.cube) is None:
+            self.say("That tile's image is no longer in the project.")
+        else:
+            self.go_to(place.cube, arrive)
+
+    @_action
+    def next_doubt(self) -> None:
+        """Go to the unlabelled tile whose label would teach the model most."""
+        state, model = self._refresh(), self._state.need_model()
+        # A key pressed again before the next tile shows must not relabel the one just answered.
+        self._set(point=None, region=None, tool=Tool.INSPECT)
+        if (key := queue_key(state.project, model)) == self._queue.ranked_for:
+            self._offer()
+            return
+
+        def done(ranking: tuple[Place, ...]) -> None:
+            self._queue = replace(self._queue, ranking=ranking, ranked_for=key)
+            self._offer()
+
+        fresh = state.overlap == 1 and state.graded_by == model.id
+        known = {state.image_id or 0: state.grades} if state.grades and fresh else {}
+        self.jobs.start(
+            SEARCHING, partial(rank_tiles, state.project, model, self.cache, known), done
+        )
+
+    def _offer(self) -> None:
+        queue, place = self._queue, self._queue.next_place(self._refresh().project)
+        self._queue = replace(queue, offered=queue.offered | {place} if place else frozenset())
+        self._set(offer=place, point=None, region=None)
+        if place:
+            self.go_to_tile(place)
+        elif queue.ranking:
+            self.say("No doubtful tile is left. Those that you skipped will come round again.")
+        else:
+            self.say("No image that still awaits review has tissue that this model can grade.")
+
+    # Training
+
+    def train(self) -> None:
+        """Train on the labels of all images, and on the project's tile folder if it has one."""
+        self._train(self._project.settings.tile_folder, live=False)
+
+    @_action
+    def train_with_folder(self, folder: Path | None) -> None:
+        """Learn from a tile folder or manifest as well as from the project's labels, or stop to."""
+        if folder is None:
+            self._project.configure(tile_folder=None)
+        else:
+            self._train(str(folder), live=False)
+
+    @_action
+    def set_live(self, live: bool) -> None:
+        """Retrain after every change, or stop to."""
+        if live and self._project.stale_parts():
+            self._tried = None
+        self._project.configure(live=live)
+
+    def load_model(self, name_or_path: str | Path) -> None:
+        """Use a model from a file, unless it cannot grade the current image."""
+        state = self._state
+
+        def done(new: training.NewModel) -> None:
+            self._adopt_classes(new.model.classes, new.model.tile_size)
+            self._use_model(new)
+
+        self.jobs.start(
+            TRAINING,
+            lambda _: training.load_model(state.project, name_or_path, state.cube),
+            done,
+            task=_LOADING,
+        )
+
+    def restore(self, version: Version) -> None:
+        """Go back to one of the project's models. The labels stay as they are."""
+
+        def done(new: training.NewModel) -> None:
+            self._use_model(new)
+            if new.version != version:
+                self.say(f"Version {version.number} was trained again, and differs from the first.")
+
+        learned, project = self._project.versions.training_set(version), self._state.project
+        work = partial(training.restore_model, project, version, learned, self.cache)
+        self.jobs.start(TRAINING, work, done, task=_LOADING)
+
+    def _train_if_stale(self) -> None:
+        # A run under way ends first, or steady clicking would never see a result.
+        project = self._state.project
+        if self.jobs.is_running(TRAINING) or not project.settings.live or self._state.is_loaded:
+            return
+        if project.fingerprint() != self._tried and (project.tile_counts() or project.version):
+            self._train(project.settings.tile_folder, live=True)
+
+    @_action
+    def _train(self, path: str | None, *, live: bool) -> None:
+        project, read = self._refresh().project, self._tile_folder
+        self._tried = project.fingerprint()
+        is_read = live and read and read[:2] == (path, project.settings.tile_size)
+
+        def done(new: training.NewModel) -> None:
+            if new.folder and path != self._project.settings.tile_folder:
+                self._adopt_classes(new.model.classes, new.model.tile_size)
+                self.say(" ".join(new.model.notes))
+            self._tried, self._tile_folder = new.fingerprint, new.folder
+            self._set(unread=new.unread, on_tissue=new.on_tissue)
+            self._project.configure(tile_folder=path)
+            self._use_model(new, live=live)
+
+        def failed(message: str) -> None:
+            self._set(training_problem=message)
+            if not live:
+                self.complain(message)
+            self._train_if_stale()
+
+        work = partial(
+            training.train_model, project, read if is_read else path, self.cache, live=live
+        )
+        self.jobs.start(TRAINING, work, done, failed=failed)
+
+    def _use_model(self, new: training.NewModel, *, live: bool = False) -> None:
+        versions = self._project.versions
+        version = new.version or versions.add(new.model, new.fingerprint, new.training_set, live)
+        self._project.configure(model=version.number)
+        if live:
+            versions.thin_out(version)
+        self._set(model=new.model, training_problem="")
+
+    def _adopt_classes(self, classes: tuple[str, ...], tile_size: int) -> None:
+        """Take on a model's classes; a project with no labels yet takes its tile size too."""
+        labels = self._project.labels
+        unknown = [name for name in classes if labels.class_for(name) is None]
+        if labels.used_names():
+            labels.add_classes(unknown)
+            return
+        self._project.configure(tile_size=tile_size)
+        if unknown:
+            labels.set_classes(describe(classes))
+
+    # Grading
+
+    @_action
+    def set_overlap(self, overlap: int) -> None:
+        """Grade overlapping tiles, for cells that are 1/`overlap` of a tile wide."""
+        self._set(overlap=overlap)
+
+    @_action
+    def grade(self) -> None:
+        """Grade the current image. The old grades stay on show until the first new ones are in."""
+        state = self._state
+        self.jobs.cancel(GRADING)
+        self.jobs.cancel(_GRADING_ONE)
+        self._set(grading_problem="", regraded=None)
+        if state.grades and state.grades.status.all():
+            self._before = state.grades
+        self._find_tissue()
+        if state.model and state.cube and state.tissue:
+            self._grade_cells(GRADING, None)
+
+    def _grade_cells(self, name: str, wanted: np.ndarray | None) -> None:
+        state, cache = self._state, self.cache
+        model, cube, tissue = state.need_model(), state.need_cube()[1], state.tissue
+
+        def failed(message: str) -> None:
+            self._set(grades=None, grading_problem=message)
+
+        try:
+            model.check(cube)
+        except InputError as error:
+            failed(str(error))
+            return
+        grid = model.grid(cube, state.overlap)
+
+        def work(progress: Progress) -> Iterator[tuple[np.ndarray, Predictions]]:
+            from napari_mmlbp.model.prediction import predict_cells
+
+            yield from predict_cells(
+                model,
+                cube,
+                grid,
+                wanted,
+                cache=cache,
+                first=lambda: self.in_sight,
+                progress=progress,
+            )
+
+        def publish(batch: tuple[np.ndarray, Predictions]) -> None:
+            grades = self._state.grades
+            if grades is None or self._state.graded_by != model.id or grades.grid != grid:
+                grades = model.pending(grid, tissue)
+            self._set(grades=(grades := grades.updated(*batch)), graded_by=model.id)
+            if grades.status.all() and self._before and self._before.grid == grid:
+                changed = np.array(self._before.labels) != np.array(grades.labels)
+                self._set(regraded=int(changed.sum()))
+
+        self.jobs.start(name, work, each=publish, failed=failed, quiet=wanted is not None)
