@@ -8,7 +8,7 @@ from PIL import Image
 
 from napari_mmlbp.cli import main
 from napari_mmlbp.core.annotations import Annotation
-from napari_mmlbp.model.model_file import load_model
+from napari_mmlbp.model.model import load_model
 from napari_mmlbp.project.project import Project
 from napari_mmlbp.samples.phantoms import phantom
 
@@ -30,7 +30,8 @@ def test_the_unseen_biopsy_is_graded_right(made):
     names = {"project", "model.mmlbp", "grades.csv", "overlay.png", "notes.txt"}
     assert {each.name for each in made.iterdir()} == names
     assert load_model(made / "model.mmlbp").classes == ("BH", "IN", "Ca")
-    assert Image.open(made / "overlay.png").width == 1152
+    with Image.open(made / "overlay.png") as overlay:
+        assert overlay.width == 1152
     regions, rows, right = phantom("colorectal", 0).regions, read_rows(made / "grades.csv"), []
     for row in rows:
         cell = shapely.box(x := int(row["x"]), y := int(row["y"]), x + 96, y + 96)

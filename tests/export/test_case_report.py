@@ -12,6 +12,7 @@ from napari_mmlbp.core.jobs import Cancelled
 from napari_mmlbp.export.case_report import write_report
 from napari_mmlbp.export.figures import percent
 from napari_mmlbp.export.results import export_results
+from napari_mmlbp.project.project import Project
 
 
 def words(page):
@@ -76,17 +77,20 @@ def test_cancelling_leaves_nothing(trained, tmp_path, export):
 
 
 def test_rounding_never_hides_a_small_share():
-    grade_map = [percent(share).replace("\u00a0", " ") for share in (0, 0.001, 0.5, 0.999, 1)]
-    assert grade_map == ["0 %", "<1 %", "50 %", ">99 %", "100 %"]
+    texts = [percent(share).replace("\u00a0", " ") for share in (0, 0.001, 0.5, 0.999, 1)]
+    assert texts == ["0 %", "<1 %", "50 %", ">99 %", "100 %"]
 
 
 def test_a_change_of_classes_under_way_cannot_shift_the_columns(trained, tmp_path):
     def rename(*_):
-        trained.labels.rename("BH", "Other")
+        if "BH" in trained.labels.names:
+            trained.labels.rename("BH", "Other")
 
-    with pytest.raises(InputError, match="classes were changed"):
-        export_results(trained, tmp_path / "out", progress=rename)
-    assert not (tmp_path / "out").exists()
+    with Project(trained.folder, read_only=True) as reader:
+        out = export_results(reader, tmp_path / "out", progress=rename)
+    assert "Other" in trained.labels.names
+    assert {row["grade"] for row in read_rows(out / "grades.csv")} == {"BH", "IN", "Ca"}
+    assert read_rows(out / "legend.csv")[0]["name"] == "BH"
 
 
 def test_a_report_never_replaces_an_image(trained):

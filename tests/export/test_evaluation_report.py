@@ -1,3 +1,4 @@
+import base64
 import json
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from export_projects import pixels
 from lxml import html
 from sklearn import metrics as peer
 
+from napari_mmlbp.core.classes import TissueClass
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
@@ -77,3 +79,15 @@ def test_only_an_earlier_evaluation_is_replaced(evaluation, tmp_path):
     with pytest.raises(InputError, match="is no evaluation"):
         write_evaluation(evaluation, tmp_path)
     assert (tmp_path / "report.html").read_text() == "a case report"
+
+
+def test_renamed_classes_keep_their_colours_and_severities(evaluation, tmp_path):
+    colours = ("#123456", "#654321", "#abcdef")
+    described = tuple(map(TissueClass, CLASSES, ("mild", "worse", "worst"), colours, (1, 2, 3)))
+    tiles = replace(evaluation.tiles, described=described)
+    write_evaluation(replace(evaluation, tiles=tiles), tmp_path)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    (roc,) = html.fromstring(page).xpath("//img[@alt='ROC curves']/@src")
+    curves = base64.b64decode(roc.partition(",")[2]).decode()
+    assert all(colour in page and colour in curves for colour in colours)
+    assert "premalignant and malignant against benign" in page

@@ -253,6 +253,18 @@ def test_bands_that_lose_their_names_or_are_chosen_follow_the_first_image(tmp_pa
         assert np.array_equal(tifffile.imread(out / rows[-1]["path"]), cut(pixels(1)[:2], last))
 
 
+def test_an_image_with_other_stains_is_counted_when_names_are_dropped(tmp_path):
+    with stained_project(tmp_path, (None, None), STAINS) as project:
+        assert "own order" not in str(
+            export_tiles(project, tmp_path / "a", TileOptions(anonymise=True))
+        )
+        other = Cube(pixels(2), band_names=("CD8", *STAINS[1:]))
+        write_ome_tiff(path := tmp_path / "other.ome.tif", other)
+        project.labels.annotate(project.cubes.add(ImageRef(path)).id, strips())
+        done = export_tiles(project, tmp_path / "b", TileOptions(anonymise=True))
+    assert "keep their own order: 1." in str(done)
+
+
 def test_no_identifier_holds_the_address_of_this_computer(project):
     out, rows = export(project, anonymise=True)
     assert {UUID(ome_types.from_tiff(out / row["path"]).uuid).version for row in rows[:2]} == {4}

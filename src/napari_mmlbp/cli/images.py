@@ -116,13 +116,13 @@ def _cubes_for_bands(
 ) -> "tuple[list[Cube], SampleBoxes | None]":
     from napari_mmlbp.batch.inputs import find_sources, open_each
     from napari_mmlbp.project.project import Project, is_project
-    from napari_mmlbp.review.band_scope import scope_of
+    from napari_mmlbp.review.exploring import band_scope
 
     if any(map(is_project, options.cubes)):
         if len(options.cubes) > 1:
             raise InputError("Give a project on its own, without other images.")
         with Project(options.cubes[0], read_only=True) as project:
-            cubes, regions = scope_of(project, labelled=options.labelled, progress=progress)
+            cubes, regions = band_scope(project, labelled=options.labelled, progress=progress)
         account.notes += [(Path(c.path or c.name), note) for c in cubes for note in c.assumptions]
         return cubes, regions
     if options.labelled:

@@ -56,9 +56,8 @@ def _train(options: argparse.Namespace) -> None:
         print(note)
     total, validation = sum(model.tile_counts.values()), model.validation
     print(f"Trained '{model.recipe}' on {total} tiles of {model.tile_size} pixels{cases}.")
-    print(
-        f"Tiles: {counts}. Bands: {len(model.band_labels)} of {model.extractor.intake.cube_bands}."
-    )
+    bands = f"{len(model.band_labels)} of {model.extractor.input_spec.cube_bands}"
+    print(f"Tiles: {counts}. Bands: {bands}.")
     print(
         f"Accuracy {validation.caption}: {100 * validation.accuracy:.1f} % ({uncertainty(model)})"
     )

@@ -98,24 +98,7 @@ def write_report(
 ) -> Path:
     """Write the report of one case as a self-contained HTML file.
 
-    Parameters
-    ----------
-    project : ProjectReader
-        A project, or a snapshot of one.
-    out : str or Path
-        The file to write.
-    images : sequence of str, optional
-        Names or paths of the project's images. By default all.
-    case : str, optional
-        Only the images of this case.
-    model : Model or ImageGrader, optional
-        By default the project's model in use.
-    overwrite : bool
-        Replace an earlier export at `out`.
-    caveats : Caveats, optional
-        Receives the warnings, and the images that could not be graded.
-    progress : callable, optional
-        Called with (task, done, total).
+    `out` names the file. The other parameters are those of `export_results`.
 
     Returns
     -------

@@ -14,7 +14,6 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from napari_mmlbp.core.classes import describe
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import replacing
 from napari_mmlbp.export.figures import (
@@ -74,7 +73,7 @@ def write_evaluation(evaluation: Evaluation, folder: str | Path) -> None:
         "evaluation.html",
         metrics=figures,
         unseen=evaluation.caption == UNSEEN_CASES,
-        classes=describe(evaluation.tiles.classes),
+        classes=scores.described,
         confusion=_plot(partial(confusion, scores=scores)),
         roc=_plot(partial(plot_roc, scores=scores)),
         reliability=_plot(partial(plot_reliability, scores=scores)),

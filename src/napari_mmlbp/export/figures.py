@@ -10,7 +10,7 @@ import shapely
 from PIL import Image, ImageDraw, ImageFont
 
 from napari_mmlbp.core.annotations import Annotation
-from napari_mmlbp.core.classes import BLUE, IGNORE, describe
+from napari_mmlbp.core.classes import BLUE, IGNORE
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.geometry import bounding_box
 from napari_mmlbp.core.grade_map import GradeMap, Look, piece_colours
@@ -195,7 +195,7 @@ def plot_confusion(axes: "Axes", scores: Scores, repeats: int = 1) -> None:
 
 def plot_roc(axes: "Axes", scores: Scores) -> None:
     """ROC curves of each class against the rest, and of worse lesions against benign ones."""
-    colours = {each.name: each.colour for each in describe(scores.classes)}
+    colours = {each.name: each.colour for each in scores.described}
     curves = [(_short(name), curve, colours[name], "-") for name, curve in scores.roc.items()]
     if scores.lesion_roc:
         curves.append(("worse vs benign", scores.lesion_roc, "grey", "--"))

@@ -20,7 +20,7 @@ from napari_mmlbp.export.qupath import write_annotations, write_grade_regions
 from napari_mmlbp.export.tables import AreaSummary, by_case, write_final_grades, write_summaries
 from napari_mmlbp.io.images.ome_writer import write_ome_tiff
 from napari_mmlbp.io.lazy import LazyArray
-from napari_mmlbp.project.caveats import model_warnings, unread_images
+from napari_mmlbp.project.caveats import model_warnings
 from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.project.importing import find_image, names_hint
 from napari_mmlbp.project.snapshot import ProjectReader
@@ -144,7 +144,7 @@ class ImageGrader:
         caveats.general += model_warnings(project, self.model)
         caveats.general += [
             f"A labelled image cannot be read, so training leaves it out: {problem}"
-            for cube, problem in unread_images(project).items()
+            for cube, problem in project.unread_images().items()
             if cube not in chosen
         ]
         for entry in entries:

@@ -79,6 +79,7 @@ class TileWriters:
         self._first = first = self._open(entries[0])
         self._named = not anonymise or _are_anonymous(entries, map(self._open, entries))
         self._loses_stains = not self._named and first.wavelengths is None and stain_names(first)
+        self._unmatched = 0
 
     def chosen_in_first(self) -> tuple[int, ...] | None:
         """The project's chosen bands as indices into the first image, if any are chosen."""
@@ -105,7 +106,9 @@ class TileWriters:
         if self._loses_stains and stain_names(cube):  # only their order will tell the stains apart
             matches = match_bands(BandLayout.of(self._first), BandLayout.of(cube))
             bands = [band for band in matches if band is not None]
-            return bands if len(bands) == len(matches) == cube.bands else None
+            if len(bands) == len(matches) == cube.bands:
+                return bands
+            self._unmatched += 1
         return None
 
     def notes(self) -> Iterator[str]:
@@ -115,6 +118,11 @@ class TileWriters:
                 "Band names are left out, as they might name a patient; they stay if two or more "
                 f"cases share them. The bands' order is: {', '.join(self._first.band_names or ())}."
             )
+            if self._unmatched:
+                yield (
+                    f"Images with other bands, which keep their own order: {self._unmatched}. "
+                    "Do not train on their tiles together with the rest."
+                )
 
 
 def _are_anonymous(entries: Sequence[ImageEntry], cubes: Iterable[Cube]) -> bool:
