@@ -3,8 +3,7 @@
 from os import PathLike
 from pathlib import Path
 
-from napari_mmlbp.model.model import Model
-from napari_mmlbp.model.model import load_model
+from napari_mmlbp.model.model import Model, load_model
 
 STARTER = "colorectal-he"
 STARTER_FILE = Path(__file__).with_name(f"{STARTER}.mmlbp")
