@@ -21,3 +21,12 @@ def shared():
 def own_user_folder(tmp_path_factory, monkeypatch):
     """Keep tests out of the user's real autosaves and downloads."""
     monkeypatch.setenv("MMLBP_HOME", str(tmp_path_factory.mktemp("home")))
+
+
+@pytest.fixture
+def project(tmp_path):
+    """Two small unlabelled cubes whose right grades are known."""
+    from reviewing import make_project
+
+    with make_project(tmp_path, cubes=2) as project:
+        yield project

@@ -1,8 +1,6 @@
-"""What a person marked on a cube, and the tiles that it yields.
+"""What a person marked on an image: which tiles that labels, and who wins where marks overlap.
 
 Geometry is in (x, y) pixels, as in QuPath: pixel (0, 0) is the square from 0 to 1.
-
-Which class a place gets where marks overlap: nested regions, and new marks over older ones.
 """
 
 import hashlib
@@ -31,6 +29,9 @@ _RIVAL_SHARE = 0.2  # another class on this much of a tile makes a conflict
 _MOST_IGNORED = 0.002  # of a window that is learned from; outlines are never exact
 _LEFTOVER = 0.25  # an older class this much smaller than the newest is what painting over missed
 
+_INSIDE_SHARE = 0.95  # a hand-drawn region may stray this little over the one around it
+_FOCUS_SHARE = 0.5  # an older mark under this share of a new outline's area is a focus within it
+
 
 @dataclass(frozen=True, eq=False)
 class Annotation:
@@ -46,7 +47,7 @@ class Annotation:
     reader: str | None = None
     """The person who made the mark, where that is known."""
     comment: str = ""
-    _covers: dict[Grid, "_Cover"] = field(default_factory=dict, init=False, repr=False)
+    _covers: dict[Grid, "Cover"] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def origin(self) -> str:
@@ -55,9 +56,11 @@ class Annotation:
 
     @property
     def is_tile(self) -> bool:
+        """Whether it was given to one whole tile, by a click or a key."""
         return self.kind in ("tile", "accepted")
 
-    def cover(self, grid: Grid) -> "_Cover":
+    def cover(self, grid: Grid) -> "Cover":
+        """The cells of `grid` that the region overlaps, remembered for the next call."""
         if grid not in self._covers:
             self._covers[grid] = _cover(self, grid)
         return self._covers[grid]
@@ -75,6 +78,7 @@ class CellLabels:
 
     @cached_property
     def counts(self) -> Counter[str]:
+        """The number of labelled cells of each class."""
         return Counter(each.label for each in self.annotations)
 
     @cached_property
@@ -93,11 +97,14 @@ class CellLabels:
 
 
 @dataclass(frozen=True, eq=False)
-class _Cover:
+class Cover:
+    """The cells that an annotation overlaps, and for each how much of it that is."""
+
     cells: np.ndarray
     pixels: np.ndarray
     shares: np.ndarray
     claims: np.ndarray
+    """True where the share is enough to label the cell."""
 
 
 def _same_cell(geometry: BaseGeometry, grid: Grid) -> int | None:
@@ -109,9 +116,9 @@ def _same_cell(geometry: BaseGeometry, grid: Grid) -> int | None:
     return cell if geometry.area == (bottom - top) * (right - left) else None
 
 
-def _cover(annotation: Annotation, grid: Grid) -> _Cover:
+def _cover(annotation: Annotation, grid: Grid) -> Cover:
     if annotation.is_tile and (cell := _same_cell(annotation.geometry, grid)) is not None:
-        return _Cover(
+        return Cover(
             np.array([cell]), np.array([annotation.geometry.area]), np.ones(1), np.ones(1, bool)
         )
     cells, areas = covered_areas(annotation.geometry, grid)
@@ -126,7 +133,7 @@ def _cover(annotation: Annotation, grid: Grid) -> _Cover:
             of_window = annotation.geometry.intersection(window).area / window.area
             shares[position] = min(shares[position], of_window)
     limits = _STROKE_SHARE if annotation.kind == "brush" else _REGION_SHARE
-    return _Cover(cells, areas, shares, shares >= np.clip(shares.max(initial=0) / 2, *limits))
+    return Cover(cells, areas, shares, shares >= np.clip(shares.max(initial=0) / 2, *limits))
 
 
 def label_cells(annotations: Sequence[Annotation], grid: Grid) -> CellLabels:
@@ -148,11 +155,13 @@ def label_cells(annotations: Sequence[Annotation], grid: Grid) -> CellLabels:
     claimed |= share >= _REGION_SHARE[1]
 
     present = claimed | (share >= _RIVAL_SHARE)
+    # The newest class leads; slivers that painting over has left of older ones do not count.
     leader = np.arange(len(cells)), np.where(present, newest, -1).argmax(axis=1)
     present &= share >= _LEFTOVER * share[leader][:, None]
+    # A cell is labelled if some class claims it, and in conflict if several are present.
     wanted = (claimed & present).any(axis=1)
     if ignored:
-        wanted &= ~_spoiled(cells, grid, ignored)
+        wanted &= ~_shows_ignored(cells, grid, ignored)
     alone = present.sum(axis=1) == 1
     return CellLabels(
         cells[wanted & alone],
@@ -161,17 +170,13 @@ def label_cells(annotations: Sequence[Annotation], grid: Grid) -> CellLabels:
     )
 
 
-def _spoiled(cells: np.ndarray, grid: Grid, ignored: Sequence[BaseGeometry]) -> np.ndarray:
+def _shows_ignored(cells: np.ndarray, grid: Grid, ignored: Sequence[BaseGeometry]) -> np.ndarray:
     """For each of `cells`, whether its window shows any of the `ignored` regions."""
     y, x, height, width = grid.windows()[cells].T
     windows = shapely.box(x, y, x + width, y + height)
     region, window = shapely.STRtree(windows).query(ignored)
     areas = shapely.area(shapely.intersection(np.array(ignored)[region], windows[window]))
     return np.bincount(window, areas, len(cells)) > _MOST_IGNORED * height * width
-
-
-_INSIDE_SHARE = 0.95  # a hand-drawn region may stray this little over the one around it
-_FOCUS_SHARE = 0.5  # an older mark under this share of a new outline's area is a focus within it
 
 
 class Painting(NamedTuple):

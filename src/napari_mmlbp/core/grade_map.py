@@ -3,8 +3,6 @@
 The overlay and every export take their rasters, polygons and areas from here, so they cannot
 disagree. A mark counts with the tissue that it covers, however small; the model's grades fill the
 rest of the tissue. Glass, and whatever is marked Ignore, belongs to no class.
-
-The colour of each piece of tissue, the same on the screen as in an exported picture.
 """
 
 from collections import Counter
@@ -38,8 +36,15 @@ DOUBTS = {
 _CLIPPED: WeakKeyDictionary[TissueMask, WeakKeyDictionary[Annotation, Annotation]]
 _CLIPPED = WeakKeyDictionary()
 
+RAMP = ("#440154", "#3B528B", "#21918C", "#5EC962", "#FDE725")
+"""Viridis at five points, for values from 0 to 1."""
+_FAINTEST = 0.3
+_TISSUE = "#00C853"
+
 
 class Area(NamedTuple):
+    """How much of an image or a region one entry of the legend takes."""
+
     name: str
     """A class, or `uncertain` or `unfamiliar`."""
     colour: str
@@ -115,6 +120,7 @@ class GradeMap:
 
     @property
     def by_person(self) -> np.ndarray:
+        """True under a person's label."""
         return self._labels >= 0
 
     @property
@@ -296,6 +302,7 @@ def pieces_at(
 
 
 def square_millimetres(pixels: float, pixel_size: float) -> float:
+    """The area of so many pixels of `pixel_size` µm."""
     return pixels * (pixel_size / 1000) ** 2
 
 
@@ -369,12 +376,6 @@ def _without_overlaps(annotations: Sequence[Annotation]) -> list[Annotation]:
         rest = shapes[one].difference(shapely.union_all(shapes[small[overlap & (large == one)]]))
         marks[places[one]] = replace(marks[places[one]], geometry=area_of(rest))
     return [mark for mark in marks if not mark.geometry.is_empty]
-
-
-RAMP = ("#440154", "#3B528B", "#21918C", "#5EC962", "#FDE725")
-"""Viridis at five points, for values from 0 to 1."""
-_FAINTEST = 0.3
-_TISSUE = "#00C853"
 
 
 @dataclass(frozen=True)

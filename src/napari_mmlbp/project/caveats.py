@@ -11,10 +11,6 @@ if TYPE_CHECKING:
     from napari_mmlbp.model.model import Model
 
 
-def unread_images(project: ProjectReader) -> dict[int, str]:
-    return project.unread_images()
-
-
 def never_given(project: ProjectReader, model: "Model") -> list[str]:
     """The project's classes that the model does not know."""
     known = [project.labels.class_for(name) for name in model.classes]

@@ -1,7 +1,4 @@
-"""The tables of a project's database, in each format that has been released.
-
-The project's SQLite file: its checks, and transactions that happen whole or say why not.
-"""
+"""The project's SQLite file: its tables in each format, its checks, and its transactions."""
 
 import json
 import sqlite3

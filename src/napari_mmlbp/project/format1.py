@@ -20,7 +20,7 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images import read_cube
 from napari_mmlbp.io.images.axes import Ambiguous
-from napari_mmlbp.io.images.references import (
+from napari_mmlbp.io.images.grouping import (
     is_named_like_reference,
     is_reference,
     possible_references,

@@ -1,7 +1,7 @@
 """Reading and writing the rows that hold classes and annotations, in the present format.
 
-A shape's bytes stored as their difference from the shape before, so that small edits stay small.
-
+An edited shape is stored as a patch to the bytes of the shape before, so that small edits stay
+small.
 A patch is the CRC-32 of its result, then any number of parts. A part is three little-endian 32-bit
 numbers (the count of new bytes, and the start and length of a run to copy from the old bytes),
 followed by the new bytes. It yields the new bytes, then the run.
@@ -31,6 +31,9 @@ _Name = Annotated[str, StringConstraints(pattern=r"\S")]
 CLASS_FIELDS = TypeAdapter(tuple[_Name, str, _Colour, int | None])
 """Checks the fields of a `TissueClass`."""
 _FORMER_NAMES: TypeAdapter[tuple[str, ...]] = TypeAdapter(Annotated[tuple[str, ...], FROM_JSON])
+
+_SHORTEST_RUN = 32  # two corners
+_MOST_SEARCHES = 1000  # each may scan all the old bytes; what is left after them is stored whole
 
 
 class Mark(NamedTuple):
@@ -199,8 +202,6 @@ def _bytes(geometry: BaseGeometry) -> bytes:
 
 
 _CHECKSUM, _PART = struct.Struct("<I"), struct.Struct("<III")
-_SHORTEST_RUN = 32  # two corners
-_MOST_SEARCHES = 1000  # each may scan all the old bytes; what is left after them is stored whole
 
 
 class PatchError(ValueError):

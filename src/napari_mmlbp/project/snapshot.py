@@ -99,9 +99,10 @@ class ProjectReader:
         for band in settings.bands:
             if matches.get(band) is None:
                 label = wanted.label(band) if band in matches else f"band {band + 1}"
+                name = image.path.name if image.path else "The image"
                 raise InputError(
-                    f"{image.path.name if image.path else 'The image'}: lacks {label}, which is among the project's chosen "
-                    "bands. Choose the bands again."
+                    f"{name}: lacks {label}, which is among the project's chosen bands. "
+                    "Choose the bands again."
                 )
         return tuple(index for band in settings.bands if (index := matches[band]) is not None)
 

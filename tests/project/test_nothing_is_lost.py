@@ -15,7 +15,7 @@ from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.project import unnamed
 from napari_mmlbp.project.project import Project
-from napari_mmlbp.review.state import Review
+from napari_mmlbp.review.controller import ReviewController
 
 
 def test_a_hundred_kills_lose_no_acknowledged_edit(project, tmp_path):
@@ -75,12 +75,12 @@ def no_room():
 def test_a_full_disk_leaves_the_last_good_state_and_says_so(project, no_room, room, tmp_path):
     label_top(project)
     before = labels_of(project)
-    review = Review(project)
+    review = ReviewController(project)
     review.jobs.finish()
     with no_room(room), review.attempt():
         label_tile(project, 1, 0, "IN")
-    assert review.notice.is_error
-    assert "NOT saved" in review.notice.text
+    assert review.state.notice.is_error
+    assert "NOT saved" in review.state.notice.text
     assert labels_of(project) == before
     with no_room(room), pytest.raises(InputError, match="could not be saved"):
         project.copy_to(tmp_path / "copy")
@@ -92,28 +92,31 @@ def test_a_full_disk_leaves_the_last_good_state_and_says_so(project, no_room, ro
 
 
 def test_unnamed_work_is_offered_back_even_if_its_cube_had_no_file():
-    review = Review()
-    entry = review.visit(Cube(two_textures()), name="Sample")
-    label_top(review.project, entry.id)
+    review = ReviewController()
+    review.visit(Cube(two_textures()), name="Sample")
+    with review.edit() as project:
+        label_top(project)
     assert unnamed.earlier_work() == []
     review.jobs.finish()
     review.close()
 
-    again = Review()
+    again = ReviewController()
     (folder,) = unnamed.earlier_work()
     again.open_project(folder)
     again.jobs.finish()
-    np.testing.assert_array_equal(again.cube.data, two_textures())
-    assert again.grade_map.by_person.sum() == 24
+    np.testing.assert_array_equal(again.state.cube.data, two_textures())
+    assert again.state.grade_map.by_person.sum() == 24
     again.close()
 
 
 def test_only_unnamed_projects_with_no_work_or_with_a_named_copy_are_cleared_away(tmp_path):
-    review = Review()
-    empty = review.project.folder
+    review = ReviewController()
+    empty = review.state.project.folder
     review.use_project(unnamed.new_project())
-    worked = review.project.folder
-    label_top(review.project, review.visit(Cube(two_textures())).id)
+    worked = review.state.project.folder
+    review.visit(Cube(two_textures()))
+    with review.edit() as project:
+        label_top(project)
     review.save_as(tmp_path / "named")
     review.jobs.finish()
     review.close()

@@ -15,8 +15,9 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.model.training import train
-from napari_mmlbp.project.project import Project, suitable_tile_size
-from napari_mmlbp.review.band_scope import chosen_bands
+from napari_mmlbp.project.project import Project
+from napari_mmlbp.project.snapshot import suitable_tile_size
+from napari_mmlbp.review.exploring import chosen_bands
 
 
 def test_tiles_carry_their_window_case_and_settings(project):
@@ -142,15 +143,19 @@ def test_a_cube_kept_by_two_threads_at_once_matches_its_fingerprint(project):
         np.testing.assert_array_equal(later.cubes.open(entry.id).data, two_textures(5))
 
 
-def test_a_job_can_edit_while_the_window_is_hearing_of_another_edit(project):
-    def hear(part):
-        if part == "labels":
-            heard.append(pool.submit(project.cubes.set_case, 1, "P1").exception(timeout=30))
-
-    with ThreadPoolExecutor(1) as pool:
-        heard, project.on_change = [], hear
-        label_tile(project, 1, 0, "BH")
-    assert (heard, project.cubes[1].case) == ([None], "P1")
+def test_a_snapshot_never_changes_and_outlives_its_project(project):
+    label_tile(project, 1, 0, "BH")
+    snapshot = project.snapshot()
+    assert project.snapshot() is snapshot
+    label_tile(project, 1, 1, "Ca")
+    project.labels.rename("BH", "Benign")
+    project.cubes.set_case(1, "P1")
+    project.cubes.remove(2)
+    project.configure(tile_size=64)
+    project.close()
+    assert labels_of(snapshot) == {0: "BH"}
+    assert [(each.id, each.case) for each in snapshot.cubes] == [(1, None), (2, None)]
+    assert (snapshot.labels.used_names(), len(snapshot.tiles())) == ({"BH"}, 1)
 
 
 def test_an_occupied_folder_is_never_written_into(project, tmp_path):

@@ -5,8 +5,7 @@ from reviewing import HEIGHT, TILE, WIDTH, label_tile
 from napari_mmlbp.core.grade_map import GREY, Look, piece_colours, rgb
 from napari_mmlbp.core.grid import Grid
 from napari_mmlbp.core.predictions import Grades, Status
-from napari_mmlbp.review.inspection import readout
-from napari_mmlbp.review.wording import region_state
+from napari_mmlbp.review.wording import readout, region_state
 
 
 def all_ca(overlap=1):

@@ -3,11 +3,11 @@ import threading
 import pytest
 
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.review.job_runner import Jobs
+from napari_mmlbp.review.job_runner import JobRunner
 
 
 def test_only_the_latest_job_of_a_name_is_heard_and_on_our_thread():
-    jobs, heard, gate = Jobs(), [], threading.Event()
+    jobs, heard, gate = JobRunner(), [], threading.Event()
     for answer in range(3):
         jobs.start(
             "same",
@@ -20,7 +20,7 @@ def test_only_the_latest_job_of_a_name_is_heard_and_on_our_thread():
 
 
 def test_cancel_stops_a_shown_job_and_spares_a_quiet_one():
-    jobs, heard, gate = Jobs(), [], threading.Event()
+    jobs, heard, gate = JobRunner(), [], threading.Event()
 
     def endless(progress):
         while True:
@@ -28,11 +28,11 @@ def test_cancel_stops_a_shown_job_and_spares_a_quiet_one():
 
     jobs.start("endless", endless, heard.append)
     jobs.start("quiet", lambda _: gate.wait(), heard.append, quiet=True)
-    assert jobs.shown.name == "endless"
+    assert jobs.current.name == "endless"
     jobs.cancel()
     gate.set()
     jobs.finish()
-    assert (heard, jobs.shown) == ([True], None)
+    assert (heard, jobs.current) == ([True], None)
 
 
 @pytest.mark.parametrize(
@@ -47,9 +47,22 @@ def test_errors_in_a_job_or_its_sequel_come_back_in_plain_words(error, words):
     def fail(_):
         raise error
 
-    jobs, heard = Jobs(), []
+    jobs, heard = JobRunner(), []
     jobs.failed.connect(heard.append)
     jobs.start("work", fail)
     jobs.start("sequel", lambda _: None, fail)
     jobs.finish()
     assert heard == [words, words]
+
+
+def test_what_a_job_yields_arrives_in_order_until_it_is_cancelled():
+    jobs, heard = JobRunner(), []
+
+    def hear(value):
+        heard.append(value)
+        if value == 2:
+            jobs.cancel("counting")
+
+    jobs.start("counting", lambda _: iter(range(1000)), heard.append, each=hear)
+    jobs.finish()
+    assert heard == [0, 1, 2]

@@ -1,0 +1,323 @@
+"""The review loop with no window: real training and grading on two small cubes."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from reviewing import BORDER, TILE, label_tile, label_top, labels_of, two_textures, write_cube
+from slides import slide
+
+from napari_mmlbp import mmlbp_histograms
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.predictions import Status
+from napari_mmlbp.io.images.ome_writer import write_ome_tiff
+from napari_mmlbp.project.project import Project
+from napari_mmlbp.review.controller import ReviewController
+from napari_mmlbp.review.exploring import alike_tiles, class_histograms, class_spectra
+from napari_mmlbp.review.state import Tool
+from napari_mmlbp.review.wording import model_state, tile_state
+
+
+@pytest.fixture
+def review(project):
+    review = ReviewController(project)
+    review.jobs.finish()
+    yield review
+    review.close()
+
+
+@pytest.fixture
+def trained(review):
+    with review.edit() as project:
+        label_top(project)
+    review.jobs.finish()
+    return review
+
+
+def test_labels_alone_lead_to_the_grades_that_python_gives(trained):
+    assert trained.state.notice.text == ""
+    expected = trained.state.model.predict(trained.state.cube)
+    np.testing.assert_allclose(
+        trained.state.grades.probabilities, expected.probabilities, atol=1e-6
+    )
+    truth = ["BH" if trained.state.grades.grid.cell(i).x < BORDER else "Ca" for i in range(63)]
+    assert np.mean(np.array(trained.state.grades.labels) == truth) > 0.95
+
+
+def test_a_correction_shows_at_once_retrains_and_can_be_gone_back_on(trained):
+    first = trained.state.model
+    trained.click(4.5 * TILE, 10)
+    trained.press_class(2)
+    assert tile_state(trained.state.grade_map, 36) == (
+        "You labelled this tile Ca. The model says BH; your label stands."
+    )
+    before = trained.state.grades.labels
+    trained.jobs.finish()
+    assert trained.state.model.id != first.id
+    assert trained.state.regraded == sum(map(str.__ne__, before, trained.state.grades.labels))
+    assert "(was" not in model_state(trained.state, trained.jobs)[0]
+    trained.restore(trained.state.project.versions.get(1))
+    trained.jobs.finish()
+    assert trained.state.model.id == first.id
+    assert "Out of date: the labels changed" in model_state(trained.state, trained.jobs)[0]
+
+
+def test_a_version_whose_file_was_thinned_out_comes_back_the_same(trained, project, monkeypatch):
+    monkeypatch.setattr("napari_mmlbp.project.versions.RECENT_FILES", 1)
+    versions, first = project.versions, trained.state.model
+    with trained.edit() as project:
+        project.labels.rename("BH", "Benign")
+    trained.jobs.finish()
+    trained.reread(glass=Box(0, 0, 8, 8))
+    trained.jobs.finish()
+    assert not versions.path(first.id).exists()
+    trained.restore(versions.get(1))
+    trained.jobs.finish()
+    assert (trained.state.model.id, trained.state.project.version.number) == (first.id, 1)
+    assert versions.load(trained.state.project.version).id == first.id
+
+
+def test_labels_given_during_training_are_trained_on_afterwards(trained):
+    for cell in (27, 28, 29):
+        with trained.edit() as project:
+            label_tile(project, 1, cell, "BH")
+    trained.jobs.finish()
+    assert len(trained.state.model.held_out.truth) == 27
+    assert trained.state.project.stale_parts() == []
+
+
+def test_without_live_the_model_goes_stale_until_live_is_back(trained, project):
+    trained.set_live(False)
+    project.configure(bands=(0, 1, 2))
+    trained.reread(pixel_size=2)
+    trained.jobs.finish()
+    assert project.stale_parts() == ["bands", "calibration"]
+    trained.set_live(True)
+    trained.jobs.finish()
+    assert (project.stale_parts(), len(project.versions)) == ([], 2)
+
+
+def test_a_class_with_too_few_tiles_is_left_out_with_a_warning(trained):
+    with trained.edit() as project:
+        label_tile(project, 1, 40, "IN")
+    trained.jobs.finish()
+    assert trained.state.model.classes == ("BH", "Ca")
+    assert "IN needs more tiles" in model_state(trained.state, trained.jobs)[0]
+
+
+def test_too_few_labels_are_an_error_only_when_training_was_asked_for(review):
+    with review.edit() as project:
+        label_tile(project, 1, 0, "BH")
+    review.jobs.finish()
+    assert not review.state.notice.text
+    assert "label at least" in model_state(review.state, review.jobs)[0]
+    review.train()
+    review.jobs.finish()
+    assert review.state.notice.is_error
+
+
+def test_live_leaves_a_loaded_model_alone(trained, tmp_path):
+    model = trained.state.model
+    model.save(tmp_path / "theirs.mmlbp")
+    trained.load_model(tmp_path / "theirs.mmlbp")
+    trained.jobs.finish()
+    with trained.edit() as project:
+        label_tile(project, 1, 40, "BH")
+    trained.jobs.finish()
+    assert trained.state.model.id == model.id
+    assert "Train replaces it" in model_state(trained.state, trained.jobs)[0]
+
+
+def test_loading_a_model_that_does_not_fit_changes_nothing(trained):
+    before = (
+        trained.state.model,
+        trained.state.project.labels.names,
+        len(trained.state.project.versions),
+    )
+    trained.load_model("colorectal-he")
+    trained.jobs.finish()
+    assert "has 4 bands, but the model needs" in trained.state.notice.text
+    assert (
+        trained.state.model,
+        trained.state.project.labels.names,
+        len(trained.state.project.versions),
+    ) == before
+
+
+def test_a_tile_folder_trains_and_corrections_add_to_it(review, tmp_path):
+    for name, x in (("soft", 0), ("hard", BORDER)):
+        (tmp_path / "tiles" / name).mkdir(parents=True)
+        for seed in range(8):
+            tile = Cube(two_textures(seed)[:, :TILE, x : x + TILE])
+            write_ome_tiff(tmp_path / "tiles" / name / f"{seed}.ome.tif", tile)
+    review.train_with_folder(tmp_path / "tiles")
+    review.jobs.finish()
+    assert set(review.state.project.labels.names) == {"soft", "hard"}
+    assert (review.state.grades.labels[0], review.state.grades.labels[6]) == ("soft", "hard")
+    with review.edit() as project:
+        label_tile(project, 1, 0, "soft")
+    review.jobs.finish()
+    assert len(review.state.model.held_out.truth) == 17
+
+
+def test_the_queue_goes_to_the_most_instructive_tile_of_any_cube(trained, project):
+    model = trained.state.model
+    trained.set_live(False)
+    margin_uncertainty = {
+        (cube, cell): value
+        for cube in (1, 2)
+        for cell, value in enumerate(model.predict(project.cubes.open(cube)).margin_uncertainty)
+        if cell not in labels_of(project, cube)
+    }
+    visited = []
+    trained.next_doubt()
+    for answer in (trained.accept, lambda: trained.press_class(1), trained.next_doubt):
+        trained.jobs.finish()
+        visited.append((trained.state.entry.id, trained.state.cell))
+        answer()
+    np.testing.assert_allclose(
+        [margin_uncertainty[each] for each in visited],
+        sorted(margin_uncertainty.values())[:-4:-1],
+        atol=1e-5,
+    )
+    given = {(tile.entry.id, tile.cell): tile.annotation for tile in project.labelled_tiles()}
+    assert (given[visited[0]].origin, given[visited[0]].model) == ("accepted", model.id)
+    assert (given[visited[1]].origin, given[visited[1]].label) == ("drawn", "IN")
+    assert visited[2] not in given
+
+
+def test_the_queue_passes_over_reviewed_cubes(trained):
+    for cube in (1, 2):
+        with trained.edit() as project:
+            project.cubes.set_reviewed(cube, True)
+    trained.next_doubt()
+    trained.jobs.finish()
+    assert "No image that still awaits review" in trained.state.notice.text
+
+
+def test_the_cells_in_sight_are_graded_first(trained):
+    batches = []
+    trained.in_sight = Box(152, 200, 16, 16)
+    trained.set_overlap(4)
+    trained.changed.connect(lambda _: batches.append(trained.state.grades.status))
+    trained.jobs.finish()
+    assert batches[0][trained.state.grades.grid.touching(trained.in_sight)].all()
+    assert batches[0][100] == Status.PENDING
+    assert trained.state.is_graded
+
+
+def test_a_cube_that_does_not_fit_the_model_gets_no_grades_and_says_why(trained):
+    trained.visit(Cube(two_textures()[:2]), name="Two bands")
+    trained.jobs.finish()
+    text, warns = model_state(trained.state, trained.jobs)
+    assert (trained.state.grades, warns, "band" in text) == (None, True, True)
+
+
+def test_alike_tiles_are_of_the_same_tissue(trained):
+    trained.inspect(150, 200)
+    found = alike_tiles(trained.state, 3, trained.cache)
+    assert [(each.tile.annotation.label, each.picture.shape) for each in found] == [
+        ("Ca", (TILE, TILE, 3))
+    ] * 3
+
+
+def test_reopening_brings_back_the_cube_the_model_and_unvisited_labels(trained):
+    model = trained.state.model
+    trained.step_image(+1)
+    trained.jobs.finish()
+    trained.close()
+    again = ReviewController(Project(trained.state.project.folder))
+    again.jobs.finish()
+    state = again.state
+    assert (state.entry.id, state.model.id, len(state.project.versions)) == (2, model.id, 1)
+    assert state.grades.graded.any()
+    assert len(labels_of(state.project, 1)) == 24
+    again.close()
+
+
+def test_a_folder_is_added_past_a_bad_file_and_only_once(review, tmp_path):
+    write_cube(tmp_path / "images" / "cube7.ome.tif", 7)
+    (tmp_path / "images" / "broken.tif").write_bytes(b"II*\0 nonsense")
+    review.add_images([tmp_path / "images"])
+    review.jobs.finish()
+    assert [each.name[:5] for each in review.state.project.cubes] == ["cube0", "cube1", "cube7"]
+    assert review.state.notice.text.startswith("1 of 4 images could not be added.")
+
+
+def test_finding_one_moved_cube_finds_its_neighbours(review, tmp_path):
+    review.leave_image()
+    (tmp_path / "images").rename(tmp_path / "moved")
+    review.go_to(2)
+    review.jobs.finish()
+    assert (review.state.cube, "is missing" in review.state.notice.text) == (None, True)
+    with pytest.raises(InputError, match="is not the image"):
+        review.relink(tmp_path / "moved" / "cube0.ome.tif")
+    review.relink(tmp_path / "moved" / "cube1.ome.tif")
+    review.jobs.finish()
+    assert review.state.cube is not None
+    assert not review.state.project.cubes.is_missing(1)
+
+
+def test_an_outline_that_goes_round_twice_has_no_hole(review):
+    review.set_tool(Tool.OUTLINE)
+    rounds = [(0, 0), (0, 96), (96, 96), (96, 0), (4, 4), (4, 92), (92, 92), (92, 4)]
+    review.drag(rounds)
+    assert set(labels_of(review.state.project)) == {0, 1, 2, 9, 10, 11, 18, 19, 20}
+
+
+def test_a_stroke_is_announced_once_with_its_new_map(trained):
+    heard = []
+    trained.pick_class("Ca")
+    trained.changed.connect(heard.append)
+    trained.drag([(150, 20), (150, 100)])
+    (topics,) = heard
+    assert {"labels", "grade_map"} <= topics
+    assert not topics & {"cube", "grades", "model"}
+    trained.jobs.finish()
+
+
+def test_no_other_thread_can_change_a_review(review):
+    with ThreadPoolExecutor(1) as pool, pytest.raises(RuntimeError, match="own thread"):
+        pool.submit(review.set_tool, Tool.BRUSH).result()
+    assert review.state.tool == Tool.INSPECT
+
+
+def test_an_accepted_grade_names_the_model_that_gave_it(trained):
+    first = trained.state.model
+    with trained.edit() as project:
+        label_tile(project, 1, 36, "Ca")
+    trained.click(4.5 * TILE, 1.5 * TILE)  # while the next model is being trained
+    trained.accept()
+    accepted = trained.state.project.labels.annotations(1)[-1]
+    expected = first.predict(trained.state.cube)
+    assert (accepted.model, accepted.label) == (first.id, expected.labels[37])
+    assert accepted.confidence == pytest.approx(expected.confidence[37], abs=1e-6)
+    trained.jobs.finish()
+
+
+def test_tiles_on_glass_are_not_counted_as_labelled(review):
+    tissue = np.zeros((192, 192), bool)
+    tissue[32:96, 32:128] = True
+    review.visit(slide(tissue))
+    review.jobs.finish()
+    review.set_tool(Tool.OUTLINE)
+    review.drag([(-1, -1), (-1, 200), (200, 200), (200, -1)])
+    assert review.state.tile_counts() == {"BH": 6}
+    review.jobs.finish()
+
+
+def test_class_means_follow_the_wavelengths_of_the_image_on_show(review):
+    pixels, nm = two_textures(), np.array([500.0, 550, 600, 650])
+    review.visit(Cube(pixels, nm))
+    with review.edit() as project:
+        label_top(project, review.state.image_id)
+    review.jobs.finish()
+    project, reverse = review.state.project, Cube(pixels[::-1], nm[::-1])
+    means = class_spectra(project, reverse, review.cache)
+    np.testing.assert_allclose(means["BH"], pixels[::-1, :96, :BORDER].mean(axis=(1, 2)), rtol=1e-5)
+    shares = class_histograms(project, reverse, [3, 2, 1], 1, review.cache)["Ca"]
+    tiles = [pixels[:3, y : y + 32, x : x + 32] for y in (0, 32, 64) for x in range(128, 256, 32)]
+    expected = np.mean([mmlbp_histograms(tile, [1])[0, 1] for tile in tiles], axis=0)
+    np.testing.assert_allclose(shares, expected, atol=1e-6)
