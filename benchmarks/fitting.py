@@ -22,12 +22,12 @@ from timing import best, duration, table
 
 from napari_mmlbp.core.jobs import single_threaded_algebra
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.extraction import Extractor, extract_tiles
+from napari_mmlbp.features.extraction import FeatureExtractor, extract_tiles
 from napari_mmlbp.features.input_spec import infer_input_spec
 from napari_mmlbp.learn.recipes import RECIPES
+from napari_mmlbp.model.base_learners import SEARCHES
 from napari_mmlbp.model.folds import assign_folds, group_tiles
 from napari_mmlbp.model.stack import fit_stack
-from napari_mmlbp.model.svm import SEARCHES
 
 SEARCH = SEARCHES["coarse"]
 
@@ -53,8 +53,9 @@ def peer(rows, truth, folds, plans):
 
 def main():
     tiles = real_tiles("colon-grades")
-    extractor = Extractor(RECIPES["mmlbp-glcm"], infer_input_spec(tiles, FeatureCache()))
-    rows, truth, groups = extract_tiles(extractor, tiles), tiles.truth, group_tiles(tiles).groups
+    extractor = FeatureExtractor(RECIPES["mmlbp-glcm"], infer_input_spec(tiles, FeatureCache()))
+    rows, truth = extract_tiles(extractor, tiles).rows, tiles.truth
+    groups = group_tiles(tiles).groups
     unseen = assign_folds(groups, truth, 5, seed=1) == 0
     known = rows[~unseen], truth[~unseen]
     os.environ["MMLBP_THREADS"] = "1"

@@ -9,7 +9,7 @@ from accuracy import real_tiles
 from timing import table
 
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.extraction import Extractor, extract_tiles
+from napari_mmlbp.features.extraction import FeatureExtractor, extract_tiles
 from napari_mmlbp.features.input_spec import infer_input_spec
 from napari_mmlbp.features.tileset import MIN_TILES
 from napari_mmlbp.learn.recipes import RECIPES
@@ -20,7 +20,8 @@ COUNTS = (50, 100, 150, 200, 250, 400)
 BATCH = 5
 
 
-def simulate(tiles, extractor, rows, seed):
+def simulate(features, seed):
+    tiles, rows = features.tiles, features.rows
     random = np.random.default_rng(seed)
     unseen = assign_folds(group_tiles(tiles).groups, tiles.truth, 3, seed) == seed % 3
     pool = random.permutation(np.flatnonzero(~unseen))
@@ -28,13 +29,10 @@ def simulate(tiles, extractor, rows, seed):
     others = [index for index in pool if index not in start]
 
     def trained(chosen):
-        known = tiles.subset(chosen)
-        return fit_model(extractor, known, rows[chosen], group_tiles(known))
+        return fit_model(features.subset(chosen))
 
     def accuracy(model):
-        return np.mean(
-            model.predict_features(rows[unseen], every=True).grade == tiles.truth[unseen]
-        )
+        return np.mean(model.predict_features(rows[unseen]).grade == tiles.truth[unseen])
 
     at_random = [accuracy(trained((start + others)[:count])) for count in COUNTS]
     by_queue, chosen = [], list(start)
@@ -51,9 +49,9 @@ def simulate(tiles, extractor, rows, seed):
 
 def main():
     tiles = real_tiles("colon-grades")
-    extractor = Extractor(RECIPES["default"], infer_input_spec(tiles, FeatureCache()))
-    rows = extract_tiles(extractor, tiles)
-    means = np.mean([simulate(tiles, extractor, rows, seed) for seed in range(10)], axis=0)
+    extractor = FeatureExtractor(RECIPES["default"], infer_input_spec(tiles, FeatureCache()))
+    features = extract_tiles(extractor, tiles)
+    means = np.mean([simulate(features, seed) for seed in range(10)], axis=0)
     named = zip(("at random", "by the queue"), means, strict=True)
     table(["labels", *map(str, COUNTS)], ([n, *(f"{100 * a:.1f} %" for a in m)] for n, m in named))
 

@@ -55,7 +55,7 @@ def pixels(tile):
 def predictions(model, tiles):
     stored = (np.clip(tile, 0, 255).round().astype(np.uint8) for tile in tiles)
     rows = np.array([model.extractor.row(tile[::-1], SIDE) for tile in stored])
-    return model.predict_features(rows, every=True)
+    return model.predict_features(rows)
 
 
 def main():

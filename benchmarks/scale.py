@@ -75,7 +75,7 @@ def parts_alone(folder: Path, path: Path) -> float:
     height, width = (TILE, 16 * TILE) if chunk[1] == cube.width else (2 * side for side in chunk)
     corners = itertools.product(range(0, cube.height, height), range(0, cube.width, width))
     reading = once(lambda: [cube.read(mm.Box(y, x, height, width)).size for y, x in corners])
-    pixels = big_cubes.tissue()[model.extractor.intake.match(cube)]
+    pixels = big_cubes.tissue()[model.extractor.input_spec.match(cube)]
     grid = mm.Cube(pixels, model.wavelengths)
     windows = list(map(model.grid(grid).window, range(len(model.grid(grid)))))
     tiles = [pixels[:, window.rows, window.columns].copy() for window in windows]

@@ -33,8 +33,27 @@ def read_tiles(
 ) -> TileSet:
     """The labelled tiles of a `path,label,case` table, a folder per class, or a project.
 
-    `tile` is their size in pixels. `bands` are indices, or text such as "500-650". The
-    result's `notes` say what was left out or assumed.
+    Parameters
+    ----------
+    tiles : path or TileSet
+    tile : int, optional
+        The side of a tile in pixels, from 32 to 1024. By default, square images of one size up to
+        512 are the tiles, and others are cut into tiles of 128. A project has its own size.
+    bands : sequence of int or str, optional
+        Indices, or text such as "500-650". By default, all that pass screening.
+    source_for : callable, optional
+        Makes the `Source` of each path, and so says how to read it.
+    progress : Progress, optional
+
+    Returns
+    -------
+    TileSet
+        Its `notes` say what was left out or assumed.
+
+    Raises
+    ------
+    InputError
+        If there is no labelled image, or one cannot be opened.
     """
     if not isinstance(tiles, TileSet):
         if is_project(path := Path(tiles)):
@@ -67,10 +86,23 @@ def train(
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
 ) -> Model:
-    """Train a model on `tiles`, which `read_tiles` reads.
+    """Train a model on labelled tiles.
 
-    `recipe` is "default" unless a project or an export names another. `search="full"` tries the
-    paper's whole grid in the recipes that have SVMs.
+    Parameters
+    ----------
+    tiles, tile, bands, progress
+        As for `read_tiles`.
+    recipe : str or Recipe, optional
+        A name in `RECIPES`; "default" unless a project or an export names another.
+    search : {"coarse", "full"}, optional
+        For recipes with SVMs; "full" is the paper's grid.
+    mapper : Mapper, optional
+        From `cluster`; by default, every core of this machine measures the tiles.
+
+    Raises
+    ------
+    InputError
+        If the tiles cannot give a model. It says what to add or mend.
     """
     tiles = read_tiles(tiles, tile, bands, progress=progress)
     return training.train(tiles, recipe, search=search, progress=progress, mapper=mapper)
@@ -90,7 +122,24 @@ def evaluate(
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
 ) -> Evaluation:
-    """Cross-validate a recipe, keeping cases whole, and run any of `learn.studies.STUDIES`."""
+    """Cross-validate a recipe, learning everything inside each fold.
+
+    Parameters
+    ----------
+    tiles, recipe, tile, bands, search, progress, mapper
+        As for `train`.
+    split : {"case", "tile"}, optional
+        What is held out together. "tile" overstates the accuracy.
+    folds, repeats : int, optional
+        With no more cases than folds, each case is held out once.
+    studies : sequence of str, optional
+        Any of "recipes", "resolution", "cooccurrence", "bands" and "ranges".
+
+    Raises
+    ------
+    InputError
+        If the tiles cannot give a model, or one of the studies.
+    """
     protocol, cache = CrossValidation(split, folds, repeats, search), FeatureCache()
     tiles = read_tiles(tiles, tile, bands, progress=progress)
     training.check_classes(tiles)

@@ -36,6 +36,7 @@ from napari_mmlbp.spectra.colour import band_limits
 
 _PATHS = ("path", "white", "dark", "infrared")
 _DIMMEST_GLASS = 0.6
+_TILE_SIDE, _TILE_BYTES = 512, 4 * 2**20
 _NO_FILE = Path("an image in memory")
 _REOPENING = threading.Lock()
 
@@ -89,7 +90,7 @@ class ImageRef:
 
     @classmethod
     def of(cls, image: "Cube | ImageRef") -> "ImageRef":
-        """A reference that opens to this very cube, which needs no file; or `image` if it is one."""
+        """A reference that opens to this very cube, which needs no file. A reference is kept."""
         if isinstance(image, ImageRef):
             return image
         return _IN_MEMORY._with(path=image.path or _NO_FILE, _cube=image)
@@ -120,6 +121,15 @@ class ImageRef:
             return self
         cube = self.open()
         return self._with(_cube=cube, _pinned_key=cube.key)
+
+    def loaded(self) -> "ImageRef":
+        """`held_open`, and if the image is as small as a tile, with its pixels decoded once."""
+        held = self.held_open()
+        cube = held.open()
+        if self._cube is not None or not is_tile_sized(cube):
+            return held
+        pixels = np.array(cube.read(Box(0, 0, cube.height, cube.width)))  # no file stays open
+        return held._with(_cube=replace(cube, data=pixels).with_key(cube.key))
 
     def check_unchanged(self) -> None:
         """Raise `InputError` if the files have changed since the reference was `pinned`."""
@@ -278,6 +288,12 @@ class ImageRef:
         """Undo `to_json`."""
         paths = {name: Path(relative_to or "", saved[name]) for name in _PATHS if saved.get(name)}
         return cls(**{**saved, **paths})
+
+
+def is_tile_sized(cube: Cube) -> bool:
+    """Whether a cube is so small that it is best read whole, however little of it is needed."""
+    size = cube.bands * cube.height * cube.width * cube.data.dtype.itemsize
+    return size <= _TILE_BYTES and max(cube.height, cube.width) <= _TILE_SIDE and not cube.levels
 
 
 def _open_second(source: ImageRef) -> Cube:

@@ -68,8 +68,8 @@ def test_workers_read_the_files_and_give_the_local_table(address, study, tmp_pat
 def test_features_from_workers_equal_local_ones(address, study):
     tiles = tiles_of(*map(ImageRef, sorted(study.glob("*.hdr"))))
     with cluster(address) as mapper:
-        rows = extract_tiles(small_model().extractor, tiles, mapper=mapper)
-    np.testing.assert_array_equal(rows, extract_tiles(small_model().extractor, tiles))
+        rows = extract_tiles(small_model().extractor, tiles, mapper=mapper).rows
+    np.testing.assert_array_equal(rows, extract_tiles(small_model().extractor, tiles).rows)
 
 
 def test_train_and_evaluate_give_the_local_results(address, study, tmp_path):

@@ -20,7 +20,10 @@ def twice(change=lambda data: data):
         tuple(
             mm.Tile(replace(tile.image.open(), data=data), BOX, "ab"[i % 2], f"{tile.case}{suffix}")
             for i, tile in enumerate(ones)
-            for suffix, data in (("", tile.image.open().data), (" again", change(tile.image.open().data)))
+            for suffix, data in (
+                ("", tile.image.open().data),
+                (" again", change(tile.image.open().data)),
+            )
         )
     )
 
@@ -41,9 +44,9 @@ def test_the_models_own_validation_keeps_copies_together():
 
 def test_inner_folds_keep_copies_together(monkeypatch):
     seen, fit = [], evaluation.fit_model
-    monkeypatch.setattr(evaluation, "fit_model", lambda *a: seen.append(a[3].groups) or fit(*a))
+    monkeypatch.setattr(evaluation, "fit_model", lambda *a: seen.append(fit(*a)) or seen[-1])
     mm.evaluate(twice(), folds=2, repeats=1)
-    assert [np.bincount(groups).tolist() for groups in seen] == [[2] * 20] * 2
+    assert [(sum(m.tile_counts.values()), m.validation.groups) for m in seen] == [(40, 20)] * 2
 
 
 def test_copies_in_any_format_depth_or_orientation_and_nothing_else(tmp_path):

@@ -12,7 +12,8 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box, Grid
 from napari_mmlbp.features import extraction as blocks
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.extraction import extract, extract_tiles
+from napari_mmlbp.features.extraction import extract_tiles
+from napari_mmlbp.features.tileset import Tile, TileSet
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io import lazy as stored
 from napari_mmlbp.io.lazy import LazyArray
@@ -37,25 +38,27 @@ def test_rows_are_those_of_each_window_alone_in_the_order_asked(tmp_path):
     random = np.random.default_rng(0)
     which = [*random.integers(0, 2, 60), 2]
     boxes = [Box(*random.integers(0, 170, 2).tolist(), TILE, TILE) for _ in which]
-    rows = extract(extractor, [images[n] for n in which], boxes)
+    tiles = TileSet(tuple(Tile(images[n], box, "") for n, box in zip(which, boxes, strict=True)))
+    rows = extract_tiles(extractor, tiles).rows
     for row, n, box in zip(rows, which, boxes, strict=True):
         np.testing.assert_array_equal(row, extractor.row(pixels[n][:, box.rows, box.columns], TILE))
 
 
 def test_cached_rows_need_no_pixels_until_the_file_changes(tmp_path, monkeypatch):
     extractor, tiles = small_model().extractor, tiles_of(ImageRef(write_cube(tmp_path / "a.hdr")))
-    first = extract_tiles(extractor, tiles, FeatureCache(tmp_path / "cache"))
+    first = extract_tiles(extractor, tiles, FeatureCache(tmp_path / "cache")).rows
     with monkeypatch.context() as patch:
         patch.setattr(LazyArray, "read", lambda *_: pytest.fail("pixels were read"))
-        again = extract_tiles(extractor, tiles, FeatureCache(tmp_path / "cache"))
+        again = extract_tiles(extractor, tiles, FeatureCache(tmp_path / "cache")).rows
     np.testing.assert_array_equal(first, again)
     write_cube(tmp_path / "a.hdr", seed=1)
-    assert (extract_tiles(extractor, tiles, FeatureCache(tmp_path / "cache")) != first).any()
+    assert (extract_tiles(extractor, tiles, FeatureCache(tmp_path / "cache")).rows != first).any()
 
 
 def test_a_tile_outside_the_image_is_refused():
     with pytest.raises(InputError, match="outside the image"):
-        extract(small_model().extractor, [cube_of(two_textures())], [Box(190, 0, TILE, TILE)])
+        tile = Tile(cube_of(two_textures()), Box(190, 0, TILE, TILE), "")
+        extract_tiles(small_model().extractor, TileSet((tile,)))
 
 
 sides = st.integers(16, 700)

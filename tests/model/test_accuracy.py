@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import binomtest
@@ -5,6 +7,9 @@ from sklearn.metrics import cohen_kappa_score
 from tissues import tile_set
 
 import napari_mmlbp as mm
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.features.tileset import Settings, Tile, TileSet
 from napari_mmlbp.model.metrics import accuracy_in_brief, accuracy_in_words, score, wilson_interval
 
 
@@ -38,3 +43,19 @@ def test_kappa_is_weighted_by_severity_and_only_for_ranked_classes():
         cohen_kappa_score(truth, said, labels=[1, 2, 0], weights="quadratic")
     )
     assert np.isnan(score(truth, np.eye(3)[said], ["fat", "mucus", "Ca"]).weighted_kappa)
+
+
+def test_renamed_classes_keep_their_severity():
+    truth, probabilities = np.array([0, 0, 1, 1, 2, 2]), np.eye(3)[[0, 1, 1, 2, 2, 2]]
+    usual = score(truth, probabilities, ["BH", "IN", "Ca"])
+    renamed = [replace(each, name=each.description) for each in usual.described]
+    tiles = TileSet(
+        tuple(Tile(Cube(np.ones((1, 1, 1))), Box(0, 0, 1, 1), each.name) for each in renamed),
+        Settings(classes=tuple(each.name for each in renamed)),
+        described=tuple(renamed[::-1]),
+    )
+    scores = score(truth, probabilities, tiles.class_descriptions)
+    assert scores.described == tuple(renamed) and scores.classes[2] == "carcinoma"
+    # Squared steps: 2 observed, against 8 expected by chance.
+    assert scores.weighted_kappa == usual.weighted_kappa == pytest.approx(1 - 2 / 8)
+    assert scores.lesion_roc.auc == usual.lesion_roc.auc

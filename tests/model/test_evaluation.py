@@ -64,7 +64,11 @@ def test_splitting_by_tile_overstates_what_splitting_by_case_shows():
     ones = tile_set(["fine"], count=24, cases=24).tiles
     tiles = mm.TileSet(
         tuple(
-            replace(tile, image=replace(tile.image.open(), data=tile.image.open().data + n), label="ab"[i % 2])
+            replace(
+                tile,
+                image=replace(tile.image.open(), data=tile.image.open().data + n),
+                label="ab"[i % 2],
+            )
             for i, tile in enumerate(ones)
             for n in range(4)
         )

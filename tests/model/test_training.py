@@ -101,7 +101,9 @@ def test_bands_are_matched_by_wavelength_whatever_their_order(model):
 
 def test_training_cubes_may_list_their_bands_in_any_order():
     tiles = tile_set()
-    turned = [replace(t, image=Cube(t.image.open().data[::-1], WAVELENGTHS[::-1])) for t in tiles.tiles]
+    turned = [
+        replace(t, image=Cube(t.image.open().data[::-1], WAVELENGTHS[::-1])) for t in tiles.tiles
+    ]
     mixed = TileSet(tiles.tiles[:1] + tuple(turned[1:]))
     assert mm.train(mixed, "mmlbp-glcm").id == mm.train(tiles, "mmlbp-glcm").id
 

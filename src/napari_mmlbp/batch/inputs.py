@@ -45,10 +45,12 @@ def problem_with(path: Path, error: Exception | str) -> str:
 
 
 def each_input(inputs: Inputs) -> list[Input]:
+    """One input or many, as a list."""
     return [inputs] if isinstance(inputs, ImageRef | str | PathLike) else list(inputs)
 
 
 def is_table(path: Path) -> bool:
+    """Whether a path is named like a table of images."""
     return path.suffix.lower() in (".csv", ".tsv", ".txt") and not path.is_dir()
 
 

@@ -1,7 +1,4 @@
-"""The grades of finished cubes, kept so that an interrupted run can go on.
-
-Grading files, folders and tables of cubes into one `grades.csv`.
-"""
+"""Grading files, folders and tables of cubes into one `grades.csv`, and resuming such a run."""
 
 import filecmp
 import itertools
@@ -43,7 +40,7 @@ GRADES, FAILED, SUMMARY, EARLIER = "grades.csv", "failed.csv", "run.json", "earl
 
 
 class Journal:
-    """Holds only whole cubes, under a key of all that decides their grades."""
+    """The grades of finished images, each under a key of all that decides them."""
 
     def __init__(self, database: sqlite3.Connection, model: Model, overlap: int) -> None:
         self._database, self._classes = database, model.classes
@@ -54,6 +51,7 @@ class Journal:
         return bool(self._database.execute(query, [self._run + specimen.key]).fetchone())
 
     def add(self, graded: Iterable[tuple[ImageRef, Grades]]) -> None:
+        """Keep the grades of these `pinned` images, all or none."""
         rows = [
             (
                 self._run + specimen.key,
@@ -127,10 +125,33 @@ def predict_files(
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
 ) -> Run:
-    """Grade cubes, folders of cubes, and tables with a `path` column, into `out/grades.csv`.
+    """Grade many images into `out/grades.csv`. Those finished there before are not graded again.
 
-    It goes on past a bad file, so look at `Run.failures`; only if nothing could be graded does it
-    raise `InputError`. Cubes that were finished in `out` before are not graded again.
+    Parameters
+    ----------
+    model : Model or path
+        Or "colorectal-he", the starter model.
+    inputs : path or Source, or several
+        Images, folders of images, and tables with a `path` column.
+    out : path
+        A folder.
+    overlap : int, optional
+        From 1 to 8: cells are 1/`overlap` of a tile wide.
+    source_for : callable, optional
+        Makes the `Source` of each path, and so says how to read it.
+    progress : Progress, optional
+    mapper : Mapper, optional
+        From `cluster`; by default, every core of this machine.
+
+    Returns
+    -------
+    Run
+        A run goes on past a bad file, so look at its `failures`.
+
+    Raises
+    ------
+    InputError
+        If nothing could be graded, or another run is writing to `out`.
     """
     model, out = model if isinstance(model, Model) else find_model(model), Path(out)
     check_overlap(overlap)

@@ -38,6 +38,7 @@ class FeatureCache:
             return key in self._rows
 
     def get(self, keys: Sequence[str]) -> list[np.ndarray | None]:
+        """The vector under each key, or None where there is none."""
         with self._lock:
             rows = {key: self._rows[key] for key in keys if key in self._rows}
         if self._folder and (missing := [key for key in keys if key not in rows]):
@@ -47,6 +48,7 @@ class FeatureCache:
         return [rows.get(key) for key in keys]
 
     def put(self, rows: Mapping[str, np.ndarray]) -> None:
+        """Keep vectors by key, in place of those used longest ago."""
         self._remember(rows)
         if self._folder and rows:
             _store(self._folder, rows)

@@ -1,8 +1,6 @@
-"""The order in which windows are read, so that each part of a file is decoded once.
+"""Feature extraction: from windows of images to the rows of a `FeatureTable`.
 
-From the pixels of one window to one row of features.
-
-Rows for many windows: each part of a file read once, on every core, through the cache.
+Windows are read in an order that decodes each part of a file once, and measured on every core.
 """
 
 import hashlib
@@ -147,7 +145,7 @@ def _grouped(places: Iterable[tuple[int, ...]]) -> dict[tuple[int, ...], list[in
 
 @dataclass(frozen=True)
 class FeatureExtractor:
-    """A row is a tile's vital signs, then the features of each member in turn."""
+    """Turns a tile into a row: its quality measures, then the features of each member in turn."""
 
     recipe: Recipe
     input_spec: InputSpec
@@ -183,6 +181,7 @@ class FeatureExtractor:
 
     @property
     def members(self) -> tuple[str, ...]:
+        """The name of each base learner that the recipe gives for these bands."""
         return tuple(block.member for _, block in self._blocks)
 
     @cached_property
@@ -193,6 +192,7 @@ class FeatureExtractor:
 
     @property
     def plans(self) -> list[BaseLearnerPlan]:
+        """Each member's columns and learner."""
         ends = np.cumsum([len(quality.NAMES)] + [len(block.features) for _, block in self._blocks])
         return [
             BaseLearnerPlan(np.arange(start, end), spec.learner, spec.cost)
@@ -210,7 +210,22 @@ class FeatureExtractor:
 
     @single_threaded_algebra()
     def row(self, values: np.ndarray, side: int, nodata: float | None = None) -> np.ndarray:
-        """The row of a window that holds the intake's bands, where `side` pixels make a tile."""
+        """The float32 features of one window.
+
+        Parameters
+        ----------
+        values : ndarray, shape (band, y, x)
+            The bands of `input_spec`, in its order.
+        side : int
+            How many of these pixels make the side of a tile.
+        nodata : float, optional
+            The value that marks a missing pixel; NaN always does.
+
+        Raises
+        ------
+        InputError
+            If the values are so large that a feature is not finite.
+        """
         shown = np.prod(np.minimum(values.shape[1:], side)) / side**2
         values, missing = quality.fill_missing(values, nodata)
         values = self.input_spec.resampled(values, side)

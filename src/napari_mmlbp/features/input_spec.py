@@ -1,7 +1,4 @@
-"""What a model needs of a cube, and how a cube's pixels become the model's tiles.
-
-A first look at training tiles, which settles the model's bands, scale and value ranges.
-"""
+"""What a model needs of a cube (bands, scale, calibration), and inferring that from its tiles."""
 
 import zlib
 from collections.abc import Sequence
@@ -18,8 +15,17 @@ from napari_mmlbp.core.grid import Box
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.tileset import Tile, TileSet, numbered
 from napari_mmlbp.image_ref import ImageRef
-from napari_mmlbp.spectra import bands as band_names
-from napari_mmlbp.spectra.bands import shareable, spectral_ranges, stain_names
+from napari_mmlbp.spectra.bands import (
+    BandLayout,
+    are_shareable,
+    find_bands,
+    is_readable,
+    match_bands,
+    shareable,
+    spectral_ranges,
+    stain_names,
+    tolerance_for,
+)
 from napari_mmlbp.spectra.calibration import as_float
 from napari_mmlbp.spectra.mdi import select_from_patches
 from napari_mmlbp.spectra.screening import screen_bands
@@ -27,7 +33,9 @@ from napari_mmlbp.spectra.screening import screen_bands
 SMALLEST_TILE, LARGEST_TILE = 32, 1024
 SAME_PIXEL_SIZE = 1.02
 MOST_ENLARGEMENT, MOST_REDUCTION = 4, 16
-_WIDEST_TOLERANCE_NM = 5
+
+_SAMPLED_TILES = 24
+_PATCH = 32
 
 
 class Band(BaseModel):
@@ -40,13 +48,13 @@ class Band(BaseModel):
     """Its place in the training cubes; it counts only where neither `nm` nor `name` can."""
     nm: float | None
     name: str | None
-    """As `band_names.shareable` gives it."""
+    """As `shareable` gives it."""
     low: float
     high: float
 
     def named(self, name: str) -> "Band":
         """This band under a shareable name, which is also its label if it is readable."""
-        label = name if band_names.is_readable(name) else f"band {self.index + 1}"
+        label = name if is_readable(name) else f"band {self.index + 1}"
         return self.model_copy(update={"name": name, "label": label})
 
 
@@ -78,9 +86,9 @@ class InputSpec(BaseModel):
     def without_private_names(self) -> "InputSpec":
         """The same bands under shareable names, for a model file that holds whole band names."""
         names = [band.name for band in self.bands if band.name]
-        if band_names.are_shareable(names):
+        if are_shareable(names):
             return self
-        safe = dict(zip(names, band_names.shareable(names), strict=True))
+        safe = dict(zip(names, shareable(names), strict=True))
         ranges = tuple(
             tuple(band.named(safe[band.name]) if band.name else band for band in bands)
             for bands in self.ranges
@@ -89,14 +97,22 @@ class InputSpec(BaseModel):
 
     @property
     def bands(self) -> list[Band]:
+        """The bands of all ranges, in the order in which features use them."""
         return [band for bands in self.ranges for band in bands]
 
     @property
     def wavelengths(self) -> np.ndarray | None:
+        """The wavelength of each of `bands` in nm, where known."""
         return None if self.bands[0].nm is None else np.array([band.nm for band in self.bands])
 
     def match(self, cube: Cube) -> list[int]:
-        """The cube's index of each of the model's bands. Refuses a cube that does not fit."""
+        """The cube's index of each of the model's bands.
+
+        Raises
+        ------
+        InputError
+            If the cube lacks one of them, marks one as bad, or differs in calibration.
+        """
         if cube.calibrated != self.calibrated:
             raise InputError(
                 f"{cube.name}: is calibrated, but the model learned from uncalibrated images. "
@@ -113,7 +129,9 @@ class InputSpec(BaseModel):
     def locate(self, cube: Cube) -> list[int]:
         """`match`, looking at wavelengths, names and the band count alone."""
         wanted = self.wavelengths
-        return self._by_position(cube) if wanted is None else self._by_wavelength(cube, wanted)
+        return (
+            self._by_name_or_position(cube) if wanted is None else self._by_wavelength(cube, wanted)
+        )
 
     def _by_wavelength(self, cube: Cube, wanted: np.ndarray) -> list[int]:
         if cube.wavelengths is None:
@@ -121,20 +139,16 @@ class InputSpec(BaseModel):
                 f"{cube.name}: has {_kind(cube.bands, cube.rgb)} and no wavelengths, but the model "
                 f"needs {_span(wanted)}. Give the wavelengths if you know them."
             )
-        gaps = np.abs(wanted[:, None] - cube.wavelengths)
-        indices = []
-        for row in gaps:  # one by one, since two joined cubes may share a wavelength
-            indices.append(nearest := int(row.argmin()) if row.min() <= self.tolerance else -1)
-            if nearest >= 0:
-                gaps[:, nearest] = np.inf
-        if missing := [band.label for band, i in zip(self.bands, indices, strict=True) if i < 0]:
+        ours = BandLayout(len(wanted), tuple(wanted.tolist()))
+        found = match_bands(ours, BandLayout.of(cube), self.tolerance)
+        if missing := [band.label for band, i in zip(self.bands, found, strict=True) if i is None]:
             raise InputError(
                 f"{cube.name}: lacks the wavelengths {_some(missing)}. "
                 f"The model needs {_span(wanted)}; the cube has {_span(cube.wavelengths)}."
             )
-        return indices
+        return [index for index in found if index is not None]
 
-    def _by_position(self, cube: Cube) -> list[int]:
+    def _by_name_or_position(self, cube: Cube) -> list[int]:
         needed = _kind(self.cube_bands, self.rgb)
         if cube.bands != self.cube_bands:
             has = _kind(cube.bands, cube.rgb)
@@ -143,13 +157,11 @@ class InputSpec(BaseModel):
             raise InputError(
                 f"{cube.name}: has {_span(cube.wavelengths)}, but the model needs {needed}."
             )
-        theirs, ours = (
-            stain_names(cube) and cube.band_names,
-            [band.name or "" for band in self.bands],
-        )
+        theirs = stain_names(cube) and cube.band_names
+        ours = [band.name or "" for band in self.bands]
         if not theirs or not all(ours):
             return [band.index for band in self.bands]
-        found = band_names.find_bands(ours, theirs)
+        found = find_bands(ours, theirs)
         if missing := [
             band.label if band.label == band.name else f"like {band.label} of the training images"
             for band, index in zip(self.bands, found, strict=True)
@@ -161,7 +173,13 @@ class InputSpec(BaseModel):
         return [index for index in found if index is not None]
 
     def window_size(self, cube: Cube) -> int:
-        """The side, in the cube's pixels, of the tissue that one tile of the model shows."""
+        """The side, in the cube's pixels, of the tissue that one tile of the model shows.
+
+        Raises
+        ------
+        InputError
+            If the cube's pixels are over 16 times finer or 4 times coarser than the model's.
+        """
         if not (self.pixel_size and cube.pixel_size):
             return self.tile_size
         ratio = self.pixel_size / cube.pixel_size
@@ -189,14 +207,6 @@ def resize(values: np.ndarray, side: int) -> np.ndarray:
     return np.array([band.resize((side, side), PIL.Image.Resampling.LANCZOS) for band in bands])
 
 
-def tolerance_for(wavelengths: np.ndarray | None) -> float:
-    """A third of the usual step between bands, and at most 5 nm."""
-    steps = np.diff(np.unique(wavelengths)) if wavelengths is not None else np.empty(0)
-    return round(
-        float(min(np.median(steps) / 3 if steps.size else np.inf, _WIDEST_TOLERANCE_NM)), 3
-    )
-
-
 def _kind(bands: int, rgb: bool) -> str:
     return "the 3 bands of an RGB picture" if rgb else f"{bands} band{'s' * (bands != 1)}"
 
@@ -209,16 +219,24 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 
-_SAMPLED_TILES = 24
-_PATCH = 32
-
-
 def infer_input_spec(
     tiles: TileSet, cache: FeatureCache, band_count: int | None = None
 ) -> InputSpec:
-    """The intake for `tiles`; refuses images that do not go together.
+    """Settle the bands, scale and value ranges of a model from a sample of its tiles.
 
-    Without chosen bands it takes all that pass screening, or `band_count` of them by MDI.
+    Parameters
+    ----------
+    tiles : TileSet
+        Without chosen bands in its settings, all that pass screening are taken.
+    cache : FeatureCache
+        Keeps the headers and the sampled pixels.
+    band_count : int, optional
+        Without chosen bands, take this many by MDI.
+
+    Raises
+    ------
+    InputError
+        If the images differ in bands or calibration, or the tiles in size.
     """
     keys = {image: image.key for image in tiles.by_image}
     headers = {image: header(image, cache, key) for image, key in keys.items()}
@@ -227,7 +245,7 @@ def infer_input_spec(
     every = _spec_for(first, range(first.bands), size, _pixel_size(list(headers.values())))
     orders = {image: _file_order(every, first, cube) for image, cube in headers.items()}
     bad = {
-        i for image, order in orders.items() for i in _positions(order, headers[image].bad_bands)
+        order.index(band) for image, order in orders.items() for band in headers[image].bad_bands
     }
     patches = [
         _patch(tile, cache, keys[tile.image]).reshape(first.bands, _PATCH, _PATCH)[
@@ -268,10 +286,6 @@ def _patch(tile: Tile, cache: FeatureCache, image_key: str) -> np.ndarray:
         values = as_float(cube, cube.read(box)).ravel()
         cache.put({key: values})
     return values
-
-
-def _positions(order: list[int], bands: Sequence[int]) -> list[int]:
-    return [order.index(band) for band in bands]
 
 
 def _tile_size(tiles: TileSet) -> int:

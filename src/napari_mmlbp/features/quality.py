@@ -1,4 +1,4 @@
-"""A tile's vital signs: whether it shows tissue at all, whole and in focus."""
+"""A tile's quality measures: how much of it is missing, its contrast, and its sharpness."""
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def fill_missing(values: np.ndarray, nodata: float | None) -> tuple[np.ndarray, 
 
 
 def quality(values: np.ndarray, missing: float) -> np.ndarray:
-    """The signs in `NAMES`, of the band mean of a finite `(band, y, x)` tile.
+    """The measures in `NAMES`, of the band mean of a finite `(band, y, x)` tile.
 
     Contrast sets the darkest quarter of the 4 × 4 blocks against the brightest, so it is near 0
     for noise, dust, or a sliver of tissue on glass. Detail is the log ratio of roughness at one

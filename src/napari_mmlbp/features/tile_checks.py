@@ -1,10 +1,7 @@
-"""Keeping glass out of training, whoever drew over it.
-
-Finding tiles that are copies of each other, so that none is tested on its own twin.
-"""
+"""Checks on training tiles: leaving out glass, and finding copies so that none tests its twin."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,7 +15,29 @@ from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import Batch, read_batches, read_windows
 from napari_mmlbp.features.tileset import MIN_TILES, Tile, TileSet, numbered
 from napari_mmlbp.features.tissue_detection import find_tissue
-from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.image_ref import ImageRef, is_tile_sized
+
+_PRELOADED_BYTES = 256 * 2**20
+
+
+def preloaded(tiles: TileSet, progress: Progress = no_progress) -> TileSet:
+    """The same tiles, with the small files among their images read into memory, up to 256 MiB.
+
+    One decoding of each then serves its tissue mask, its features and the search for copies.
+    """
+
+    def load(image: ImageRef) -> ImageRef | None:
+        return held if is_tile_sized((held := image.loaded()).open()) else None
+
+    files = [image for image in tiles.by_image if not image.in_memory]
+    loaded, size = {}, 0
+    for image, held in zip(files, parallel_map(load, files), strict=True):
+        if held is None or (size := size + np.asarray(held.open().data).nbytes) > _PRELOADED_BYTES:
+            break
+        loaded[image] = held
+        progress("Reading tiles", len(loaded), len(files))
+    swapped = (replace(t, image=loaded[t.image]) if t.image in loaded else t for t in tiles.tiles)
+    return replace(tiles, tiles=tuple(swapped))
 
 
 def shows_tissue(
@@ -26,25 +45,22 @@ def shows_tissue(
 ) -> np.ndarray:
     """For each tile, whether it shows enough tissue to learn from.
 
-    A tile that an export cut out was has_tissued then, with its surroundings in view. Without those,
+    A tile that an export cut out was checked then, with its surroundings in view. Without those,
     its lumens may pass for glass, so any tissue is enough.
     """
-    cache, places = cache or FeatureCache(), defaultdict(list)
-    for place, tile in enumerate(tiles):
-        places[tile.image].append(place)
+    cache, by_image = cache or FeatureCache(), TileSet(tuple(tiles)).by_image
 
     def has_tissue(image: ImageRef) -> np.ndarray:
-        boxes = [tiles[place].box for place in places[image]]
+        own = [tiles[index] for index in by_image[image]]
         mask = cache.mask(image.key) or find_tissue(image.open(), cache)
-        is_exported = tiles[places[image][0]].origin is not None
-        return mask.coverage(boxes) >= (Coverage.SPARSE if is_exported else Coverage.FULL)
+        least = Coverage.FULL if own[0].origin is None else Coverage.SPARSE
+        return mask.coverage([tile.box for tile in own]) >= least
 
     usable = np.zeros(len(tiles), bool)
-    for done, (own, found) in enumerate(
-        zip(places.values(), parallel_map(has_tissue, places), strict=True)
-    ):
-        usable[own] = found
-        progress("Finding the tissue", done + 1, len(places))
+    answers = zip(by_image.values(), parallel_map(has_tissue, by_image), strict=True)
+    for done, (indices, found) in enumerate(answers, 1):
+        usable[indices] = found
+        progress("Finding the tissue", done, len(by_image))
     return usable
 
 

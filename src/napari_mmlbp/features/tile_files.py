@@ -1,7 +1,4 @@
-"""Reading labelled tiles from a manifest or from a folder per class.
-
-Labelled images in a folder per class, laid out as people and public data sets do it.
-"""
+"""Reading labelled tiles from a manifest, or from a folder per class."""
 
 import os
 import re
@@ -33,6 +30,17 @@ _EXPORT_COLUMNS = {"height", "width", "origin", "model", "confidence"}
 """What an export's manifest records for people; training has no use for it."""
 
 ImageRefMaker = Callable[[Path], ImageRef]
+
+_OF_IMAGES = "(?:[ _-]?(?:set|data|images?|tiles))?"
+_TRAINING = re.compile(f"train(?:ing)?{_OF_IMAGES}", re.I)
+_HELD_BACK = re.compile(f"(?:test(?:ing)?|val(?:id(?:ation)?)?|hold[ _-]?out){_OF_IMAGES}", re.I)
+_IMAGES = re.compile("images?|imgs?|tiles|patches", re.I)
+_MASK_WORDS = (
+    "masks?|labels?|labell?ed|annotations?|anno|seg(?:mentations?)?|gt|ground[ _-]?truths?"
+)
+_MASKS = re.compile(f"(?:{_MASK_WORDS})|.*[ _-]masks?", re.I)
+_MASK_FILE = re.compile("(?<![a-z])masks?(?![a-z])", re.I)
+_MASK_OF = re.compile(f"(.+)[ _.-](?:{_MASK_WORDS})|(?:{_MASK_WORDS})[ _.-](.+)", re.I)
 
 
 @dataclass(frozen=True)
@@ -198,18 +206,6 @@ def _windows(source: ImageRef, shape: tuple[int, ...], size: int) -> list[Box]:
         )
     grid = Grid(height, width, size)
     return [grid.window(cell) for cell in range(len(grid)) if 2 * min(grid.cell(cell)[2:]) >= size]
-
-
-_OF_IMAGES = "(?:[ _-]?(?:set|data|images?|tiles))?"
-_TRAINING = re.compile(f"train(?:ing)?{_OF_IMAGES}", re.I)
-_HELD_BACK = re.compile(f"(?:test(?:ing)?|val(?:id(?:ation)?)?|hold[ _-]?out){_OF_IMAGES}", re.I)
-_IMAGES = re.compile("images?|imgs?|tiles|patches", re.I)
-_MASK_WORDS = (
-    "masks?|labels?|labell?ed|annotations?|anno|seg(?:mentations?)?|gt|ground[ _-]?truths?"
-)
-_MASKS = re.compile(f"(?:{_MASK_WORDS})|.*[ _-]masks?", re.I)
-_MASK_FILE = re.compile("(?<![a-z])masks?(?![a-z])", re.I)
-_MASK_OF = re.compile(f"(.+)[ _.-](?:{_MASK_WORDS})|(?:{_MASK_WORDS})[ _.-](.+)", re.I)
 
 
 class FiledImage(NamedTuple):

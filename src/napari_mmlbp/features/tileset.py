@@ -90,6 +90,7 @@ class Settings:
     """The order of the classes."""
 
     def save(self, folder: Path) -> None:
+        """Write `training.json` in `folder`."""
         with replacing(folder / SETTINGS_FILE) as scratch:
             scratch.write_bytes(TypeAdapter(Settings).dump_json(self, indent=2))
 
@@ -129,6 +130,7 @@ class TileSet:
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The names of the classes that have tiles, in order."""
         return tuple(self.counts)
 
     @property
@@ -153,13 +155,15 @@ class TileSet:
 
     @property
     def case_count(self) -> int:
+        """The number of named cases."""
         return len({tile.case for tile in self.tiles if tile.case})
 
     def subset(self, indices: Iterable[int]) -> "TileSet":
+        """The tiles with these indices, with the same settings and notes."""
         return replace(self, tiles=tuple(self.tiles[index] for index in indices))
 
     def with_bands(self, bands: str | Sequence[int] | None) -> "TileSet":
-        """The same tiles with these bands chosen: indices, text such as "500-650", or None for all."""
+        """The same tiles with bands chosen by index or as text ("500-650"); None takes all."""
         if isinstance(bands, str):
             bands = parse_bands(self.tiles[0].image.open(), bands)
         chosen = None if bands is None else tuple(map(int, bands))

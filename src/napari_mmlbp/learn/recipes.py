@@ -35,7 +35,7 @@ class FeatureSpec(BaseModel):
 
 
 class Recipe(BaseModel):
-    """Plain data, saved whole in each model."""
+    """The feature families of a model, with their learners. It is saved whole in each model."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -105,6 +105,7 @@ RECIPES = dict(
 
 
 def find_recipe(recipe: str | Recipe) -> Recipe:
+    """The recipe of that name in `RECIPES`, or `recipe` itself; else an `InputError`."""
     if isinstance(recipe, Recipe):
         return recipe
     if found := RECIPES.get(recipe.strip().lower()):

@@ -1,16 +1,7 @@
-"""A fitted member of the stack: a map into its own space, and RBF scores there.
+"""Base learners, the members of a stack: a map into a feature space, and RBF scores there.
 
-Ways to learn a member's `Space` from its training features.
-
-Kernel ridge members: as accurate as an SVM, with out-of-fold scores in closed form.
-
-The papers' members: reduced features, a one-versus-all RBF SVM, and the parameter search.
-
-A support vector machine solver for the parameter search.
-
-It solves libsvm's problem by libsvm's rule (Fan, Chen and Lin, JMLR 6, 2005). Unlike `SVC` it
-reads a given kernel matrix in place, starts each C from the solution for the last, and runs as
-vector instructions, which together make a search many times faster.
+Kernel ridge members are as accurate as SVMs, and give out-of-fold scores in closed form. The
+papers' members reduce the features for a one-versus-all SVM, whose parameters are searched.
 """
 
 from collections.abc import Iterator
@@ -26,6 +17,19 @@ from napari_mmlbp.core.jobs import kernel
 STEPS_PER_SD = 12
 _MOST_STEPS = 64
 
+_SAMPLE = 4000
+"""Spaces are learned from at most about this many evenly spaced tiles."""
+WIDTH = 0.5
+"""`gamma` times the mean squared distance between training tiles."""
+PENALTY = 0.03
+LANDMARKS = 1500
+_CHUNK = 2000
+_LAPACK_BLOCK = 80
+_DECADES = tuple(10.0**power for power in range(-3, 4))
+SELECTED_FEATURES = 40
+_TOLERANCE = 1e-3
+_STEPS_PER_TILE = 200
+
 
 @dataclass(frozen=True, eq=False)
 class Space:
@@ -37,6 +41,7 @@ class Space:
     axes: np.ndarray | None = None
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
+        """Map `(tile, column)` rows to `(tile, dimension)` points; int8 without `axes`."""
         scaled = pick(features, self.columns) - self.centre
         scaled *= self.scale
         if self.axes is not None:
@@ -61,6 +66,7 @@ class BaseLearner:
         return squared_distances(self.space(features), self.support)
 
     def scores(self, distances: np.ndarray) -> np.ndarray:
+        """`(tile, class)` scores from what `distances` gave."""
         similarity = rbf(distances, float(self.gamma)).astype(float)
         return np.einsum("ts,cs->tc", similarity, np.ascontiguousarray(self.weights.T)) + self.bias
 
@@ -86,6 +92,7 @@ def pick(features: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """`(len(first), len(second))` squared distances between points; exact for int8."""
     precision: type[np.floating] = np.float32 if first.dtype == np.int8 else np.float64
     left = first.astype(precision)
     right = left if second is first else second.astype(precision)
@@ -97,6 +104,7 @@ def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def rbf(distances: np.ndarray, gamma: float) -> np.ndarray:
+    """The float32 kernel `exp(-gamma * distances)` of squared distances."""
     similarity = np.multiply(distances, -gamma, dtype=np.float32)
     return np.exp(similarity.clip(min=-60, out=similarity), out=similarity)  # no slow denormals
 
@@ -109,17 +117,13 @@ def log_neighbour_distance(distances: np.ndarray) -> np.ndarray:
 def log_neighbour_distance_across(
     distances: np.ndarray, rows: np.ndarray, columns: np.ndarray
 ) -> np.ndarray:
-    """`log_neighbour_distance` among the pairs whose folds differ, given the folds of the rows and columns."""
+    """`log_neighbour_distance` to other folds only; `rows` and `columns` give the folds."""
     return log_neighbour_distance(np.where(rows[:, None] == columns, np.inf, distances))
 
 
 def signs(truth: np.ndarray) -> np.ndarray:
     """One-versus-all targets `(tile, class)` of +1 and -1."""
     return 2.0 * np.eye(truth.max() + 1)[truth] - 1
-
-
-_SAMPLE = 4000
-"""Spaces are learned from at most about this many evenly spaced tiles."""
 
 
 def standardise(features: np.ndarray, columns: np.ndarray) -> Space:
@@ -198,14 +202,6 @@ def _nonzero(values: np.ndarray) -> np.ndarray:
     return np.where(values > 1e-20, values, 1)
 
 
-WIDTH = 0.5
-"""`gamma` times the mean squared distance between training tiles."""
-PENALTY = 0.03
-LANDMARKS = 1500
-_CHUNK = 2000
-_LAPACK_BLOCK = 80
-
-
 def fit_exact(
     space: Space, features: np.ndarray, truth: np.ndarray, folds: np.ndarray
 ) -> BaseLearnerFit:
@@ -259,24 +255,20 @@ def fit_approximate(
     gamma = _gamma(squared_distances(support, support))
     nystroem = Nystroem(gamma=gamma, n_components=len(support), random_state=0)
     nystroem.fit(support.astype(float))
-    support, landmarks = (
-        support[nystroem.component_indices_],
-        landmarks[nystroem.component_indices_],
-    )
+    order = nystroem.component_indices_
+    support, landmarks = support[order], landmarks[order]
     basis = nystroem.normalization_.T.astype(np.float32)
 
     # Each fold keeps its own sums, so leaving one out is a subtraction.
     targets, size, count = _targets(truth), len(support) + 1, folds.max() + 1
     design = np.ones((len(truth), size), np.float32)
     grams, moments = np.zeros((count, size, size)), np.zeros((count, size, targets.shape[1]))
-    log_neighbour_distance = np.empty(len(truth))
+    novelty = np.empty(len(truth))
     for fold in range(count):
         held = np.flatnonzero(folds == fold)
         for rows in np.array_split(held, 1 + len(held) // _CHUNK):
             distances = squared_distances(space(features[rows]), support)
-            log_neighbour_distance[rows] = log_neighbour_distance_across(
-                distances, folds[rows], folds[landmarks]
-            )
+            novelty[rows] = log_neighbour_distance_across(distances, folds[rows], folds[landmarks])
             design[rows, :-1] = rbf(distances, gamma) @ basis
             part = design[rows].astype(float)
             grams[fold] += part.T @ part
@@ -288,7 +280,7 @@ def fit_approximate(
         scores[folds == fold] = design[folds == fold] @ without
     solution = np.linalg.solve(gram, moment)
     member = BaseLearner(space, support, np.array(gamma), basis @ solution[:-1], solution[-1])
-    return BaseLearnerFit(member, scores, scores, log_neighbour_distance)
+    return BaseLearnerFit(member, scores, scores, novelty)
 
 
 def _targets(truth: np.ndarray) -> np.ndarray:
@@ -306,10 +298,6 @@ def _landmarks(truth: np.ndarray, folds: np.ndarray) -> np.ndarray:
     chance = 1 / np.sqrt(np.bincount(truth)[truth] * np.bincount(folds)[folds])
     count = min(LANDMARKS, len(truth))
     return np.random.default_rng(0).choice(len(truth), count, False, chance / chance.sum())
-
-
-_DECADES = tuple(10.0**power for power in range(-3, 4))
-SELECTED_FEATURES = 40
 
 
 @dataclass(frozen=True)
@@ -337,6 +325,7 @@ class SvmLearner:
     search: Search
 
     def space(self, features: np.ndarray, truth: np.ndarray) -> Space:
+        """Learn the reduction, with as many components as the search may ask for."""
         if self.reduction == "mrmr":
             return select(features, self.columns, truth, SELECTED_FEATURES)
         return whiten(features, self.columns, self.search.components[-1], self.reduction != "ica")
@@ -407,17 +396,27 @@ def _growing_distances(
             yield distances
 
 
-_TOLERANCE = 1e-3
-_STEPS_PER_TILE = 200
-
-
 def solve_path(
     similarity: np.ndarray, targets: np.ndarray, costs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One-versus-all SVMs for each of the rising `costs`.
+    """One-versus-all SVMs for each of the rising `costs`, by sequential minimal optimisation.
 
-    `similarity` is an RBF kernel matrix and `targets` is `(tile, class)` of ±1. Returns weights
-    `(cost, tile, class)` and biases `(cost, class)`, with `score = similarity @ weights + bias`.
+    It solves libsvm's problem by libsvm's rule (Fan, Chen and Lin, JMLR 6, 2005). Unlike `SVC` it
+    reads the kernel matrix in place, starts each C from the solution for the last, and runs as
+    vector instructions, which together make a search many times faster.
+
+    Parameters
+    ----------
+    similarity : ndarray, shape (tile, tile)
+        An RBF kernel matrix.
+    targets : ndarray of ±1, shape (tile, class)
+    costs : ndarray, shape (cost,)
+
+    Returns
+    -------
+    weights : ndarray, shape (cost, tile, class)
+    biases : ndarray, shape (cost, class)
+        `score = similarity @ weights + bias`.
     """
     tiles, classes = targets.shape
     weights = np.zeros((classes, len(costs), tiles))

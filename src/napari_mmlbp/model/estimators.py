@@ -49,6 +49,7 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> np.ndarray:
+        """`(tile, feature)` float32 features of tiles with the bands and size of those in `fit`."""
         check_is_fitted(self)
         tiles, input_spec = self._tiles(X, reset=False), self.extractor_.input_spec
         if tiles.shape[2:] != (input_spec.tile_size,) * 2:
@@ -63,10 +64,12 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
         return np.array(self.extractor_.names[len(quality.NAMES) :], dtype=object)
 
     def _tiles(self, X: Any, reset: bool) -> np.ndarray:
-        tiles = validate_data(self, X, reset=reset, allow_nd=True)
-        if tiles.ndim != 4:
-            raise ValueError(f"Expected (tile, band, y, x) values, got the shape {tiles.shape}.")
-        return tiles
+        return self._as_tiles(validate_data(self, X, reset=reset, allow_nd=True))
+
+    def _as_tiles(self, values: np.ndarray) -> np.ndarray:
+        if values.ndim != 4:
+            raise ValueError(f"Expected (tile, band, y, x) values, got the shape {values.shape}.")
+        return values
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -91,7 +94,7 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         self.search = search
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """`groups` names each row's case, kept in one inner fold. So are equal rows."""
+        """Fit the stack. Inner folds keep equal rows together, and those of each of `groups`."""
         X, y = validate_data(self, X, y, dtype=np.float32)
         check_classification_targets(y)
         check_consistent_length(y, groups)
@@ -120,9 +123,11 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         return np.repeat(np.arange(len(self.members)), self.members)
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """`(row, class)` probabilities, in the order of `classes_`."""
         check_is_fitted(self)
         return self.stack_(validate_data(self, X, reset=False, dtype=np.float32)).probabilities
 
     def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each row."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]

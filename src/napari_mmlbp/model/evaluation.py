@@ -1,7 +1,4 @@
-"""Cross-validation in which everything is learned inside the fold.
-
-The papers' five studies: accuracy as one thing varies, on the same folds.
-"""
+"""Cross-validation in which everything is learned inside the fold, and the papers' five studies."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -54,6 +51,8 @@ class CrossValidation:
 
 
 class CaseResult(NamedTuple):
+    """A case, its number of tiles, their classes, and the share graded correctly."""
+
     case: str
     tiles: int
     labels: tuple[str, ...]
@@ -80,7 +79,7 @@ class Study:
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """Each tile's verdict in each repeat, from a model that had not seen its group."""
+    """Each tile's prediction in each repeat, from a model that had not seen its group."""
 
     tiles: TileSet
     recipe: str
@@ -105,15 +104,17 @@ class Evaluation:
 
     @property
     def right(self) -> np.ndarray:
+        """`(repeat, tile)`: whether the likeliest class is the true one."""
         return self.probabilities.argmax(axis=2) == self.tiles.truth
 
     @property
     def accuracy(self) -> float:
+        """The share of tiles graded correctly, over all repeats."""
         return float(self.right.mean())
 
     @property
     def accuracy_sd(self) -> float:
-        """Over repeats. It shows the luck of the folds; `interval` shows that of the cases."""
+        """The standard deviation over repeats: the luck of the folds, not that of the cases."""
         return float(self.right.mean(axis=1).std(ddof=len(self.right) > 1))
 
     @property
@@ -143,7 +144,7 @@ class Evaluation:
         return {s: (float(m.mean()), float(self.right[m].mean())) for s, m in masks.items()}
 
     def by_case(self) -> list[CaseResult]:
-        """The least accurate first. Tiles without a case go by their image."""
+        """Each case, the least accurate first. Tiles without a case go by their image."""
         members = defaultdict(list)
         for index, tile in enumerate(self.tiles.tiles):
             members[tile.case or (str(tile.origin[0]) if tile.origin else tile.name)].append(index)
@@ -160,7 +161,7 @@ class Evaluation:
         return sorted(results, key=lambda result: result.accuracy)
 
     def mistakes(self, count: int) -> list[Mistake]:
-        """The most confident first."""
+        """Up to `count` wrongly graded tiles, the most confident first."""
         mean = self.probabilities.mean(axis=0)
         grade, confidence = mean.argmax(axis=1), mean.max(axis=1)
         wrong = np.flatnonzero(grade != self.tiles.truth)
@@ -185,7 +186,21 @@ def evaluate(
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
 ) -> Evaluation:
-    """Cross-validate a recipe. With `band_count`, each fold chooses that many bands by MDI."""
+    """Cross-validate a recipe.
+
+    Parameters
+    ----------
+    tiles, recipe, cache, progress, mapper
+        As for `train`.
+    protocol : CrossValidation, optional
+    band_count : int, optional
+        Each fold chooses this many bands by MDI.
+
+    Raises
+    ------
+    InputError
+        If the tiles cannot give a model, or a fold leaves only one class to learn.
+    """
     recipe, cache = find_recipe(recipe or tiles.settings.recipe), cache or FeatureCache()
     check_classes(tiles)
     tiles = without_glass(tiles, cache, progress)

@@ -23,16 +23,17 @@ class Grouping:
 
     @property
     def count(self) -> int:
+        """The number of groups."""
         return int(self.groups.max()) + 1
 
 
 def joined(groups: np.ndarray, copies: np.ndarray | None) -> np.ndarray:
     """`(tile,)` group numbers, with groups made one wherever they hold copies of the same tile."""
+    if copies is None or len(np.unique(copies)) == len(copies):
+        return groups
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    if copies is None:
-        return groups
     twins = numbered(copies) + groups.max() + 1  # a graph whose nodes are groups, then pictures
     links = coo_array((np.ones(len(groups)), (groups, twins)), shape=(twins.max() + 1,) * 2)
     return numbered(connected_components(links, directed=False)[1][groups])

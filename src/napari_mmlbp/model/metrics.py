@@ -1,7 +1,4 @@
-"""How good predictions are, from the true classes and the predicted probabilities.
-
-A model's accuracy with its uncertainty, as figures and in words.
-"""
+"""How good predictions are: scores, and a model's accuracy with its uncertainty in words."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +10,11 @@ from napari_mmlbp.core.classes import TissueClass, describe
 from napari_mmlbp.model.model import Model
 
 CALIBRATION_BINS = 10
+
+FEWEST_GROUPS, FEWEST_TILES = 5, 10
+"""With fewer held-out groups, or fewer tiles of some class, it is too early to give an accuracy."""
+_Z = 1.959963984540054  # the 97.5th percentile of the normal distribution
+_PERCENT = "\N{NO-BREAK SPACE}%"
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +75,8 @@ def score(
     classes : sequence of TissueClass or str
         A mere name has a severity only if it is that of a built-in class.
     """
+    from sklearn.metrics import recall_score  # loading scikit-learn takes a second
+
     names = [each if isinstance(each, str) else each.name for each in classes]
     described = tuple(
         by_name if isinstance(given, str) else given
@@ -80,19 +84,18 @@ def score(
     )
     truth, probabilities = np.asarray(truth), np.asarray(probabilities, float)
     predicted = probabilities.argmax(axis=1)
-    confusion = confusion_counts(truth, predicted, len(classes))
-    present = confusion.sum(axis=1) > 0
+    recall = recall_score(truth, predicted, labels=np.unique(truth), average="macro")
     reliability = _reliability(probabilities.max(axis=1), predicted == truth)
     gaps = np.abs(reliability.accuracy - reliability.confidence)
     curves = {name: _roc(truth == k, probabilities[:, k]) for k, name in enumerate(names)}
     return Scores(
         described=described,
         accuracy=float(np.mean(predicted == truth)),
-        balanced_accuracy=float(np.mean(confusion.diagonal()[present] / confusion[present].sum(1))),
+        balanced_accuracy=float(recall),
         kappa=kappa(truth, predicted, len(classes)),
         weighted_kappa=_kappa_by_severity(truth, predicted, described),
         calibration_error=float(np.average(gaps, weights=reliability.count)),
-        confusion=confusion,
+        confusion=confusion_counts(truth, predicted, len(classes)),
         roc={name: curve for name, curve in curves.items() if curve},
         lesion_roc=_lesion_roc(truth, probabilities, described),
         reliability=reliability,
@@ -100,20 +103,28 @@ def score(
 
 
 def confusion_counts(first: np.ndarray, second: np.ndarray, class_count: int) -> np.ndarray:
-    pairs = np.asarray(first, np.intp) * class_count + np.asarray(second, np.intp)
-    return np.bincount(pairs, minlength=class_count**2).reshape(class_count, class_count)
+    """`(class, class)` counts of two raters' class indices, the first rater's by row."""
+    from sklearn.metrics import confusion_matrix
+
+    if not len(first) or class_count == 1:  # scikit-learn refuses the one and warns of the other
+        return np.full((class_count, class_count), len(first))
+    return confusion_matrix(first, second, labels=range(class_count))
 
 
-def kappa(first: np.ndarray, second: np.ndarray, class_count: int) -> float:
+def kappa(
+    first: np.ndarray, second: np.ndarray, class_count: int, weights: str | None = None
+) -> float:
     """Cohen's kappa of two raters' class indices; NaN where both use one and the same class."""
-    return _kappa(confusion_counts(first, second, class_count), 1 - np.eye(class_count))
+    from sklearn.metrics import cohen_kappa_score
+
+    if len(np.union1d(first, second)) < 2:
+        return math.nan
+    return float(cohen_kappa_score(first, second, labels=range(class_count), weights=weights))
 
 
 def weighted_kappa(first: np.ndarray, second: np.ndarray, class_count: int) -> float:
     """`kappa` with quadratic weights, for classes whose indices are their ranks."""
-    steps = np.arange(class_count)
-    weights = np.subtract.outer(steps, steps) ** 2
-    return _kappa(confusion_counts(first, second, class_count), weights)
+    return kappa(first, second, class_count, "quadratic")
 
 
 def _kappa_by_severity(
@@ -124,13 +135,6 @@ def _kappa_by_severity(
         return float("nan")
     ranks = np.argsort(np.argsort(severities))
     return weighted_kappa(ranks[truth], ranks[predicted], len(classes))
-
-
-def _kappa(observed: np.ndarray, weights: np.ndarray) -> float:
-    by_chance = (weights * np.outer(observed.sum(axis=1), observed.sum(axis=0))).sum()
-    if not by_chance:
-        return float("nan")
-    return float(1 - (weights * observed).sum() * observed.sum() / by_chance)
 
 
 def _roc(positive: np.ndarray, evidence: np.ndarray) -> Curve | None:
@@ -158,12 +162,6 @@ def _reliability(confidence: np.ndarray, right: np.ndarray) -> Reliability:
     return Reliability(
         np.bincount(bins, confidence) / count, np.bincount(bins, right) / count, count
     )
-
-
-FEWEST_GROUPS, FEWEST_TILES = 5, 10
-"""With fewer held-out groups, or fewer tiles of some class, it is too early to give an accuracy."""
-_Z = 1.959963984540054  # the 97.5th percentile of the normal distribution
-_PERCENT = "\N{NO-BREAK SPACE}%"
 
 
 def wilson_interval(accuracy: float, groups: int) -> tuple[float, float]:

@@ -1,6 +1,6 @@
-"""A trained model, and grading with it.
+"""A trained model, and its `.mmlbp` file.
 
-The `.mmlbp` file: a zip of JSON and plain arrays. Loading it runs none of its content.
+The file is a zip of JSON and plain arrays, so loading it runs none of its content.
 """
 
 import hashlib
@@ -75,26 +75,32 @@ class Model(Predictor):
 
     @property
     def recipe(self) -> str:
+        """The name of the recipe that it was trained by."""
         return self.extractor.recipe.name
 
     @property
     def tile_size(self) -> int:
+        """The side of its tiles, in its own pixels."""
         return self.extractor.input_spec.tile_size
 
     @property
     def pixel_size(self) -> float | None:
+        """The size of its own pixels in µm, where known."""
         return self.extractor.input_spec.pixel_size
 
     @property
     def wavelengths(self) -> np.ndarray | None:
+        """The wavelengths of its bands in nm, where known."""
         return self.extractor.input_spec.wavelengths
 
     @property
     def band_labels(self) -> list[str]:
+        """What to call each of its bands in front of the user."""
         return [band.label for band in self.extractor.input_spec.bands]
 
     @property
     def calibrated(self) -> bool:
+        """Whether it learned from transmittance, and so grades only calibrated cubes."""
         return self.extractor.input_spec.calibrated
 
     @cached_property
@@ -167,7 +173,13 @@ class _Header(BaseModel):
 
 
 def load_model(path: str | PathLike[str]) -> Model:
-    """The model in a `.mmlbp` file. Refuses one that is damaged, oversized or too new."""
+    """The model in a `.mmlbp` file.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged, over 512 MiB unpacked, or from a newer release.
+    """
     path = Path(path)
     if not path.is_file():
         raise InputError(f"{path}: there is no such model file.")

@@ -58,10 +58,12 @@ class Predictor:
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The names of the classes, in the order of the probabilities."""
         return tuple(self.tile_counts)
 
     @property
     def members(self) -> tuple[str, ...]:
+        """The names of the base learners, in the order of the votes."""
         return self.extractor.members
 
     def check(self, cube: Cube) -> None:
@@ -80,6 +82,7 @@ class Predictor:
         return Grid(cube.height, cube.width, self.extractor.input_spec.window_size(cube), overlap)
 
     def pending(self, grid: Grid, tissue: TissueMask | None = None) -> Grades:
+        """Grades for `grid` in which every cell is still pending."""
         return Grades.pending(grid, self.classes, len(self.members), tissue)
 
     def predict_features(self, rows: np.ndarray, coverage: np.ndarray | None = None) -> Predictions:
@@ -147,6 +150,7 @@ class Predictor:
 
 
 def check_overlap(overlap: int) -> None:
+    """Raise `InputError` unless `overlap` is from 1 to 8."""
     if not 1 <= overlap <= 8:
         raise InputError(f"The overlap must be from 1 to 8, not {overlap}.")
 
@@ -362,7 +366,7 @@ def _predict(model: Predictor, cache: FeatureCache | None, task: _Task) -> list[
 
 
 def _parts(model: Predictor, file: _File) -> Iterator[_Part]:
-    image = file.image.held_open()
+    image = file.image.loaded()
     model.check(cube := image.open())
     grid = model.grid(cube, file.overlap)
     return _Part(file.number, image, grid, find_tissue(cube).coverage_of(grid)).split()

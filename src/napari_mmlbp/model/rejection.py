@@ -18,18 +18,21 @@ _DETAIL_MARGIN = 0.2
 
 @dataclass(frozen=True, eq=False)
 class RejectionThresholds:
-    """The bounds of what a model knows, taken from its held-out training tiles."""
+    """The bounds of what a model knows, taken from its held-out training tiles.
+
+    The field names are the names of the arrays in a model file.
+    """
 
     least_contrast: np.ndarray
     """Below it a tile is too featureless to be like those of training."""
     confident: np.ndarray
     """The least confidence of a tile that is `ok`."""
     strangest: np.ndarray
-    """`(member + 1,)`: the most nearness for each member, and for their weighted mean."""
+    """`(member + 1,)`: the most log neighbour distance for each member, then for their mean."""
     influence: np.ndarray
-    """The weights of that mean."""
+    """Each member's weight in that mean."""
     detail: np.ndarray
-    """`(2, sign)`: the least and the most of each sign of detail."""
+    """`(2, measure)`: the least and the most of each quality measure of detail."""
 
     def status(
         self, rows: np.ndarray, output: StackOutput, coverage: np.ndarray, spectral: np.ndarray
@@ -38,10 +41,8 @@ class RejectionThresholds:
 
         `coverage` is each tile's `Coverage`; `spectral` marks the members that look at colour.
         """
-        detail, featureless = (
-            rows[:, quality.DETAIL],
-            rows[:, quality.CONTRAST] < self.least_contrast,
-        )
+        detail = rows[:, quality.DETAIL]
+        featureless = rows[:, quality.CONTRAST] < self.least_contrast
         strange = _with_mean(output.log_neighbour_distance, self.influence) > self.strangest
         reasons = {
             Doubt.GLASS: coverage != Coverage.FULL,

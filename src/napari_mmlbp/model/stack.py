@@ -1,22 +1,21 @@
-"""The top of the stack: logistic regression from the members' scores to probabilities.
-
-The stack: members on their own features, blended by logistic regression.
-"""
+"""Stacking: base learners (members) on their own features, under a logistic meta-learner."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy.special import softmax
 
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
 from napari_mmlbp.learn.recipes import BaseLearnerPlan
-from napari_mmlbp.model import base_learners as ridge
 from napari_mmlbp.model.base_learners import (
     SEARCHES,
     BaseLearner,
     BaseLearnerFit,
     SvmLearner,
+    fit_approximate,
+    fit_exact,
     log_neighbour_distance,
     standardise,
 )
@@ -25,6 +24,13 @@ from napari_mmlbp.model.folds import assign_folds
 _TYPICAL_WEIGHT = 3.0
 """The total weight that members have before any tile is seen."""
 _EVEN_PULL, _TOTAL_PULL = 1.0, 0.1
+
+EXACT_TILES = 4000
+"""Above this many tiles every member is a ridge fit on Nyström features."""
+_RIDGE_FOLDS = 10
+VOTE_SHARPNESS = 2.5
+_CHUNK = 1024
+_LARGE_FITS_AT_ONCE = 3  # each may take 650 MB
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +41,8 @@ class MetaLearner:
     bias: np.ndarray
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
-        return softmax(np.einsum("tmc,mck->tk", scores, self.weights) + self.bias)
+        """`(tile, class)` probabilities from `(tile, member, class)` scores."""
+        return softmax(np.einsum("tmc,mck->tk", scores, self.weights) + self.bias, axis=1)
 
     @property
     def influence(self) -> np.ndarray:
@@ -44,13 +51,8 @@ class MetaLearner:
         return sizes / sizes.sum()
 
 
-def softmax(logits: np.ndarray) -> np.ndarray:
-    raised = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return raised / raised.sum(axis=-1, keepdims=True)
-
-
 def fit_free(scores: np.ndarray, truth: np.ndarray) -> MetaLearner:
-    """The paper's blend: every score may speak for every class."""
+    """The paper's meta-learner: every score may speak for every class."""
     from sklearn.linear_model import LogisticRegression
 
     _, members, classes = scores.shape
@@ -72,15 +74,15 @@ def fit_tied(scores: np.ndarray, truth: np.ndarray) -> MetaLearner:
     a signal. Targets stop short of certainty, as in Platt's scaling.
     """
     tiles, members, classes = scores.shape
-    doubt = 1 / (tiles + 2)
-    targets = np.eye(classes)[truth] * (1 - doubt) + doubt / classes
+    smoothing = 1 / (tiles + 2)
+    targets = np.eye(classes)[truth] * (1 - smoothing) + smoothing / classes
     design = np.ascontiguousarray(scores.transpose(1, 2, 0))  # (member, class, tile)
     flat = design.reshape(members, -1)
     prior = np.full(members, _TYPICAL_WEIGHT / members)
     pull = _EVEN_PULL * (np.eye(members) - 1 / members) + _TOTAL_PULL
 
     def fit_at(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        probabilities = softmax((weights @ flat).reshape(classes, tiles).T)
+        probabilities = softmax((weights @ flat).reshape(classes, tiles).T, axis=1)
         penalty = (weights - prior) @ pull @ (weights - prior) / 2
         return penalty - (targets * np.log(probabilities + 1e-300)).sum(), probabilities.T
 
@@ -105,17 +107,18 @@ def fit_tied(scores: np.ndarray, truth: np.ndarray) -> MetaLearner:
     return MetaLearner(weights[:, None, None] * np.eye(classes), np.zeros(classes))
 
 
-EXACT_TILES = 4000
-"""Above this many tiles every member is a ridge fit on Nyström features."""
-_RIDGE_FOLDS = 10
-VOTE_SHARPNESS = 2.5
-_CHUNK = 1024
-_LARGE_FITS_AT_ONCE = 3  # each may take 650 MB
-
-
 @dataclass(frozen=True, eq=False)
 class StackOutput:
-    """A stack's output: `(tile, class)`, `(tile, member, class)` and `(tile, member)`."""
+    """What a stack says about some tiles.
+
+    Attributes
+    ----------
+    probabilities : ndarray, shape (tile, class)
+    votes : ndarray, shape (tile, member, class)
+        Each member's own probabilities.
+    log_neighbour_distance : ndarray, shape (tile, member)
+        How far each tile lies from the nearest training tile, in each member's space.
+    """
 
     probabilities: np.ndarray
     votes: np.ndarray
@@ -130,26 +133,29 @@ class StackOutput:
 
 @dataclass(frozen=True, eq=False)
 class Stack:
+    """Fitted base learners, and the meta-learner that combines their scores."""
+
     members: tuple[BaseLearner, ...]
     meta_learner: MetaLearner
 
     def __call__(self, features: np.ndarray) -> StackOutput:
+        """Classify `(tile, column)` rows of features."""
         scores = np.empty((len(features), len(self.members), len(self.meta_learner.bias)))
-        near = np.empty(scores.shape[:2])
+        novelty = np.empty(scores.shape[:2])
         for start in range(0, len(features), _CHUNK):
             rows = slice(start, start + _CHUNK)
             for index, member in enumerate(self.members):
                 distances = member.distances(features[rows])
-                scores[rows, index], near[rows, index] = (
-                    member.scores(distances),
-                    log_neighbour_distance(distances),
-                )
-        return StackOutput(self.meta_learner(scores), softmax(VOTE_SHARPNESS * scores), near)
+                scores[rows, index] = member.scores(distances)
+                novelty[rows, index] = log_neighbour_distance(distances)
+        return StackOutput(
+            self.meta_learner(scores), softmax(VOTE_SHARPNESS * scores, axis=2), novelty
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class StackFit:
-    """A stack, with each training tile's probabilities and nearness while it was held out."""
+    """A stack, with each training tile's out-of-fold probabilities and neighbour distances."""
 
     stack: Stack
     probabilities: np.ndarray
@@ -164,7 +170,18 @@ def fit_stack(
     search: str = "coarse",
     progress: Progress = no_progress,
 ) -> StackFit:
-    """Fit to `(tile, feature)` float32 rows, with folds that keep each of `groups` whole."""
+    """Fit the base learners, then the meta-learner to their out-of-fold scores.
+
+    Parameters
+    ----------
+    features : ndarray of float32, shape (tile, column)
+    truth, groups : ndarray of int, shape (tile,)
+        Each tile's class and group, counted from 0. Folds keep each group whole.
+    plans : sequence of BaseLearnerPlan
+    search : {"coarse", "full"}, optional
+        The parameter grid of SVM members.
+    progress : Progress, optional
+    """
     all_ridge = all(plan.learner == "ridge" for plan in plans)
     folds = assign_folds(groups, truth, _RIDGE_FOLDS if all_ridge else SEARCHES[search].folds)
     fits: list[BaseLearnerFit] = []
@@ -194,7 +211,7 @@ def _fit(
     exact = len(truth) <= EXACT_TILES
     if plan.learner == "ridge":
         space = standardise(features, plan.columns)
-        return (ridge.fit_exact if exact else ridge.fit_approximate)(space, features, truth, folds)
+        return (fit_exact if exact else fit_approximate)(space, features, truth, folds)
     grid = SEARCHES[search]
     if plan.cost:
         grid = replace(grid, costs=(plan.cost,))
@@ -203,4 +220,4 @@ def _fit(
     learner = SvmLearner(plan.columns, plan.learner, grid)
     if exact:
         return learner.fit(features, truth, folds)
-    return ridge.fit_approximate(learner.space(features, truth), features, truth, folds)
+    return fit_approximate(learner.space(features, truth), features, truth, folds)

@@ -10,7 +10,7 @@ from napari_mmlbp.features import quality
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import FeatureExtractor, FeatureTable, Mapper, extract_tiles
 from napari_mmlbp.features.input_spec import infer_input_spec
-from napari_mmlbp.features.tile_checks import copy_notes, find_copies, without_glass
+from napari_mmlbp.features.tile_checks import copy_notes, find_copies, preloaded, without_glass
 from napari_mmlbp.features.tileset import MIN_TILES, Tile, TileSet
 from napari_mmlbp.learn.recipes import Recipe, find_recipe
 from napari_mmlbp.model.base_learners import SEARCHES
@@ -32,15 +32,32 @@ def train(
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
 ) -> Model:
-    """Train by `recipe`, or by the recipe of the tiles' settings.
+    """Train a model on labelled tiles. Those that are mostly glass are left out, with a note.
 
-    `search` is "coarse" or "full", the paper's grid, for recipes with SVMs. Raises `InputError`,
-    saying what to add or mend, for tiles that cannot give a model.
+    Parameters
+    ----------
+    tiles : TileSet
+    recipe : str or Recipe, optional
+        By default, that of the tiles' settings.
+    search : {"coarse", "full"}, optional
+        For recipes with SVMs; "full" is the paper's grid.
+    cache : FeatureCache, optional
+        With it, training again on the same tiles reads no pixels.
+    progress : Progress, optional
+    mapper : Mapper, optional
+        Measures the tiles; by default on every core of this machine.
+
+    Raises
+    ------
+    InputError
+        If the tiles cannot give a model. It says what to add or mend.
     """
     recipe = find_recipe(recipe or tiles.settings.recipe)
     if search not in SEARCHES:
         raise InputError(f"There is no search '{search}'. Choose from {', '.join(SEARCHES)}.")
     check_classes(tiles)
+    if cache is None and mapper is None:  # with either, few of the pixels are needed again here
+        tiles = preloaded(tiles, progress)
     known = cache or FeatureCache()  # without the caller's cache, rows are not kept twice
     tiles = without_glass(tiles, known, progress)
     extractor = FeatureExtractor(recipe, infer_input_spec(tiles, known))
@@ -54,7 +71,7 @@ def train(
 def fit_model(
     table: FeatureTable, search: str = "coarse", progress: Progress = no_progress
 ) -> Model:
-    """The model for tiles whose rows are at hand."""
+    """Fit a model to a feature table. Its validation keeps cases, and copies, together."""
     extractor, tiles, rows = table.extractor, table.tiles, table.rows
     grouping = group_tiles(tiles, table.copies)
     with single_threaded_algebra():
@@ -72,6 +89,7 @@ def fit_model(
 
 
 def check_classes(tiles: TileSet) -> None:
+    """Raise `InputError` if there are too few or too many classes or tiles to train on."""
     counts = tiles.counts
     if len(counts) < 2:
         found = f"Every tile is labelled {tiles.classes[0]}" if counts else "No tile is labelled"
@@ -88,7 +106,7 @@ def check_classes(tiles: TileSet) -> None:
 
 
 def check_rows(table: FeatureTable) -> None:
-    """Refuse one image under two labels, even as copies under other names."""
+    """Raise `InputError` for one image under two labels, even as copies under other names."""
     seen: dict[int, Tile] = {}
     for tile, row in zip(table.tiles.tiles, table.rows, strict=True):
         other = seen.setdefault(hash(row.tobytes()), tile)

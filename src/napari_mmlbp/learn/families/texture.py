@@ -1,13 +1,4 @@
-"""Local binary pattern histograms, as the papers use them.
-
-GLCM and SSGLDM features.
-
-MMLBP made indifferent to lamp and stain strength, and carried to the scale of glands.
-
-Tissue structure: how much there is of each kind of detail, and which kinds go together.
-
-The shape of a tile's spectrum, whatever its brightness.
-"""
+"""The feature families: LBP and co-occurrence as in the papers, and those of the default recipe."""
 
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
@@ -36,6 +27,13 @@ Radii = Annotated[
 _SPATIAL, _SPECTRAL = 10, 4
 CODES = _SPATIAL * _SPECTRAL
 
+_DIRECTIONS = ("0°", "45°", "90°", "135°")
+MOST_BANDS_AS_ONE_SET = 6
+_SMALLEST_LEVEL = 12
+_PAIRS = np.triu_indices(len(MAP_NAMES))
+_SAMPLES_A_SIDE = 48
+_MEASURES = ("level", "contrast", "likeness to the other bands")
+
 
 class Mmlbp(Family):
     """One member per radius: a histogram per band, or one `pooled` over the bands."""
@@ -45,11 +43,13 @@ class Mmlbp(Family):
     pooled: bool = False
 
     def blocks(self, bands: Sequence[str], size: int) -> list[Block]:
+        """A block for each radius."""
         names = ["all bands"] if self.pooled else bands
         codes = [f"{band} code {code}" for band in names for code in range(CODES)]
         return [Block(f"MMLBP radius {radius}", codes) for radius in self.radii]
 
     def describe(self, patch: Patch) -> np.ndarray:
+        """`(radius, band, 40)` histograms, or `(radius, 40)` if pooled."""
         histograms = mmlbp_histograms(patch.values, self.radii)
         return histograms.mean(axis=1) if self.pooled else histograms
 
@@ -62,6 +62,7 @@ class Lbp(Family):
     per_band: bool = False
 
     def blocks(self, bands: Sequence[str], size: int) -> list[Block]:
+        """One block, of 10 codes for each radius and band."""
         names = [
             f"radius {radius} {band} code {code}"
             for radius in self.radii
@@ -71,13 +72,10 @@ class Lbp(Family):
         return [Block("LBP", names)]
 
     def describe(self, patch: Patch) -> np.ndarray:
+        """Histograms of the spatial codes, by radius and then by band."""
         values = patch.values if self.per_band else patch.values.sum(0, "f4", keepdims=True)
         histograms = mmlbp_histograms(values, self.radii)
         return histograms.reshape(-1, _SPECTRAL, _SPATIAL).sum(axis=1)
-
-
-_DIRECTIONS = ("0°", "45°", "90°", "135°")
-MOST_BANDS_AS_ONE_SET = 6
 
 
 class Cooccurrence(Family):
@@ -99,6 +97,7 @@ class Cooccurrence(Family):
         return bands if whole else min(self.subset, bands)
 
     def blocks(self, bands: Sequence[str], size: int) -> list[Block]:
+        """One block, by run of bands, direction and feature."""
         length = self._run_length(len(bands))
         runs = [
             first if length == 1 else f"{first} to {last}"
@@ -113,14 +112,12 @@ class Cooccurrence(Family):
         return [Block("GLCM" if self.subset == 1 else "SSGLDM", names)]
 
     def describe(self, patch: Patch) -> np.ndarray:
+        """`(run, direction, feature)` values, or `(run, feature)` if directions are averaged."""
         quantised = quantise(patch.values, self.levels, patch.low, patch.high)
         length = self._run_length(len(quantised))
         features = cooccurrence_features(quantised, self.levels, length, self.distance)
         chosen = features[..., list(self.columns)]
         return chosen.mean(axis=1) if self.average_directions else chosen
-
-
-_SMALLEST_LEVEL = 12
 
 
 class PyramidMmlbp(Family):
@@ -135,6 +132,7 @@ class PyramidMmlbp(Family):
         return range(min(self.most_levels, (size // _SMALLEST_LEVEL).bit_length()))
 
     def blocks(self, bands: Sequence[str], size: int) -> list[Block]:
+        """One block, by level, radius, band and code."""
         names = [
             f"at {2**level} px radius {radius} {band} code {code}"
             for level in self._levels(size)
@@ -145,21 +143,20 @@ class PyramidMmlbp(Family):
         return [Block("MMLBP", names)]
 
     def describe(self, patch: Patch) -> np.ndarray:
+        """The square roots of the histograms at each level."""
         bands = merged(patch.values, self.most_bands)
         standardise(bands)
         levels = len(self._levels(bands.shape[-1]))
         return np.sqrt(pyramid_histograms(bands, levels, np.array(self.radii)))
 
 
-_PAIRS = np.triu_indices(len(MAP_NAMES))
-
-
 class Structure(Family):
-    """Two members, from the moments and from the correlations of `texture.tissue`'s maps."""
+    """Two members, from the moments and from the correlations of the structure maps."""
 
     kind: Literal["structure"] = "structure"
 
     def blocks(self, bands: Sequence[str], size: int) -> list[Block]:
+        """A block of moments, and one of correlations."""
         pairs = combinations_with_replacement(MAP_NAMES, 2)
         return [
             Block("Morphology", [f"{name} {moment}" for name in MAP_NAMES for moment in MOMENTS]),
@@ -167,13 +164,10 @@ class Structure(Family):
         ]
 
     def describe(self, patch: Patch) -> np.ndarray:
+        """Each map's moments, then the correlation of each pair of maps."""
         planes = brightness_and_tint(patch.values, patch.wavelengths)
         moments, correlations = summarise(structure_maps(planes))
         return np.concatenate([moments.ravel(), correlations[_PAIRS]])
-
-
-_SAMPLES_A_SIDE = 48
-_MEASURES = ("level", "contrast", "likeness to the other bands")
 
 
 class Spectrum(Family):
@@ -183,12 +177,14 @@ class Spectrum(Family):
     most_bands: int = Field(default=64, ge=1)
 
     def blocks(self, bands: Sequence[str], size: int) -> list[Block]:
+        """One block; none for a single band."""
         if len(bands) == 1:
             return []
         labels = merged_labels(bands, self.most_bands)
         return [Block("Spectrum", [f"{band} {what}" for what in _MEASURES for band in labels])]
 
     def describe(self, patch: Patch) -> np.ndarray:
+        """`(measure, band)` values, which do not change with the brightness."""
         if len(patch.values) == 1:
             return np.empty(0)
         step = max(patch.values.shape[-1] // _SAMPLES_A_SIDE, 1)
