@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from napari_mmlbp.cli.output import progress_bar
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import user_folder
-from napari_mmlbp.ui.display import window_obstacle
+from napari_mmlbp.ui.window import window_obstacle
 
 if TYPE_CHECKING:
     from napari_mmlbp.model.model import Model
