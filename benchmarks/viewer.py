@@ -76,16 +76,16 @@ class Stopwatch:
         action()
         self._user.wait()
         pause(0.05)
-        assert self._painted > start and not self._user.review.notice.is_error
+        assert self._painted > start and not self._user.controller.state.notice.is_error
         return self._painted - start, float(np.diff(self._ticks).max())
 
     def time_to_forecast(self, action: Callable[[], object]) -> tuple[float, float, float]:
         """Seconds to the first paint of other grades than before, then as `time`."""
-        review, paints = self._user.review, []
-        before = review.grades
+        controller, paints = self._user.controller, []
+        before = controller.state.grades
 
         def note() -> None:
-            if review.grades is not before:
+            if controller.state.grades is not before:
                 paints.append(time.perf_counter())
 
         self._user.canvas.frameSwapped.connect(note)
@@ -100,28 +100,23 @@ class Stopwatch:
 
 
 def measure(user: User) -> Iterator[tuple[str, float, float]]:
-    watch, review, loop = Stopwatch(user), user.review, user.loop
+    watch, controller = Stopwatch(user), user.controller
     yield (
         "one step of the band slider",
         *watch.median(lambda n: user.viewer.dims.set_current_step(0, n)),
     )
-    yield "train and grade, first in this process", *watch.time(loop.trainer.train)
-
-    def from_cold(_: int) -> None:
-        review.cache = FeatureCache(review.project.folder / "cold")
-        review.set_grades(None)
-        loop.trainer.train()
-
-    yield "train and grade from cold", *watch.median(from_cold, 1)
+    yield "train and grade, first in this process", *watch.time(controller.train)
+    controller.cache = FeatureCache(controller.state.project.folder / "cold")
+    yield "train and grade from cold", *watch.time(controller.train)
     yield "click → grade shown", *watch.median(lambda n: user.click(300 + 128 * n, 1000))
-    loop.trainer.set_live(False)
+    controller.set_live(False)
 
     def correct(n: int) -> None:
-        loop.inspector.inspect(300 + 128 * n, 1000)
-        user.key(str((review.grade_map.grade[loop.inspector.cell] + 1) % 3 + 1))
+        controller.inspect(300 + 128 * n, 1000)
+        user.key(str((controller.state.grade_map.grade[controller.state.cell] + 1) % 3 + 1))
 
     yield "correction → own label shown", *watch.median(correct, 5)
-    loop.trainer.set_live(True)
+    controller.set_live(True)
     user.wait()
     runs = [watch.time_to_forecast(partial(correct, n)) for n in range(7)]
     first, last, freezes = zip(*runs, strict=True)
@@ -136,9 +131,9 @@ def main() -> None:
         os.environ["MMLBP_HOME"] = scratch
         build(folder := Path(scratch, "project"))
         user = User(napari.Viewer())
-        user.review.open_project(folder)
+        user.controller.open_project(folder)
         user.wait()
-        assert user.review.project.tile_counts().total() == CUBES * LABELLED
+        assert user.state.project.tile_counts().total() == CUBES * LABELLED
         rows = list(measure(user))
         close_sessions()
     step, cold = rows[0][1], rows[2][1]

@@ -49,7 +49,7 @@ def stroke_within(region: shapely.Geometry) -> list[tuple[float, float]]:
 
 
 def inspect_surest(user: User, name: str) -> None:
-    grade_map = user.review.grade_map
+    grade_map = user.state.grade_map
     wanted = grade_map.grade == [each.name for each in grade_map.classes].index(name)
     wanted &= (grade_map.status == Status.OK) & ~grade_map.by_person
     box = grade_map.grid.cell(int(np.argmax(grade_map.confidence * wanted)))
@@ -58,7 +58,7 @@ def inspect_surest(user: User, name: str) -> None:
 
 
 def first_model(user: User) -> None:
-    user.choose(user.panel.offers.starts[-1], "Synthetic colorectal")
+    user.choose(user.panel.start_page.starts[-1], "Synthetic colorectal")
     capture(user, "opened")
     for key, region in enumerate(phantom("colorectal").regions.values(), 1):
         user.key(str(key))
@@ -69,7 +69,7 @@ def first_model(user: User) -> None:
     for _ in range(40):  # the first ones are half glass, and make a poor picture
         user.key("N")
         user.wait()
-        if user.review.grade_map.status[user.loop.inspector.cell] == Status.UNCERTAIN:
+        if user.state.grade_map.status[user.state.cell] == Status.UNCERTAIN:
             break
     capture(user, "doubtful")
     user.key("Escape")
@@ -96,14 +96,14 @@ def overview(user: User) -> None:
 
 def demo_study(user: User, folder: Path) -> None:
     make_demo(folder)
-    user.review.open_project(folder / PROJECT)
+    user.controller.open_project(folder / PROJECT)
     user.wait()
-    user.session.overlay.set_look(opacity=0.4)
-    user.loop.grader.set_overlap(2)
+    user.controller.set_look(opacity=0.4)
+    user.controller.set_overlap(2)
     user.wait()
     inspect_surest(user, "Ca")
     overview(user)
-    user.loop.grader.set_overlap(1)
+    user.controller.set_overlap(1)
     user.panel.open("Validate")
     capture(user, "validate")
     bands = user.panel.open("Bands")

@@ -8,7 +8,8 @@ from qtpy.QtGui import QMouseEvent
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
-from napari_mmlbp.ui.session import PLUGIN, session_of
+from napari_mmlbp.ui.panel import PLUGIN
+from napari_mmlbp.ui.session import session_of
 
 LEFT, NONE = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
 PLAIN = Qt.KeyboardModifier.NoModifier
@@ -23,35 +24,44 @@ def pause(seconds=0.0):
         QApplication.processEvents()
 
 
-def settle(review, limit=100):
+def settle(controller, limit=100):
     """Wait until no job is left."""
     end = time.monotonic() + limit
     pause(0.01)
-    while not review.jobs.idle:
+    while not controller.jobs.idle:
         assert time.monotonic() < end, "the jobs did not end"
         pause(0.005)
     pause()
 
 
+def review_in(viewer):
+    """The controller and the view of a viewer's session, as a section takes them."""
+    session = session_of(viewer)
+    return session.controller, session.view
+
+
 class User:
     def __init__(self, viewer):
-        self.viewer, self.session = viewer, session_of(viewer)
-        self.review, self.loop = self.session.review, self.session.loop
+        self.viewer, (self.controller, self.view) = viewer, review_in(viewer)
         self.canvas = viewer.window._qt_viewer.canvas.native
         self.open_panel()
         viewer.window._qt_window.setGeometry(0, 0, 1366, 768)
         pause(0.1)
 
+    @property
+    def state(self):
+        return self.controller.state
+
     def open_panel(self):
-        self.dock, panel = self.viewer.window.add_plugin_dock_widget(PLUGIN, "Review")
-        self.panel, self.grade = panel, panel.open("Grade")
+        self.dock, widget = self.viewer.window.add_plugin_dock_widget(PLUGIN, "Review")
+        self.panel, self.grade = widget.content, widget.content.open("Grade")
 
     def wait(self):
-        settle(self.review)
+        settle(self.controller)
 
     def on_screen(self, y, x):
         """Where a pixel of the cube is on the canvas, by napari's own transform."""
-        layer, camera = self.session.cubes.anchor, self.viewer.scene.camera
+        layer, camera = self.view.cubes.anchor, self.viewer.scene.camera
         world = layer.data_to_world((0, y, x)[-layer.ndim :])[-2:]
         middle = np.array([self.canvas.height(), self.canvas.width()]) / 2
         return middle + (np.array(world) - camera.center[-2:]) * camera.zoom

@@ -7,34 +7,34 @@ contributions:
       python_name: napari_mmlbp.ui.reader:get_reader
       title: Open a multispectral image
     - id: napari-mmlbp.review
-      python_name: napari_mmlbp.ui.panel:ReviewPanel
+      python_name: napari_mmlbp.ui.session:ReviewDock
       title: Review
     - id: napari-mmlbp.image
-      python_name: napari_mmlbp.ui.image.section:ImageSection
+      python_name: napari_mmlbp.ui.session:ImageDock
       title: Image
     - id: napari-mmlbp.bands
-      python_name: napari_mmlbp.ui.bands.section:BandsSection
+      python_name: napari_mmlbp.ui.session:BandsDock
       title: Bands
     - id: napari-mmlbp.texture
-      python_name: napari_mmlbp.ui.texture.section:TextureSection
+      python_name: napari_mmlbp.ui.session:TextureDock
       title: Texture
     - id: napari-mmlbp.grade
-      python_name: napari_mmlbp.ui.grade.section:GradeSection
+      python_name: napari_mmlbp.ui.session:GradeDock
       title: Grade
     - id: napari-mmlbp.validate
-      python_name: napari_mmlbp.ui.validate:ValidateSection
+      python_name: napari_mmlbp.ui.session:ValidateDock
       title: Validate
     - id: napari-mmlbp.export
-      python_name: napari_mmlbp.ui.export.section:ExportSection
+      python_name: napari_mmlbp.ui.session:ExportDock
       title: Export
     - id: napari-mmlbp.colorectal
-      python_name: napari_mmlbp.ui.samples:colorectal
+      python_name: napari_mmlbp.ui.reader:colorectal
       title: Synthetic colorectal biopsy
     - id: napari-mmlbp.prostate
-      python_name: napari_mmlbp.ui.samples:prostate
+      python_name: napari_mmlbp.ui.reader:prostate
       title: Synthetic prostate biopsy
     - id: napari-mmlbp.bladder
-      python_name: napari_mmlbp.ui.samples:bladder
+      python_name: napari_mmlbp.ui.reader:bladder
       title: Real bladder cube (US FDA; downloads 57 MB)
     - id: napari-mmlbp.write_image
       python_name: napari_mmlbp.ui.writer:write_image

@@ -13,7 +13,7 @@ from PIL import Image as Picture
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.io.lazy import Computed
 from napari_mmlbp.ui.cube_layers import cube_of, layer_data
-from napari_mmlbp.ui.image.browsing import follow_cubes
+from napari_mmlbp.ui.cube_view import follow_cubes
 from napari_mmlbp.ui.reader import get_reader
 
 PluginManager.instance().discover()

@@ -6,9 +6,9 @@ import threading
 
 import numpy as np
 import pytest
-from driving import User, pause
+from driving import LEFT, NONE, User, pause
 from qtpy.compat import isalive
-from qtpy.QtCore import QPoint, Qt
+from qtpy.QtCore import QEvent, QPoint, Qt
 from qtpy.QtGui import QColor, QOffscreenSurface, QOpenGLContext
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QAbstractButton, QApplication, QColorDialog, QFileDialog, QInputDialog
@@ -23,7 +23,7 @@ from reviewing import (
     two_textures,
 )
 
-from napari_mmlbp.review.annotating import Tool
+from napari_mmlbp.review.state import Tool
 from napari_mmlbp.ui.session import close_sessions
 
 pytestmark = pytest.mark.skipif(
@@ -49,25 +49,26 @@ def user(qapp, caplog):
 @pytest.fixture
 def working(user, tmp_path):
     """A user with a project of two cubes open."""
-    user.review.use_project(make_project(tmp_path, cubes=2))
+    user.controller.use_project(make_project(tmp_path, cubes=2))
     user.wait()
     return user
 
 
 @pytest.fixture
 def trained(working):
-    label_top(working.review.project)
+    with working.controller.edit() as project:
+        label_top(project)
     working.wait()
     return working
 
 
 def test_two_strokes_give_an_overlay_that_can_be_inspected_corrected_and_undone(working):
-    user, review = working, working.review
+    user, controller = working, working.controller
     user.key("1")
     user.drag((16, 5), (16, 112), (48, 112), (48, 5))
     user.key("3")
     user.drag((16, 135), (16, 240), (48, 240), (48, 135))
-    assert review.project.tile_counts() == {"BH": 8, "Ca": 8}
+    assert controller.state.project.tile_counts() == {"BH": 8, "Ca": 8}
     user.wait()
 
     user.key("Q")
@@ -75,21 +76,42 @@ def test_two_strokes_give_an_overlay_that_can_be_inspected_corrected_and_undone(
     bars = user.grade.card.bars.bars
     assert [bar.name for bar in bars] == ["BH", "Ca"]
     assert bars[1].parts[0][1] > 0.5
-    assert user.grade.card.state.text().startswith("Ca, ")
+    assert user.grade.card.summary.text().startswith("Ca, ")
 
     user.key("2")
     user.grade.look.opacity.setValue(100)
     assert user.colours_at((144, 208)) == [YELLOW]
     user.hover(144, 200)
-    assert user.session.controls.hovered == (42, "IN (your label)")
+    assert user.view.controls.hovered == (42, "IN (your label)")
     user.key("Z", CONTROL)
-    assert user.session.controls.hovered == (None, "")
-    assert 42 not in labels_of(review.project)
+    assert user.view.controls.hovered == (None, "")
+    assert 42 not in labels_of(controller.state.project)
     user.key("Z", CONTROL | Qt.KeyboardModifier.ShiftModifier)
     user.key("H")
     assert user.colours_at((144, 208)) != [YELLOW]
     user.key("H")
     assert user.colours_at((144, 208)) == [YELLOW]
+
+
+def test_a_stroke_draws_each_layer_at_most_once_until_the_new_grades_arrive(trained, monkeypatch):
+    user, overlay, drawn = trained, trained.view.overlay, []
+    user.key("2")
+    user.mouse(QEvent.Type.MouseButtonPress, user.on_screen(112, 5), LEFT, LEFT)
+    pause(0.02)
+    user.mouse(QEvent.Type.MouseMove, end := user.on_screen(112, 90), NONE, LEFT)
+    pause(0.05)
+    old, draw = user.state.grades, overlay._draw
+
+    def noted(kind, mesh):
+        if user.state.grades is old:
+            drawn.append(kind)
+        draw(kind, mesh)
+
+    monkeypatch.setattr(overlay, "_draw", noted)
+    user.mouse(QEvent.Type.MouseButtonRelease, end, LEFT, NONE)
+    user.wait()
+    assert sorted(drawn) == ["grades", "labels", "pointer"]
+    assert user.state.grades is not old
 
 
 def test_panning_is_never_a_click_and_drawing_never_pans(working):
@@ -99,19 +121,19 @@ def test_panning_is_never_a_click_and_drawing_never_pans(working):
     user.drag((50, 50), (90, 120))
     assert camera.center != before
     user.drag((50, 50), (90, 120), (50, 50))
-    assert labels_of(user.review.project) == {}
+    assert labels_of(user.state.project) == {}
 
     user.key("D")
     before = camera.center
     user.drag((0, 0), (0, 64), (32, 64), (32, 0))
-    assert (camera.center, labels_of(user.review.project)) == (before, {0: "BH", 1: "BH"})
+    assert (camera.center, labels_of(user.state.project)) == (before, {0: "BH", 1: "BH"})
     QTest.keyPress(user.canvas, Qt.Key.Key_Space)
     user.drag((100, 100), (100, 160), (160, 160))
     QTest.keyRelease(user.canvas, Qt.Key.Key_Space)
     assert camera.center != before
     user.key("E")
     user.drag((16, 36), (16, 60), (5, 60), (5, 36), (27, 36), (27, 60))
-    assert labels_of(user.review.project) == {0: "BH"}
+    assert labels_of(user.state.project) == {0: "BH"}
 
 
 @pytest.mark.parametrize(
@@ -129,14 +151,14 @@ def test_clicks_and_overlay_are_exact_to_the_edge_of_any_layer(user, place):
     user.wait()
     user.grade.look.opacity.setValue(100)
     user.viewer.scene.camera.zoom *= 8
-    user.viewer.scene.camera.center = user.session.cubes.anchor.data_to_world((0, 197, 266))
+    user.viewer.scene.camera.center = user.view.cubes.anchor.data_to_world((0, 197, 266))
     user.key("T")
     user.key("3")
     user.click(HEIGHT - 0.2, WIDTH - 1)
-    assert labels_of(user.review.project) == {}
+    assert labels_of(user.state.project) == {}
     user.click(191.8, 255.8)
     user.key("Escape")
-    assert labels_of(user.review.project) == {62: "Ca"}
+    assert labels_of(user.state.project) == {62: "Ca"}
     inside = user.colours_at((HEIGHT - 0.7, WIDTH - 0.7), (191.7, 270), (199, 255.7))
     outside = user.colours_at((HEIGHT - 0.3, 270), (197, WIDTH - 0.3), (191.3, 270), (199, 255.3))
     assert inside == [FRAME] * 3
@@ -144,29 +166,29 @@ def test_clicks_and_overlay_are_exact_to_the_edge_of_any_layer(user, place):
 
 
 def test_the_queue_regions_reasons_and_validation_lead_to_their_tiles(trained):
-    user, review, grade = trained, trained.review, trained.grade
+    user, controller, grade = trained, trained.controller, trained.grade
     user.press(grade.card.next)
     user.wait()
-    offered = review.entry.id, user.loop.inspector.cell
+    offered = controller.state.entry.id, user.state.cell
     user.key("A")
     user.wait()
-    assert offered[1] in labels_of(review.project, offered[0])
-    assert (review.entry.id, user.loop.inspector.cell) != offered
+    assert offered[1] in labels_of(controller.state.project, offered[0])
+    assert (controller.state.entry.id, user.state.cell) != offered
 
     user.viewer.fit_to_view()
     user.key("G")
     user.drag((100, BORDER + 5), (100, 250), (180, 250), (180, BORDER + 5))
-    assert grade.card.state.text().startswith("Region: Ca")
+    assert grade.card.summary.text().startswith("Region: Ca")
 
     user.key("Q")
     user.click(150, 20)
     user.press(grade.why)
     user.wait()
-    assert [bar.name for bar in grade.reasons.votes.bars] == list(review.model.members)
+    assert [bar.name for bar in grade.reasons.votes.bars] == list(controller.state.model.members)
     alike = grade.reasons.alike[0].tile
     user.press(grade.reasons.links[0])
     user.wait()
-    assert (review.entry.id, user.loop.inspector.cell) == (alike.entry.id, alike.cell)
+    assert (controller.state.entry.id, user.state.cell) == (alike.entry.id, alike.cell)
 
     validate = user.panel.open("Validate")
     user.wait()
@@ -176,13 +198,13 @@ def test_the_queue_regions_reasons_and_validation_lead_to_their_tiles(trained):
     QTest.mouseClick(plot, Qt.MouseButton.LeftButton, pos=QPoint(int(x), int(plot.height() - y)))
     user.wait()
     assert validate.visiting.text().startswith("Ca graded Ca: tile 1 of")
-    assert labels_of(review.project, review.entry.id)[user.loop.inspector.cell] == "Ca"
+    assert labels_of(controller.state.project, controller.state.entry.id)[user.state.cell] == "Ca"
 
 
 def test_deleting_layers_and_closing_the_dock_during_a_job_break_nothing(trained):
-    user, viewer, review = trained, trained.viewer, trained.review
+    user, viewer, controller = trained, trained.viewer, trained.controller
     gate, callbacks = threading.Event(), len(viewer.mouse_drag_callbacks)
-    review.jobs.start("Slow", lambda _: gate.wait(30))
+    controller.jobs.start("Slow", lambda _: gate.wait(30))
     user.key("T")
     user.click(150, 20)
     viewer.layers.remove("Grades")
@@ -194,7 +216,7 @@ def test_deleting_layers_and_closing_the_dock_during_a_job_break_nothing(trained
     viewer.layers.clear()
     gate.set()
     user.wait()
-    assert (len(viewer.layers), len(labels_of(review.project))) == (0, 25)
+    assert (len(viewer.layers), len(labels_of(controller.state.project))) == (0, 25)
 
     user.open_panel()
     user.press(user.panel.header.on)
@@ -202,7 +224,7 @@ def test_deleting_layers_and_closing_the_dock_during_a_job_break_nothing(trained
     assert [layer.name for layer in viewer.layers][2:] == ["Grades", "Your labels", "Selection"]
     user.key("T")
     user.click(150, 60)
-    assert (len(labels_of(review.project)), review.notice.text) == (26, "")
+    assert (len(labels_of(controller.state.project)), controller.state.notice.text) == (26, "")
 
 
 def test_browsing_keeps_one_cube_on_show_with_its_own_case_and_labels(trained):
@@ -216,8 +238,8 @@ def test_browsing_keeps_one_cube_on_show_with_its_own_case_and_labels(trained):
         "✓ 1/2  cube0.ome.tif · <b>P1 · 24 tiles",
         "○ 2/2  cube1.ome.tif",
     ]
-    assert (header.case.text(), user.review.grade_map.by_person.any()) == ("", False)
-    assert user.loop.grader.is_complete
+    assert (header.case.text(), user.state.grade_map.by_person.any()) == ("", False)
+    assert user.state.is_graded
 
 
 def test_own_classes_and_a_named_project_come_from_the_menus(user, tmp_path, monkeypatch):
@@ -235,13 +257,14 @@ def test_own_classes_and_a_named_project_come_from_the_menus(user, tmp_path, mon
     user.choose(user.panel.header.menu, "New project")
     user.choose(user.panel.header.menu, "Continue Mine")
     user.wait()
-    assert labels_of(user.review.project) == {0: "stroma"}
-    np.testing.assert_array_equal(user.review.cube.data, two_textures())
+    assert labels_of(user.state.project) == {0: "stroma"}
+    np.testing.assert_array_equal(user.state.cube.data, two_textures())
 
 
 @pytest.fixture
 def one_class(working):
-    label_tile(working.review.project, 1, 0, "BH")
+    with working.controller.edit() as project:
+        label_tile(project, 1, 0, "BH")
     working.wait()
     return working
 
@@ -280,12 +303,12 @@ def test_every_button_and_key_is_safe_at_any_time(request, user, state):
 
     def after():
         pause()
-        assert "went wrong" not in user.review.notice.text
+        assert "went wrong" not in user.state.notice.text
         if busy:
-            user.loop.trainer.train()
+            user.controller.train()
 
     assert press_everything(user, user.panel.header, after)
-    press_everything(user, user.panel.offers, after)
+    press_everything(user, user.panel.start_page, after)
     for title in ("Image", "Bands", "Texture", "Validate", "Export", "Grade"):
         section = user.panel.open(title)
         user.wait()
@@ -296,16 +319,16 @@ def test_every_button_and_key_is_safe_at_any_time(request, user, state):
     press_everything(user, user.panel.footer, after)
     for key in [*"1290QGTBDEANHHULL", "PageDown", "BracketLeft", "Escape"]:
         user.key(key)
-        assert "went wrong" not in user.review.notice.text
+        assert "went wrong" not in user.state.notice.text
     user.viewer.dims.ndisplay = 3
     user.key("T")
-    if user.review.cube:
-        before = labels_of(user.review.project)
+    if user.state.cube:
+        before = labels_of(user.state.project)
         user.click(150, 20)
-        assert labels_of(user.review.project) == before
+        assert labels_of(user.state.project) == before
     user.key("Q")
     user.wait()
-    assert user.loop.annotator.tool == Tool.INSPECT
+    assert user.state.tool == Tool.INSPECT
     needs = user.panel.minimumSizeHint()
     assert (needs.width() <= 450, needs.height() <= 680) == (True, True)
 
@@ -317,7 +340,7 @@ def test_layers_are_freed_in_the_context_of_the_canvas(working):
     assert other.makeCurrent(surface)
     removed = working.viewer.layers.events.removed
     removed.connect(lambda _: contexts.append(QOpenGLContext.currentContext()), position="last")
-    working.review.leave_cube()
+    working.controller.leave_image()
     assert contexts == [working.canvas.context()] * 5
 
 

@@ -1,45 +1,59 @@
-"""The mouse and the keys on the image, for as long as a section that uses them can be seen."""
+"""The mouse and the keys on the image, borrowed from napari while a section needs them."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from napari.layers import Image, Surface
+from qtpy.QtCore import QEvent, QObject
 from qtpy.QtGui import QCursor
-from qtpy.QtWidgets import QToolTip
+from qtpy.QtWidgets import QToolTip, QWidget
 
-from napari_mmlbp.review.annotating import Tool
-from napari_mmlbp.review.inspection import readout
-from napari_mmlbp.review.loop import Loop
-from napari_mmlbp.ui import keys
+from napari_mmlbp.core.classes import IGNORE
+from napari_mmlbp.review.controller import ReviewController
+from napari_mmlbp.review.state import Tool
+from napari_mmlbp.review.wording import readout
 from napari_mmlbp.ui.cube_view import CubeView
+from napari_mmlbp.ui.napari_internals import borrow_keys
 from napari_mmlbp.ui.overlay import Overlay
 from napari_mmlbp.ui.widgets import tooltip
 
 if TYPE_CHECKING:
-    from napari.components import ViewerModel
+    pass
+
 
 CLICK_REACH = 4  # screen pixels
+TOOL_KEYS = {
+    Tool.INSPECT: "Q",
+    Tool.REGION: "G",
+    Tool.TILE: "T",
+    Tool.BRUSH: "B",
+    Tool.OUTLINE: "D",
+    Tool.ERASE: "E",
+}
+CLASS_KEYS = "1234567890"
+Bindings = dict[str, Callable[[object], Any]]
+AtPixel = Callable[[int, int], object]
 
 
 class Controls:
-    def __init__(
-        self, viewer: "ViewerModel", loop: Loop, cubes: CubeView, overlay: Overlay
-    ) -> None:
-        self._viewer, self._loop, self._review = viewer, loop, loop.review
+    """Turns clicks, drags and keys into the controller's actions, and shows the hovered grade."""
+
+    def __init__(self, controller: ReviewController, cubes: CubeView, overlay: Overlay) -> None:
+        self._viewer, self._controller = cubes.viewer, controller
         self._cubes, self._overlay = cubes, overlay
         self._holders: set[int] = set()
-        self._keys = keys.bindings(loop, overlay) | {"Space": self._pan_while_held}
+        self._keys = _key_bindings(controller) | {"Space": self._pan_while_held}
         self._attached, self._layer_keys = ExitStack(), ExitStack()
         self._double_clicks: list[Any] = []
         self._panning = False
         self.hovered: tuple[int | None, str] = None, ""
-        loop.annotator.changed.connect(self._on_tool)
+        controller.changed.connect(self._on_changed)
+        controller.travelled.connect(self._drop_readout)
         cubes.placed.connect(self._suit_canvas)
-        loop.inspector.travelled.connect(self._drop_readout)
-        loop.review.cube_changed.connect(self._drop_readout)
-        loop.review.shown_changed.connect(self._check_readout)
 
     def hold(self, holder: int) -> None:
         """Take the mouse and keys until every holder has called `release`."""
@@ -49,19 +63,21 @@ class Controls:
         self._suit_canvas()
 
     def release(self, holder: int) -> None:
+        """End one `hold`, and put the tool in hand down."""
         if holder in self._holders:
-            self._loop.annotator.set_tool(Tool.INSPECT)
+            self._controller.set_tool(Tool.INSPECT)
         if self._holders == {holder}:
             self._attached.close()
         self._holders.discard(holder)
 
     def close(self) -> None:
+        """Give the mouse and keys back to napari, whoever holds them."""
         self._holders.clear()
         self._attached.close()
 
     def _attach(self) -> None:
         viewer, hooks = self._viewer, self._attached
-        hooks.callback(keys.borrow(viewer, self._keys))
+        hooks.callback(borrow_keys(viewer, self._keys))
         for callbacks, hook in (
             (viewer.mouse_drag_callbacks, self._on_press),
             (viewer.mouse_move_callbacks, self._on_hover),
@@ -78,7 +94,7 @@ class Controls:
         """The active layer's keys beat the viewer's. Layers with drawing tools keep theirs."""
         self._layer_keys.close()
         if isinstance(layer := self._viewer.layers.selection.active, Image | Surface):
-            self._layer_keys.callback(keys.borrow(layer, self._keys))
+            self._layer_keys.callback(borrow_keys(layer, self._keys))
         self._suit_canvas()
 
     def _pan_while_held(self, _owner: object) -> Iterator[None]:
@@ -101,8 +117,18 @@ class Controls:
         flat = sorted(dims.displayed) == [dims.ndim - 2, dims.ndim - 1]
         return flat and self._cubes.layer is not None and (not layer or layer.mode == "pan_zoom")
 
+    def _on_changed(self, topics: frozenset[str]) -> None:
+        if topics & {"tool", "chosen_class"}:
+            self._on_tool()
+        elif topics & {"brush_share", "settings"}:
+            self._suit_canvas()
+        if "cube" in topics:
+            self._drop_readout()
+        elif "grade_map" in topics:
+            self._check_readout()
+
     def _on_tool(self) -> None:
-        if self._loop.annotator.tool != Tool.INSPECT and (anchor := self._cubes.layer):
+        if self._controller.state.tool != Tool.INSPECT and (anchor := self._cubes.layer):
             anchor.mode = "pan_zoom"
             self._viewer.layers.selection.active = anchor
         self._suit_canvas()
@@ -110,8 +136,8 @@ class Controls:
     def _suit_canvas(self, _event: object = None) -> None:
         if not self._holders:
             return
-        viewer, annotator = self._viewer, self._loop.annotator
-        tool = annotator.tool if self._is_ours and not self._panning else Tool.INSPECT
+        viewer, state = self._viewer, self._controller.state
+        tool = state.tool if self._is_ours and not self._panning else Tool.INSPECT
         # Labelling neighbouring tiles quickly must not zoom in.
         zooms = viewer.mouse_double_click_callbacks
         every = [*self._double_clicks, *zooms]
@@ -119,7 +145,7 @@ class Controls:
         layer = viewer.layers.selection.active
         if not layer or layer.mode == "pan_zoom":
             viewer.scene.camera.mouse_pan = not tool.drags
-            viewer.cursor.size = annotator.brush_width * self._cubes.pixel_width
+            viewer.cursor.size = state.brush_width * self._cubes.pixel_width
             viewer.cursor.style = (
                 "circle" if tool.paints else "standard" if tool == Tool.INSPECT else "cross"
             )
@@ -127,34 +153,34 @@ class Controls:
     def _on_press(self, _viewer: object, event: Any) -> Iterator[None]:
         if event.button != 1 or event.modifiers or self._panning or not self._is_ours:
             return
-        annotator, cube = self._loop.annotator, self._review.cube
+        controller, cube = self._controller, self._controller.state.cube
         start, reach, path = np.array(event.pos), 0.0, [self._cubes.to_cube(event.position)]
         while event.type != "mouse_release":
             yield
             reach = max(reach, float(np.hypot(*(event.pos - start))))
-            if annotator.tool.drags and self._is_ours and cube is self._review.cube:
+            state = controller.state
+            if state.tool.drags and self._is_ours and cube is state.cube:
                 path.append(self._cubes.to_cube(event.position))
-                self._overlay.draw_sketch(annotator.area_drawn(path), self._sketch_colour())
-        with self._review.attempt():
-            if cube is not self._review.cube:
-                return
-            if annotator.tool != Tool.INSPECT:
-                self._overlay.set_look(visible=True)
-            if reach < CLICK_REACH:
-                annotator.click(*path[0])
-            elif annotator.tool.drags:
-                annotator.drag(path)
-        self._overlay.draw_pointer()
+                if event.type != "mouse_release":
+                    self._overlay.draw_sketch(state.area_drawn(path), self._sketch_colour())
+        self._overlay.end_sketch()
+        if cube is controller.state.cube:
+            with controller.attempt(), controller.edit():
+                if controller.state.tool != Tool.INSPECT:
+                    controller.set_look(visible=True)
+                if reach < CLICK_REACH:
+                    controller.click(*path[0])
+                elif controller.state.tool.drags:
+                    controller.drag(path)
+        self._overlay.redraw()  # a drag that changed nothing must lose its sketch too
 
     def _sketch_colour(self) -> str:
-        annotator = self._loop.annotator
-        chosen = [
-            each for each in self._review.project.labels.classes if each.name == annotator.label
-        ]
-        return chosen[0].colour if chosen and annotator.tool.labels else "#FFFFFF"
+        state = self._controller.state
+        chosen = [each for each in state.project.labels.classes if each.name == state.label]
+        return chosen[0].colour if chosen and state.tool.labels else "#FFFFFF"
 
     def _check_readout(self) -> None:
-        (cell, text), grade_map = self.hovered, self._review.grade_map
+        (cell, text), grade_map = self.hovered, self._controller.state.grade_map
         if cell is not None and not (
             grade_map and cell < len(grade_map.grid) and readout(grade_map, cell) == text
         ):
@@ -166,12 +192,102 @@ class Controls:
         QToolTip.hideText()
 
     def _on_hover(self, _viewer: object, event: Any) -> None:
-        grade_map, cell, text = self._review.grade_map, None, ""
+        grade_map, cell, text = self._controller.state.grade_map, None, ""
         if grade_map and self._is_ours and not event.is_dragging:
             cell = grade_map.grid.at(*self._cubes.to_cube(event.position))
             text = "" if cell is None else readout(grade_map, cell)
         if (cell, text) != self.hovered:
             self.hovered = cell, text
             QToolTip.hideText()  # or the same text would stay where it was
-            quiet = self._loop.annotator.tool.drags
+            quiet = self._controller.state.tool.drags
             QToolTip.showText(QCursor.pos(), "" if quiet else tooltip(text, wrap=False))
+
+
+def _key_bindings(controller: ReviewController) -> Bindings:
+    def let_go() -> None:
+        controller.clear_selection()
+        controller.set_tool(Tool.INSPECT)
+
+    def switch_to_confidence() -> None:
+        shown = controller.state.look.mode == "confidence"
+        controller.set_look(mode="grade" if shown else "confidence", visible=True)
+
+    def on_key(action: Callable[[], object]) -> Callable[[object], None]:
+        def press(_owner: object) -> None:
+            with controller.attempt():
+                action()
+
+        return press
+
+    actions: dict[str, Callable[[], object]] = {
+        **{key: partial(controller.set_tool, tool) for tool, key in TOOL_KEYS.items()},
+        **{key: partial(controller.press_class, index) for index, key in enumerate(CLASS_KEYS)},
+        "A": controller.accept,
+        "I": partial(controller.pick_class, IGNORE.name),
+        "N": controller.next_doubt,
+        "H": lambda: controller.set_look(visible=not controller.state.look.visible),
+        "U": switch_to_confidence,
+        "L": lambda: controller.set_live(not controller.state.project.settings.live),
+        "[": lambda: controller.set_brush(controller.state.brush_share * 0.8),
+        "]": lambda: controller.set_brush(controller.state.brush_share * 1.25),
+        "Escape": let_go,
+        "PageUp": partial(controller.step_image, -1),
+        "PageDown": partial(controller.step_image, +1),
+        "Control-Z": controller.undo,
+        "Control-Shift-Z": controller.redo,
+    }
+    return {key: on_key(action) for key, action in actions.items()}
+
+
+class Pointer(QObject):
+    """Calls `clicked(y, x)` and `hovered(y, x)` with the cube's pixels, while `part` shows."""
+
+    def __init__(
+        self,
+        part: QWidget,
+        controller: ReviewController,
+        cubes: CubeView,
+        clicked: AtPixel,
+        hovered: AtPixel | None = None,
+    ) -> None:
+        super().__init__(part)
+        self._controller, self._cubes = controller, cubes
+        self._clicked, self._hovered = clicked, hovered
+        hooks = [
+            (cubes.viewer.mouse_drag_callbacks, self._on_press),
+            (cubes.viewer.mouse_move_callbacks, self._on_move),
+        ]
+
+        def listen(on: bool) -> None:
+            for callbacks, hook in hooks:
+                callbacks[:] = [each for each in callbacks if each != hook] + [hook] * on
+
+        self._listen = listen
+        part.installEventFilter(self)
+        part.destroyed.connect(lambda: listen(False))
+
+    def eventFilter(self, watched: QObject | None, event: QEvent | None) -> bool:
+        """Listen to the mouse only while the watched widget is shown."""
+        if event and event.type() in (QEvent.Type.Show, QEvent.Type.Hide):
+            self._listen(event.type() == QEvent.Type.Show)
+        return False
+
+    def _tell(self, call: AtPixel, position: Any) -> None:
+        cube, view = self._controller.state.cube, self._cubes
+        if cube is not None and view.anchor is not None:
+            y, x = (math.floor(value + 0.5) for value in view.to_cube(position))
+            if 0 <= y < cube.height and 0 <= x < cube.width:
+                call(y, x)
+
+    def _on_move(self, _viewer: object, event: Any) -> None:
+        if self._hovered and not event.is_dragging:
+            self._tell(self._hovered, event.position)
+
+    def _on_press(self, _viewer: object, event: Any) -> Iterator[None]:
+        start, position, button = np.array(event.pos), event.position, event.button
+        while event.type != "mouse_release":
+            yield
+            if np.hypot(*(event.pos - start)) >= CLICK_REACH:
+                return
+        if button == 1:
+            self._tell(self._clicked, position)

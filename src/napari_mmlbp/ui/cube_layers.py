@@ -1,22 +1,30 @@
-"""From a cube to napari's layers, and from any image layer to a cube."""
+"""From a cube to napari's layers, and from any reader's image layer to a cube."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from napari_mmlbp.core.cube import Cube, Pixels
 from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io import units
+from napari_mmlbp.io.images.axes import Layout, Sliced, layout_of, letters
+from napari_mmlbp.io.images.pictures import without_alpha
 from napari_mmlbp.io.lazy import Computed, window
+from napari_mmlbp.io.limits import check_shape
 from napari_mmlbp.spectra.colour import MOST_BANDS, ColourView, band_limits, colour_view
-from napari_mmlbp.ui.image.foreign import foreign_cube
-from napari_mmlbp.ui.image.overview import SCREEN_CHUNKS, Overview
+from napari_mmlbp.ui.napari_internals import CoarsestLevel, unwrapped
+from napari_mmlbp.ui.progressive import SCREEN_CHUNKS, BlockLoader, OverviewLevel
 
 CUBE, SOURCE, ROLE = "mmlbp_cube", "mmlbp_source", "mmlbp_display"
 """The metadata keys of both of a cube's layers."""
 CLASSES = "mmlbp_classes"
 """The metadata key of the classes that a sample brings to a new project."""
+
+LayerData = list[tuple[Any, dict[str, Any], str]]
 
 _AT_ONCE_VALUES = 2**26
 """A cube without a pyramid is shown through an overview if it has more values than this."""
@@ -24,6 +32,8 @@ _LONGEST_TEXTURE = 8192
 _LARGE_CUBE_BANDS = 6
 """A large cube's colour is made anew at each pan, so from only this many bands."""
 _PENDING_GREY = 60
+_NARROWEST_IMAGE = 16
+_KNOWN: WeakKeyDictionary[Any, tuple[Any, float | None, Cube]] = WeakKeyDictionary()
 
 
 @dataclass(eq=False)
@@ -32,19 +42,14 @@ class Display:
 
     pixels: Any
     """The finest level that the layer was made with."""
-    overview: Overview | None = None
+    overview: BlockLoader | None = None
     limits: np.ndarray | None = None
     """Of a band stack: `(band, 2)` contrast limits."""
     last_limits: tuple[float, ...] = ()
-    coarsest: tuple[np.ndarray, ColourView] | None = None
-    """napari reads a 2-D layer's coarsest level only once, so it gets an array that we repaint."""
+    coarsest: CoarsestLevel | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Display":
         return self
-
-    def repaint(self) -> None:
-        if self.coarsest:
-            self.coarsest[0][...] = self.coarsest[1][:]
 
     def suit(self, layer: Any, band: int) -> None:
         """Set the band's contrast, unless the user has set one."""
@@ -53,9 +58,7 @@ class Display:
             self.last_limits = tuple(layer.contrast_limits)
 
 
-def layer_data(
-    cube: Cube, source: ImageRef | None = None, name: str | None = None
-) -> list[tuple[Any, dict[str, Any], str]]:
+def layer_data(cube: Cube, source: ImageRef | None = None, name: str | None = None) -> LayerData:
     """The band stack and, above it, the cube in colour. It reads a sample of the pixels."""
     name = name or cube.name
     size, unit = (cube.pixel_size, "um") if cube.pixel_size else (1, "pixel")
@@ -86,6 +89,28 @@ def layer_data(
     return [stack, layer(views, display, **look, **place)]
 
 
+def ready_layer_data(cube: Cube, source: ImageRef | None, name: str | None) -> LayerData:
+    """`layer_data` with its colour picture computed, which is slow enough to need a job."""
+    layers = layer_data(cube, source, name)
+    for pixels, look, _ in layers:
+        if look["rgb"] and not look["multiscale"]:
+            np.asarray(pixels)  # it remembers the last window that was asked for
+    return layers
+
+
+def display_of(layer: Any) -> Display | None:
+    """The `Display` of a layer that `layer_data` made; None for any other layer."""
+    return layer.metadata.get(ROLE)
+
+
+def own_cube(layer: Any) -> Cube | None:
+    """The cube behind a layer that `layer_data` made, unless its pixels have been replaced."""
+    if (display := display_of(layer)) is None:
+        return None
+    finest = layer.data[0] if layer.multiscale else layer.data
+    return layer.metadata[CUBE] if display.pixels is finest else None
+
+
 def _needs_overview(cube: Cube) -> bool:
     bands, height, width = (cube.levels[-1] if cube.levels else cube.data).shape
     is_large = height * width * max(4, min(bands, 32)) > _AT_ONCE_VALUES
@@ -97,10 +122,14 @@ def _stack(cube: Cube) -> tuple[list[Any], Display]:
     usable = np.delete(limits, cube.bad_bands, 0) if len(cube.bad_bands) < cube.bands else limits
     widest = float(usable.min()), float(usable.max())
     levels: list[Any] = [cube.data, *cube.levels]
-    overview = Overview(levels[-1], widest[0]) if _needs_overview(cube) else None
+    overview = BlockLoader(levels[-1], widest[0]) if _needs_overview(cube) else None
     if overview:
-        levels = [*map(_in_screen_chunks, levels), *overview.levels]
+        levels = [*map(_in_screen_chunks, levels), *_overview_levels(overview)]
     return levels, Display(levels[0], overview, limits, widest)
+
+
+def _overview_levels(loader: BlockLoader) -> list[OverviewLevel]:
+    return [OverviewLevel(loader, step) for step in loader.steps[1:]]
 
 
 def _in_screen_chunks(pixels: Pixels) -> Pixels:
@@ -115,13 +144,13 @@ def _picture(cube: Cube) -> tuple[list[Any], Display]:
     view = colour_view(cube, _LARGE_CUBE_BANDS if is_large else MOST_BANDS)
     planes, overview = [_remembering(each.planes) for each in (view, *view.levels)], None
     if is_large:
-        overview = Overview((view, *view.levels)[-1].planes, _PENDING_GREY)
-        planes += overview.levels
+        overview = BlockLoader((view, *view.levels)[-1].planes, _PENDING_GREY)
+        planes += _overview_levels(overview)
     views: list[Any] = [ColourView(view.name, level) for level in planes]
     display = Display(views[0], overview)
     if overview:
-        display.coarsest = np.full(views[-1].shape, _PENDING_GREY, np.uint8), views[-1]
-        views[-1] = display.coarsest[0]
+        display.coarsest = CoarsestLevel(views[-1], _PENDING_GREY)
+        views[-1] = display.coarsest.array
     return views, display
 
 
@@ -132,9 +161,70 @@ def _remembering(planes: Pixels) -> Pixels:
 
 def cube_of(layer: Any) -> tuple[Cube, ImageRef | None]:
     """The cube that an image layer shows, and the file behind it if this plugin opened it."""
-    layer = getattr(layer, "__wrapped__", layer)
-    finest = layer.data[0] if layer.multiscale else layer.data
-    display = layer.metadata.get(ROLE)
-    if display and display.pixels is finest:
+    layer = unwrapped(layer)
+    if own_cube(layer):
         return layer.metadata[CUBE], layer.metadata[SOURCE]
     return foreign_cube(layer), None
+
+
+def foreign_cube(layer: Any) -> Cube:
+    """The layer's pixels, with what its scale and metadata say; the same cube while they stay."""
+    stored = list(layer.data) if layer.multiscale else [layer.data]
+    layout = _layout(layer, stored[0].shape)
+    pixel_size, not_square = units.square_pixel(*(_micrometres(layer, axis) for axis in (-1, -2)))
+    known = _KNOWN.get(layer)
+    if known and known[0] is stored[0] and known[1] == pixel_size:
+        return known[2]
+    check_shape(layer.name, layout.arrange(stored[0].shape))
+    data, *levels = (_pixels(layer, level, layout) for level in stored)
+    listed = [v for key, v in layer.metadata.items() if str(key).lower().startswith("wavelength")]
+    listed = [values for values in listed if np.ndim(values) == 1]
+    wavelengths, assumed = (
+        units.to_nanometres(listed[0], None, data.shape[0]) if listed else (None, ())
+    )
+    cube = Cube(
+        data,
+        wavelengths,
+        pixel_size,
+        rgb=layer.rgb,
+        levels=tuple(level for level in levels if level.shape[0] == data.shape[0]),
+        assumptions=layout.notes + assumed + not_square,
+    )
+    _KNOWN[layer] = stored[0], pixel_size, cube
+    return cube
+
+
+def _layout(layer: Any, shape: tuple[int, ...]) -> Layout:
+    """The image is in the axes that napari shows; the bands are a labelled or the longest other."""
+    leading = list(shape[: layer.ndim - 2])
+    axes = "Z" * len(leading) + ("YXC" if layer.rgb else "YX")
+    notes: tuple[str, ...] = ()
+    if not layer.rgb and math.prod(leading) > 1:
+        labelled = letters([*layer.axis_labels[:-2], "y", "x"]) or axes
+        band = labelled.index("C") if "C" in labelled else leading.index(max(leading))
+        axes = axes[:band] + "C" + axes[band + 1 :]
+        if len(shape) == 3 and shape[2] < _NARROWEST_IMAGE <= min(shape[:2]):
+            axes, band = "YXC", 2
+        if "C" not in labelled:
+            notes = (f"The layer's axis of length {shape[band]} is taken as the bands.",)
+    if (planes := math.prod(n for axis, n in zip(axes, shape, strict=True) if axis == "Z")) > 1:
+        notes += (f"Only the first of the layer's {planes} planes is read.",)
+    return layout_of(axes)._replace(notes=notes)
+
+
+def _pixels(layer: Any, stored: Any, layout: Layout) -> Pixels:
+    pixels: Pixels
+    if isinstance(stored, np.ndarray):
+        pixels = layout.view(stored)
+    else:
+        chunks = getattr(stored, "chunksize", None) or getattr(stored, "chunks", None)
+        if not (isinstance(chunks, tuple) and all(isinstance(side, int) for side in chunks)):
+            chunks = [
+                256 if axis in (layout.y, layout.x) else 1 for axis in range(len(stored.shape))
+            ]
+        pixels = Sliced(layer.name, stored, layout, chunks)
+    return without_alpha(pixels) if layer.rgb and pixels.shape[0] == 4 else pixels
+
+
+def _micrometres(layer: Any, axis: int) -> float | None:
+    return units.micrometres(abs(layer.scale[axis]), str(layer.units[axis]))

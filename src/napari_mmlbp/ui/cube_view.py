@@ -1,31 +1,62 @@
-"""Keeps the viewer's image layers and the review's current cube in step, both ways."""
+"""The current cube in the viewer: its layers, the layers derived from it, and the band slider."""
 
+import math
+import weakref
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from napari.layers import Image, Layer
+from napari.utils.notifications import show_error
 from psygnal import Signal
 from qtpy.QtCore import QTimer
-from vispy.gloo.context import get_current_canvas
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.jobs import thread_count
+from napari_mmlbp.io.lazy import Computed, window
 from napari_mmlbp.project.unnamed import has_work
-from napari_mmlbp.review.loop import Loop
-from napari_mmlbp.ui import swapping
-from napari_mmlbp.ui.cube_layers import CLASSES, CUBE, cube_of
-from napari_mmlbp.ui.image.browsing import display_of
+from napari_mmlbp.review.controller import ReviewController
+from napari_mmlbp.review.job_runner import JobRunner
+from napari_mmlbp.spectra.calibration import as_float
+from napari_mmlbp.ui.cube_layers import (
+    CLASSES,
+    CUBE,
+    ROLE,
+    Display,
+    LayerData,
+    cube_of,
+    display_of,
+    own_cube,
+    ready_layer_data,
+)
+from napari_mmlbp.ui.napari_internals import (
+    CoarsestLevel,
+    can_refill,
+    fit_slider_labels,
+    free_layers_in_canvas_context,
+    refill,
+    remove_layers,
+    unwrapped,
+)
+from napari_mmlbp.ui.progressive import Block, BlockLoader, PlaneLevel, ProgressiveDrawing
+from napari_mmlbp.ui.widgets import Courier
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
 
+
 DERIVED = "mmlbp_derived"
 """The metadata key of a layer that was made from the current cube, and goes when that does."""
+OVERLAY = "mmlbp_overlay"
+"""The metadata key of the layers that `Overlay` draws."""
 
 _SHOWING = "Showing the image"
 _MOVES = ("scale", "translate", "rotate", "shear", "affine", "units")
 _TILES_IN_SIGHT = 5
+_SLIDERS: dict[int, "_BandSlider"] = {}
 
 
 class CubeView:
@@ -36,8 +67,8 @@ class CubeView:
     covered = Signal()
     """A layer was added, perhaps above the overlays."""
 
-    def __init__(self, viewer: "ViewerModel", loop: Loop) -> None:
-        self._viewer, self._loop, self._review = viewer, loop, loop.review
+    def __init__(self, viewer: "ViewerModel", controller: ReviewController) -> None:
+        self.viewer, self._controller = viewer, controller
         self.anchor: Image | None = None
         """The layer whose pixels are the current cube's."""
         self._layers: list[Image] = []
@@ -53,8 +84,8 @@ class CubeView:
         self._refitting = QTimer()
         self._refitting.setSingleShot(True)
         self._refitting.timeout.connect(self._fit)
-        self._review.cube_changed.connect(self._show_current)
-        loop.inspector.travelled.connect(self.bring_into_sight)
+        controller.changed.connect(self._on_changed)
+        controller.travelled.connect(self.bring_into_sight)
         self._connections = [
             (viewer.layers.events.inserted, self._on_inserted),
             (viewer.layers.events.removed, self._settle_soon),
@@ -64,15 +95,15 @@ class CubeView:
         ]
         for event, slot in self._connections:
             event.connect(slot)
-        for event in (viewer.layers.events.removed, viewer.layers.events.end_batch):
-            event.connect(_enter_canvas_context, position="first")
+        free_layers_in_canvas_context(viewer.layers)
 
     @property
     def layer(self) -> Image | None:
         """The current cube's band stack, if it is in the viewer."""
-        return self.anchor if self.anchor in self._viewer.layers else None
+        return self.anchor if self.anchor in self.viewer.layers else None
 
     def close(self) -> None:
+        """Stop following the viewer."""
         self._settling.stop()
         self._refitting.stop()
         for event, slot in self._connections:
@@ -89,6 +120,7 @@ class CubeView:
         return float(y), float(x)
 
     def to_world(self, y: float, x: float) -> np.ndarray:
+        """The viewer's (y, x) of a position in the cube's pixels."""
         return (self._matrix @ (y, x, 1))[:2]
 
     @property
@@ -102,94 +134,112 @@ class CubeView:
             raise InputError("Select an image in the layer list first.")
         if layer not in self._layers:
             cube, source = cube_of(layer)
-            if _cube_in(layer) is None:
+            if own_cube(layer) is None:
                 self._foreign[cube] = layer
-            if CLASSES in layer.metadata and not has_work(self._review.project):
-                self._review.project.labels.start_with(layer.metadata[CLASSES])
-            self._review.visit(cube, source, layer.name)
+            if CLASSES in layer.metadata and not has_work(self._controller.state.project):
+                with self._controller.edit() as project:
+                    project.labels.start_with(layer.metadata[CLASSES])
+            self._controller.visit(cube, source, layer.name)
 
     def settle(self) -> None:
         """Act on the layers that came and went. Several often do at once, so this waits for all."""
-        present = [layer for layer in self._arrived if layer in self._viewer.layers]
+        present = [layer for layer in self._arrived if layer in self.viewer.layers]
         images = [layer for layer in present if _is_specimen(layer) and layer not in self._layers]
-        ours = [layer for layer in images if _cube_in(layer)]
+        ours = [layer for layer in images if own_cube(layer)]
         self._arrived = []
-        remaining = [layer for layer in self._layers if layer in self._viewer.layers]
+        remaining = [layer for layer in self._layers if layer in self.viewer.layers]
         try:
             if self._layers and not remaining:
-                self._review.leave_cube()
+                self._controller.leave_image()
             elif remaining != self._layers:
                 self._set_layers(remaining)
-            files = [layer for layer in images if layer.source.path or not self._review.cube]
+            files = [
+                layer for layer in images if layer.source.path or not self._controller.state.cube
+            ]
             self._adopt_all(ours or files[-1:])
         except InputError as error:
-            self._review.complain(str(error))
+            self._controller.complain(str(error))
         if present:
             self.covered.emit()
 
     def bring_into_sight(self, box: Box) -> None:
         """Centre a tile, near enough to judge it by."""
         self._wanted = (
-            box if self.anchor is None or self._on_show is not self._review.cube else None
+            box if self.anchor is None or self._on_show is not self._controller.state.cube else None
         )
         if self._wanted:
             return
         self._refitting.stop()
-        camera = self._viewer.scene.camera
-        near = min(self._viewer.canvas.size) / (_TILES_IN_SIGHT * box.height * self.pixel_width)
+        camera = self.viewer.scene.camera
+        near = min(self.viewer.canvas.size) / (_TILES_IN_SIGHT * box.height * self.pixel_width)
         camera.zoom = max(camera.zoom, near)
         camera.center = tuple(self.to_world(box.y + box.height / 2, box.x + box.width / 2))
 
     def _adopt_all(self, layers: list[Image]) -> None:
-        distinct = {_cube_in(layer) or layer: layer for layer in reversed(layers)}
+        distinct = {own_cube(layer) or layer: layer for layer in reversed(layers)}
         for layer in reversed(distinct.values()):
             self.adopt(layer)
 
     def _on_inserted(self, event: Any) -> None:
-        if "mmlbp_overlay" not in event.value.metadata:
+        if OVERLAY not in event.value.metadata:
             self._arrived.append(event.value)
             self._settle_soon()
 
     def _settle_soon(self, _event: object = None) -> None:
         self._settling.start(0)
 
+    def _on_changed(self, topics: frozenset[str]) -> None:
+        if "cube" in topics:
+            self._show_current()
+
     def _show_current(self) -> None:
-        review, cube, source = self._review, self._review.cube, self._review.source
-        review.jobs.cancel(_SHOWING)
-        there = [each for each in self._viewer.layers if cube and _cube_in(each) is cube]
-        if cube in self._foreign and self._foreign[cube] in self._viewer.layers:
+        controller, cube, source = (
+            self._controller,
+            self._controller.state.cube,
+            self._controller.state.source,
+        )
+        controller.jobs.cancel(_SHOWING)
+        there = [each for each in self.viewer.layers if cube and own_cube(each) is cube]
+        if cube in self._foreign and self._foreign[cube] in self.viewer.layers:
             there = [self._foreign[cube]]
         if cube is None or there:
             self._replace(cube, there)
             return
-        name = review.entry.name if review.entry and source is None else None
+        name = controller.state.entry.name if controller.state.entry and source is None else None
         self._set_anchor(None, announce=False)  # nothing is drawn or clicked on the old pixels
-        review.jobs.start(
+        controller.jobs.start(
             _SHOWING,
-            lambda _: swapping.prepared(cube, source, name),
+            lambda _: ready_layer_data(cube, source, name),
             lambda data: self._replace(cube, self._layers_for(data)),
             quiet=True,
         )
 
-    def _layers_for(self, data: swapping.LayerData) -> list[Any]:
-        old = [each for each in self._layers if each in self._viewer.layers]
-        return swapping.layers_for(data, old, band=self._viewer.dims.current_step[0])
+    def _layers_for(self, data: LayerData) -> list[Any]:
+        old = [each for each in self._layers if each in self.viewer.layers]
+        if len(old) != len(data) or not all(
+            display_of(layer) and can_refill(layer, pixels, look)
+            for layer, (pixels, look, _) in zip(old, data, strict=True)
+        ):
+            return [Layer.create(*each) for each in data]
+        band = self.viewer.dims.current_step[0]
+        for layer, (pixels, look, _) in zip(old, data, strict=True):
+            refill(layer, pixels, look)
+            layer.metadata[ROLE].suit(layer, min(band, pixels.shape[0] - 1))
+        return old
 
     def _replace(self, cube: Cube | None, new: list[Any]) -> None:
-        layers, before = self._viewer.layers, self._on_show
+        layers, before = self.viewer.layers, self._on_show
         leaving = [each for each in layers if each.metadata.get(DERIVED) and before]
         leaving += [
             each
             for each in layers
-            if _cube_in(each) not in (None, cube) and each not in self._arrived
+            if own_cube(each) not in (None, cube) and each not in self._arrived
         ]
         names = [layer.name for layer in new]
         for layer in new:
             if layer not in layers:
-                layers.insert(
-                    len([each for each in layers if "mmlbp_overlay" not in each.metadata]), layer
-                )
-        swapping.remove(layers, list(dict.fromkeys(leaving)))
+                layers.insert(len([each for each in layers if OVERLAY not in each.metadata]), layer)
+        remove_layers(layers, list(dict.fromkeys(leaving)))
         for layer, name in zip(new, names, strict=True):
             layer.name = name  # napari numbered it if the one that left had that name
         for other, layer in self._foreign.items():  # not ours to close
@@ -204,11 +254,11 @@ class CubeView:
                 self.bring_into_sight(self._wanted)
 
     def _view(self) -> np.ndarray:
-        camera = self._viewer.scene.camera
+        camera = self.viewer.scene.camera
         return np.array([camera.zoom, *camera.center[-2:]])
 
     def _fit(self) -> None:
-        self._viewer.fit_to_view()
+        self.viewer.fit_to_view()
         self._fitted = self._view()
 
     def _on_resized(self, _event: object) -> None:
@@ -242,30 +292,203 @@ class CubeView:
         self.placed.emit()
 
     def _note_sight(self, _event: object = None) -> None:
-        camera = self._viewer.scene.camera
-        reach = np.array(self._viewer.canvas.size) / 2 / camera.zoom
+        camera = self.viewer.scene.camera
+        reach = np.array(self.viewer.canvas.size) / 2 / camera.zoom
         signs = np.array([(-1, -1), (-1, 1), (1, -1), (1, 1)])
         corners = np.array([self.to_cube(each) for each in camera.center[-2:] + signs * reach])
         low, high = np.floor(corners.min(axis=0)), np.ceil(corners.max(axis=0))
-        self._loop.grader.in_sight = Box(*map(int, (*low, *(high - low))))
-
-
-def _enter_canvas_context(_event: object) -> None:
-    """napari frees a layer's OpenGL objects in whichever context is current.
-
-    After a menu has been drawn that is one of Qt's own, and a later frame crashes the process.
-    """
-    if (canvas := get_current_canvas()) is not None:
-        canvas.set_current()
-
-
-def _cube_in(layer: Layer) -> Cube | None:
-    """The cube that one of our own layers shows."""
-    if (display := display_of(layer)) is None:
-        return None
-    finest = layer.data[0] if layer.multiscale else layer.data
-    return layer.metadata[CUBE] if display.pixels is finest else None
+        self._controller.in_sight = Box(*map(int, (*low, *(high - low))))
 
 
 def _is_specimen(layer: Layer) -> bool:
     return isinstance(layer, Image) and not layer.metadata.get(DERIVED)
+
+
+class Preview:
+    """A `layer` over the current cube with one plane of a lazy image, drawn progressively.
+
+    Parameters
+    ----------
+    image, plane : Cube, int
+        What to show. Parts that are not computed yet are transparent.
+    stride : int
+        How many of the cube's pixels a cell of `image` is wide.
+    block : int
+        The side of the parts that are computed at once, in the cube's pixels.
+    replacing : Preview, optional
+        One that is to go. Its layer is reused if it can be.
+    **look
+        Arguments of napari's `Image`, among them `contrast_limits`.
+    """
+
+    def __init__(
+        self,
+        controller: ReviewController,
+        cubes: CubeView,
+        image: Cube,
+        plane: int,
+        stride: int = 1,
+        block: int = 256,
+        replacing: "Preview | None" = None,
+        **look: Any,
+    ) -> None:
+        def compute(_bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
+            return as_float(image, window(image.data, [plane], rows, columns))
+
+        self._controller, self._cubes, self._stride = controller, cubes, stride
+        self._layers = cubes.viewer.layers
+        pixels = Computed(image.data, 1, np.float32, compute)
+        self._loader = loader = BlockLoader(pixels, np.nan, thread_count(), self._distance)
+        levels = [PlaneLevel(loader, n, max(block // (n * stride), 32)) for n in loader.steps]
+        self._coarsest = CoarsestLevel(levels[-1], np.nan)
+        data = [*levels[:-1], self._coarsest.array] if len(levels) > 1 else levels[0]
+        look |= {"scale": (stride, stride), "translate": ((stride - 1) / 2,) * 2}
+        if replacing and replacing.is_shown and replacing._can_hand_over(levels):
+            replacing._stop()
+            self.layer: Image = replacing.layer
+            self.layer.data = data
+            self.layer.contrast_limits_range = look["contrast_limits"]
+            for name, value in look.items():
+                setattr(self.layer, name, value)
+            return
+        if replacing:
+            replacing.remove()
+        look |= cubes.placement()
+        self.layer = Image(
+            data, multiscale=len(levels) > 1, rgb=False, metadata={DERIVED: True}, **look
+        )
+
+    def show(self) -> None:
+        """Add the layer below the overlays, leaving the user's selected layer selected."""
+        layers, controller = self._layers, self._controller
+        layers.events.removed.connect(self._on_removed)
+        self._cubes.placed.connect(self._follow_cube)
+        if not self.is_shown:
+            selected = layers.selection.active
+            below = (at + 1 for at, each in enumerate(layers) if isinstance(each, Image))
+            layers.insert(max(below, default=0), self.layer)
+            layers.selection.active = selected or self.layer
+        self._redraw()
+        self._drawing = ProgressiveDrawing(
+            self.layer, self._loader, controller.jobs, self._redraw, controller.complain
+        )
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether the layer is in the viewer."""
+        return self.layer in self._layers
+
+    def remove(self) -> None:
+        """Take the layer out of the viewer, if it is there."""
+        if self.is_shown:
+            self._layers.remove(self.layer)
+
+    def _distance(self, block: Block) -> float:
+        """How far a block is from the middle of the view."""
+        sight, size = self._controller.in_sight, block.step * self._stride
+        y, x = ((s.start + s.stop) / 2 * size for s in (block.rows, block.columns))
+        if sight is None:
+            return y
+        return math.hypot(y - sight.y - sight.height / 2, x - sight.x - sight.width / 2)
+
+    def _redraw(self) -> None:
+        if self.layer.multiscale and self.layer.data_level == len(self.layer.data) - 1:
+            self._coarsest.repaint()
+        self.layer.refresh(extent=False)
+
+    def _follow_cube(self) -> None:
+        self.layer.affine = self._cubes.placement()["affine"]
+
+    def _can_hand_over(self, levels: list[PlaneLevel]) -> bool:
+        """A layer's pyramid cannot change its shape."""
+        if self.layer.multiscale:
+            return self.layer.data.shape == levels[0].shape
+        return len(levels) == 1
+
+    def _on_removed(self, event: Any) -> None:
+        if event.value is self.layer:
+            self._stop()
+
+    def _stop(self) -> None:
+        self._drawing.stop()
+        self._layers.events.removed.disconnect(self._on_removed)
+        self._cubes.placed.disconnect(self._follow_cube)
+
+
+def follow_cubes(viewer: "ViewerModel") -> None:
+    """From now on, show each band with its wavelength and contrast, and fill in overviews."""
+    viewer = unwrapped(viewer)
+    if id(viewer) not in _SLIDERS:
+        _SLIDERS[id(viewer)] = _BandSlider(viewer)
+        weakref.finalize(viewer, _SLIDERS.pop, id(viewer), None)
+
+
+class _BandSlider:
+    """Looks after the layers of cubes in one viewer, with or without the panel."""
+
+    def __init__(self, viewer: "ViewerModel") -> None:
+        self._viewer = weakref.ref(viewer)
+        self._seen: tuple[list[int], int | None] = [], None
+        self._jobs, self._drawings = JobRunner(), dict[Layer, ProgressiveDrawing]()
+        Courier(self._jobs)
+        viewer.layers.events.inserted.connect(self._on_inserted)
+        viewer.layers.events.removed.connect(self._on_removed)
+        viewer.dims.events.point.connect(self._show_band)
+        viewer.dims.events.axis_labels.connect(self._show_band)
+        for layer in viewer.layers:
+            self._watch(layer)
+        self._show_band()
+
+    def _layers(self) -> list[tuple[Any, Display]]:
+        viewer = self._viewer()
+        return [
+            (each, shown)
+            for each in (viewer.layers if viewer else ())
+            if (shown := display_of(each))
+        ]
+
+    def _watch(self, layer: Layer) -> None:
+        if (display := display_of(layer)) and display.overview:
+            redraw = partial(_redraw_overview, layer, display)
+            self._drawings[layer] = ProgressiveDrawing(
+                layer, display.overview, self._jobs, redraw, show_error
+            )
+
+    def _on_inserted(self, event: Any) -> None:
+        self._watch(event.value)
+        self._show_band()
+
+    def _on_removed(self, event: Any) -> None:
+        if drawing := self._drawings.pop(event.value, None):
+            drawing.stop()
+        self._show_band()
+
+    def _show_band(self, _event: object = None) -> None:
+        viewer, layers = self._viewer(), self._layers()
+        stacks = [(layer, shown) for layer, shown in layers if shown.limits is not None]
+        if viewer is None or not stacks or viewer.dims.ndim < 3 or stacks[-1][0].ndim < 3:
+            return
+        stack, display = stacks[-1]
+        cube = stack.metadata[CUBE]
+        position = (viewer.dims.point[-3] - stack.translate[0]) / stack.scale[0]
+        band = int(np.clip(round(position), 0, cube.bands - 1))
+        before, self._seen = self._seen, ([id(layer) for layer in viewer.layers], band)
+        if before != self._seen:
+            display.suit(stack, band)
+        if before[0] == self._seen[0] and before[1] != band:
+            # The user has moved the slider, and would see nothing of it under the colour layer.
+            for layer, shown in layers:
+                if shown.limits is None and layer.metadata[CUBE] is cube:
+                    layer.visible = False
+        label, old_label = cube.band_label(band), viewer.dims.axis_labels[-3]
+        if label != old_label:
+            viewer.dims.set_axis_label(viewer.dims.ndim - 3, label)
+            if len(label) > len(old_label):
+                QTimer.singleShot(100, fit_slider_labels)  # once a new slider has its width
+
+
+def _redraw_overview(layer: Image, display: Display) -> None:
+    if display.coarsest:
+        display.coarsest.repaint()
+    if layer.data_level > 0:
+        layer.refresh(extent=False)

@@ -1,21 +1,70 @@
-"""The system's file dialogs. Each returns None if the user cancels."""
+"""The dialogs: choosing files, reading an ambiguous file, exporting and importing."""
 
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from napari.utils.history import get_open_history, update_open_history
-from qtpy.QtWidgets import QFileDialog, QWidget
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QPixmap
+from qtpy.QtWidgets import (
+    QApplication,
+    QCheckBox,
+    QDialog,
+    QDialogButtonBox,
+    QFileDialog,
+    QFormLayout,
+    QLabel,
+    QListWidget,
+    QMessageBox,
+    QProgressDialog,
+    QScrollArea,
+    QVBoxLayout,
+    QWidget,
+)
+
+from napari_mmlbp.core.classes import IGNORE
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import Progress, no_progress
+from napari_mmlbp.export.destination import is_occupied, safe_name
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.images.axes import Ambiguous, Choice
+from napari_mmlbp.project.images import ImageEntry
+from napari_mmlbp.project.snapshot import ProjectSnapshot
+from napari_mmlbp.review.controller import ReviewController
+from napari_mmlbp.review.job_runner import JobRunner, Result
+from napari_mmlbp.spectra.colour import colour_view
+from napari_mmlbp.ui.widgets import ComboBox, Text, row, thumbnail
+
+if TYPE_CHECKING:
+    from napari_mmlbp.io.annotations.regions import Regions
+
+_PREVIEW = 280
+_LARGEST_CROP = 1024
+_REMEMBERED: dict[tuple[Path, str], Choice] = {}
+"""The answers that the user wants for every file in a folder that raises the same question."""
+_IMPORTING = "Importing annotations"
+_KINDS = "QuPath annotations or label masks (*.geojson *.json *.png *.tif *.tiff)"
 
 
 def open_file(parent: QWidget, title: str, kinds: str = "") -> Path | None:
+    """Ask for a file of the `kinds` in a Qt name filter; None if the user cancels."""
     return _chosen(QFileDialog.getOpenFileName(parent, title, _start(), kinds)[0])
 
 
 def open_files(parent: QWidget, title: str) -> list[Path]:
+    """Ask for several files; none if the user cancels."""
     names = QFileDialog.getOpenFileNames(parent, title, _start())[0]
     return [path for name in names if (path := _chosen(name))]
 
 
 def open_folder(parent: QWidget, title: str) -> Path | None:
+    """Ask for a folder; None if the user cancels."""
     return _chosen(QFileDialog.getExistingDirectory(parent, title, _start()))
 
 
@@ -28,6 +77,41 @@ def save_file(parent: QWidget, title: str, name: str, kinds: str = "") -> Path |
     return path if ended.exists() else ended
 
 
+def wait_for(work: Callable[[Progress], Result], text: str) -> Result:
+    """Run a job behind a progress dialog, for a caller that napari expects to answer at once.
+
+    Raises
+    ------
+    InputError
+        If the job fails, or the user cancels it.
+    """
+    if QApplication.instance() is None:
+        return work(no_progress)
+    dialog = QProgressDialog(text, "Cancel", 0, 0, QApplication.activeWindow())
+    dialog.setWindowTitle("Open sample")
+    dialog.setWindowModality(Qt.WindowModality.ApplicationModal)
+    dialog.setAutoReset(False)
+    jobs, results, problems = JobRunner(), list[Result](), list[str]()
+    jobs.start(text, work, results.append, failed=problems.append)
+    try:
+        dialog.show()
+        while job := jobs.current:
+            dialog.setMaximum(job.steps)
+            dialog.setValue(job.step)
+            QApplication.processEvents()
+            if dialog.wasCanceled():
+                raise InputError("The sample was not opened: you cancelled it.")
+            time.sleep(0.02)
+            jobs.deliver()
+    finally:
+        jobs.cancel_all()
+        dialog.reset()  # this also stops the timer that would show it again
+        dialog.deleteLater()
+    if problems:
+        raise InputError(problems[0])
+    return results[0]
+
+
 def _start() -> str:
     return str(get_open_history()[0])
 
@@ -37,3 +121,238 @@ def _chosen(name: str) -> Path | None:
         return None
     update_open_history(name)
     return Path(name)
+
+
+def open_asking(
+    source: ImageRef, parent: QWidget | None = None, *, afresh: bool = False
+) -> tuple[ImageRef, Cube] | None:
+    """Open a cube, asking the user whatever its file leaves open; None if they cancel.
+
+    `afresh` forgets the answers that were given for whole folders.
+    """
+    if afresh:
+        _REMEMBERED.clear()
+    while True:
+        try:
+            return source, source.open()
+        except Ambiguous as question:
+            if not any(window.isVisible() for window in QApplication.topLevelWidgets()):
+                raise  # A script would wait for ever for a dialog that nobody sees.
+            if (choice := _answer(source, question, parent)) is None:
+                return None
+            source = _answered(source, choice)
+
+
+def _answered(source: ImageRef, choice: Choice) -> ImageRef:
+    return replace(source, **{choice.option: choice.value})
+
+
+def _answer(source: ImageRef, question: Ambiguous, parent: QWidget | None) -> Choice | None:
+    key = source.path.parent, question.question
+    if _REMEMBERED.get(key) in question.choices:
+        return _REMEMBERED[key]
+    dialog = QuestionDialog(source, question, parent or QApplication.activeWindow())
+    try:
+        if not dialog.exec():
+            return None
+        if dialog.for_folder.isChecked():
+            _REMEMBERED[key] = dialog.choice
+        return dialog.choice
+    finally:
+        dialog.deleteLater()
+
+
+class QuestionDialog(QDialog):
+    """The ways in which an ambiguous file can be read, with a preview of each."""
+
+    def __init__(
+        self, source: ImageRef, question: Ambiguous, parent: QWidget | None = None
+    ) -> None:
+        super().__init__(parent)
+        self._source, self._choices = source, question.choices
+        self.setWindowTitle("How should this file be read?")
+        self.options = QListWidget()
+        self.options.addItems(
+            [f"{c.value}: {c.label}" if c.option == "variable" else c.label for c in self._choices]
+        )
+        self.preview = QLabel()
+        self.preview.setTextFormat(Qt.TextFormat.PlainText)
+        self.preview.setWordWrap(True)
+        self.preview.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.preview.setFixedSize(_PREVIEW, _PREVIEW)
+        self.for_folder = QCheckBox("Do the same for files like it in this folder")
+        kinds = QDialogButtonBox.StandardButton
+        buttons = QDialogButtonBox(kinds.Open | kinds.Cancel)
+        buttons.accepted.connect(self.accept)
+        buttons.rejected.connect(self.reject)
+        column = QVBoxLayout(self)
+        column.addWidget(Text(f"{source.path.name} {question.question} Pick what looks right."))
+        column.addLayout(row(self.options, self.preview))
+        column.addWidget(self.for_folder)
+        column.addWidget(buttons)
+        self.options.currentRowChanged.connect(self._show_preview)
+        self.options.itemDoubleClicked.connect(self.accept)
+        self.options.setCurrentRow(0)
+
+    @property
+    def choice(self) -> Choice:
+        """The selected way."""
+        return self._choices[self.options.currentRow()]
+
+    def _show_preview(self) -> None:
+        try:
+            self.preview.setPixmap(_picture(_likeliest(_answered(self._source, self.choice))))
+        except InputError as error:
+            self.preview.setText(str(error))
+
+
+def _likeliest(source: ImageRef) -> Cube:
+    """The cube under the first answer to each question that is still to come."""
+    try:
+        return source.open()
+    except Ambiguous as question:
+        return _likeliest(_answered(source, question.choices[0]))
+
+
+def _picture(cube: Cube) -> QPixmap:
+    top, left = (max(0, (side - _LARGEST_CROP) // 2) for side in (cube.height, cube.width))
+    crop = colour_view(cube)[top : top + _LARGEST_CROP, left : left + _LARGEST_CROP]
+    return thumbnail(crop, _PREVIEW)
+
+
+def ask_destination(
+    parent: QWidget, title: str, folder: Path, name: str, ending: str = ""
+) -> tuple[Path, bool] | None:
+    """A file (or, with no `ending`, a folder) to write, and whether to replace what is there."""
+    numbers = chain([""], (f" {number}" for number in count(2)))
+    offers = (folder / f"{safe_name(name)}{number}{ending}" for number in numbers)
+    chosen, _ = QFileDialog.getSaveFileName(
+        parent,
+        title,
+        str(next(offer for offer in offers if not offer.exists())),
+        f"*{ending}" if ending else "New folder (*)",
+        options=QFileDialog.Option.DontConfirmOverwrite,
+    )
+    if not chosen:
+        return None
+    path = Path(chosen if chosen.lower().endswith(ending) else chosen + ending)
+    if not is_occupied(path):
+        return path, False
+    return (path, True) if _agrees_to_replace(parent, path) else None
+
+
+def _agrees_to_replace(parent: QWidget, path: Path) -> bool:
+    answers = QMessageBox.StandardButton
+    text = f"{path.name} exists already. Replace it?"
+    if path.is_dir():
+        text = f"{path.name} is not empty. Export into it, replacing any earlier export there?"
+    box = QMessageBox(QMessageBox.Icon.Question, "Export", text, answers.Yes | answers.No, parent)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.setDefaultButton(answers.No)
+    return box.exec() == answers.Yes
+
+
+class ClassDialog(QDialog):
+    """Which of our classes each label in a file stands for."""
+
+    def __init__(
+        self,
+        parent: QWidget,
+        found: "Regions",
+        suggested: Mapping[str, str | None],
+        classes: Sequence[str],
+        image: str,
+    ) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Import annotations")
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.setMinimumWidth(420)
+        self.choices: dict[str, ComboBox] = {}
+        form = QFormLayout(rows := QWidget())
+        for label, regions in Counter(region.label for region in found.regions).items():
+            offers: list[tuple[str, object]] = [
+                ("Leave out", None),
+                *zip(classes, classes, strict=True),
+            ]
+            if (new := suggested[label] or label) not in classes and not new.endswith("*"):
+                offers.append((f"New class: {new}", new))
+            self.choices[label] = ComboBox()
+            self.choices[label].setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+            self.choices[label].offer(offers, suggested[label])
+            form.addRow(name := QLabel(f"{label[:40]} ({regions})"), self.choices[label])
+            name.setTextFormat(Qt.TextFormat.PlainText)
+        scroller = QScrollArea()
+        scroller.setWidget(rows)
+        scroller.setWidgetResizable(True)
+        computed = sum(region.computed for region in found.regions)
+        self.computed = QCheckBox(f"I accept the {computed} regions that a program made")
+        answers = QDialogButtonBox.StandardButton
+        buttons = QDialogButtonBox(answers.Ok | answers.Cancel)
+        buttons.accepted.connect(self.accept)
+        buttons.rejected.connect(self.reject)
+        column = QVBoxLayout(self)
+        column.addWidget(Text(f"The regions in {found.path.name} become labels on {image}:"))
+        for widget in (scroller, self.computed, buttons):
+            column.addWidget(widget)
+        self.computed.setVisible(computed > 0)
+
+    @property
+    def classes(self) -> dict[str, str | None]:
+        """The class chosen for each of the file's labels; None leaves it out."""
+        return {label: choice.currentData() for label, choice in self.choices.items()}
+
+
+def import_from_file(parent: QWidget, controller: ReviewController) -> None:
+    """Ask for QuPath annotations or a label mask, and add them to the current image."""
+    entry = controller.state.need_cube()[0]
+    path = open_file(parent, "Import annotations", _KINDS)
+    if path is None:
+        return
+
+    def read(_: Progress) -> "Regions":
+        from napari_mmlbp.io.annotations import read_regions
+
+        return read_regions(path, (entry.height, entry.width))
+
+    project = controller.state.project
+    controller.jobs.start(
+        _IMPORTING, read, lambda found: _ask_classes(parent, controller, project, entry, found)
+    )
+
+
+def _ask_classes(
+    parent: QWidget,
+    controller: ReviewController,
+    project: ProjectSnapshot,
+    entry: ImageEntry,
+    found: "Regions",
+) -> None:
+    from napari_mmlbp.project import importing
+
+    ours = importing.classes_for(project, found)
+
+    def apply(plan: importing.ImportPlan) -> None:
+        with controller.edit() as now:
+            if now.folder != project.folder or not now.cubes.get(entry.id):
+                raise InputError(
+                    f"{found.path.name} was not imported: {entry.name} has been closed."
+                )
+            controller.say(str(importing.apply_import(now, plan)))
+
+    def add(classes: dict[str, str | None], computed: bool) -> None:
+        controller.jobs.start(
+            _IMPORTING,
+            lambda _: importing.plan_import(found, entry, ours, classes=classes, computed=computed),
+            apply,
+        )
+
+    suggested = importing.suggest_classes(found, ours)
+    names = [*(each.name for each in ours), IGNORE.name]
+    if all(name in names for name in suggested.values()) and not any(
+        region.computed for region in found.regions
+    ):
+        add(suggested, False)
+        return
+    dialog = ClassDialog(parent, found, suggested, names, entry.name)
+    dialog.accepted.connect(lambda: add(dialog.classes, dialog.computed.isChecked()))
+    dialog.open()

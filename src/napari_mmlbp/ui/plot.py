@@ -36,9 +36,11 @@ class Plot(FigureCanvasQTAgg):
         self._repaint()
 
     def sizeHint(self) -> QSize:
+        """Ask for less width than matplotlib would, to leave room for the image."""
         return QSize(300, self.height())
 
     def draw(self) -> None:
+        """Draw in the colours of napari's theme."""
         with rc_context(self._style()):  # ticks are made while drawing
             super().draw()
 

@@ -1,13 +1,21 @@
-"""napari's way in: drag and drop, and File > Open."""
+"""File > Open, drag and drop, and File > Open Sample.
+
+napari imports this module to ask about any file, so it imports Qt and the layers only on use.
+"""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from napari_mmlbp.core.classes import CLASS_SETS, describe
+from napari_mmlbp.core.jobs import Progress
+from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images import envi
-from napari_mmlbp.io.images.band_folder import is_band_folder
 from napari_mmlbp.io.images.folders import cube_in
+from napari_mmlbp.io.images.grouping import is_band_folder
 from napari_mmlbp.io.images.registry import READERS, ZARR_MARKERS, is_zarr, unsupported_format
+
+Layers = list[Any]
 
 
 def get_reader(path: str | Sequence[str]) -> Callable[[Any], list[Any]] | None:
@@ -33,7 +41,6 @@ def read_layers(path: str | Sequence[str]) -> list[Any]:
     """The layers of each cube. In a window, what a file leaves open is asked in a dialog."""
     import napari
 
-    from napari_mmlbp.image_ref import ImageRef
     from napari_mmlbp.ui.cube_layers import layer_data
 
     viewer = napari.current_viewer()
@@ -43,10 +50,56 @@ def read_layers(path: str | Sequence[str]) -> list[Any]:
         if viewer is None:
             layers += layer_data(source.open(), source)
             continue
-        from napari_mmlbp.ui.image.asking import open_asking
-        from napari_mmlbp.ui.image.browsing import follow_cubes
+        from napari_mmlbp.ui.cube_view import follow_cubes
+        from napari_mmlbp.ui.dialogs import open_asking
 
         follow_cubes(viewer)
         if opened := open_asking(source):
             layers += layer_data(opened[1], opened[0])
     return layers or [(None,)]  # napari's sign for a reader that has nothing to add
+
+
+def colorectal() -> Layers:
+    """The layers of a synthetic colorectal biopsy."""
+    return _synthetic("colorectal")
+
+
+def prostate() -> Layers:
+    """The layers of a synthetic prostate biopsy."""
+    return _synthetic("prostate")
+
+
+def bladder() -> Layers:
+    """The real sample, which is downloaded the first time."""
+    from napari.utils.notifications import show_info
+
+    from napari_mmlbp.samples.bladder import CREDIT, fetch_bladder
+    from napari_mmlbp.ui.cube_layers import CLASSES, layer_data
+    from napari_mmlbp.ui.dialogs import wait_for
+
+    def fetch(progress: Progress) -> Layers:
+        source = ImageRef(fetch_bladder(progress))
+        return layer_data(source.open(), source)
+
+    layers = wait_for(fetch, f"Downloading the bladder sample (57 MB).\n{CREDIT}")
+    show_info(CREDIT)
+    return _noted(layers, {"credit": CREDIT, CLASSES: describe(["Urothelium", "Stroma"])})
+
+
+def _synthetic(organ: str) -> Layers:
+    from napari_mmlbp.ui.cube_layers import CLASSES, layer_data
+    from napari_mmlbp.ui.dialogs import wait_for
+
+    def make(_: Progress) -> Layers:
+        from napari_mmlbp.samples.phantoms import phantom
+
+        return layer_data(phantom(organ).cube, name=f"Synthetic {organ} biopsy")
+
+    layers = wait_for(make, f"Making a synthetic {organ} biopsy…")
+    return _noted(layers, {CLASSES: CLASS_SETS[organ.title()]})
+
+
+def _noted(layers: Layers, metadata: dict[str, object]) -> Layers:
+    for _, attributes, _ in layers:
+        attributes["metadata"].update(metadata)
+    return layers

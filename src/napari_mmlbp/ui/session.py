@@ -1,96 +1,45 @@
-"""One review per viewer, kept outside the widgets so that closing a dock loses nothing."""
+"""The docks that napari's Plugins menu opens, and the one session per viewer that they share.
+
+The session lives outside the widgets, so that closing a dock loses nothing.
+"""
 
 import atexit
-import gc
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from qtpy.QtCore import QObject, Qt, Signal
-from qtpy.QtWidgets import QMainWindow, QWidget
+from qtpy.QtGui import QShowEvent
+from qtpy.QtWidgets import QMainWindow, QVBoxLayout, QWidget
 
 from napari_mmlbp.core.jobs import Progress
-from napari_mmlbp.review.job_runner import Jobs
-from napari_mmlbp.review.loop import Loop
-from napari_mmlbp.review.state import Review
+from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.ui.controls import Controls
-from napari_mmlbp.ui.cube_view import CubeView
-from napari_mmlbp.ui.image.asking import open_asking
-from napari_mmlbp.ui.image.browsing import follow_cubes
+from napari_mmlbp.ui.cube_view import CubeView, follow_cubes
+from napari_mmlbp.ui.dialogs import open_asking
+from napari_mmlbp.ui.napari_internals import unwrapped
 from napari_mmlbp.ui.overlay import Overlay
+from napari_mmlbp.ui.panel import ReviewPanel, make_section
+from napari_mmlbp.ui.section import ViewerParts
+from napari_mmlbp.ui.widgets import Courier
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
 
-PLUGIN = "napari-mmlbp"
-
-_USUAL_TURN, _SHORT_TURN = sys.getswitchinterval(), 0.0001  # seconds
 _SESSIONS: dict[int, "Session"] = {}
 
 
-def session_of(viewer: "ViewerModel") -> "Session":
-    viewer = getattr(viewer, "__wrapped__", viewer)  # napari may hand a widget a proxy
-    if id(viewer) not in _SESSIONS:
-        _SESSIONS[id(viewer)] = Session(viewer)
-        gc.freeze()  # or every full collection halts the window to walk through all of napari
-    return _SESSIONS[id(viewer)]
-
-
-@atexit.register  # before Qt takes its objects apart
-def close_sessions() -> None:
-    for session in list(_SESSIONS.values()):
-        session.close()
-
-
-def _import_ahead(progress: Progress) -> None:
-    """What the first layers and the first plot would otherwise halt the window to import."""
-    for done, name in enumerate(names := ("scipy.ndimage", "pandas", "napari_mmlbp.ui.plot")):
-        progress(name, done, len(names))
-        import_module(name)
-
-
-def _share_the_interpreter() -> None:
-    """One frame is hundreds of OpenGL calls, and each waits a whole turn for a busy job thread."""
-    busy = any(not each.review.jobs.idle for each in _SESSIONS.values())
-    sys.setswitchinterval(_SHORT_TURN if busy else _USUAL_TURN)
-
-
-class _Courier(QObject):
-    """Brings what jobs post onto Qt's thread."""
-
-    woken = Signal()
-
-    def __init__(self, jobs: Jobs) -> None:
-        super().__init__()
-        self._jobs, self._retired = jobs, False
-        self.woken.connect(self._deliver, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
-        jobs.wake = lambda: self.woken.emit()  # a bare `emit` would not keep this object alive
-        jobs.changed.connect(_share_the_interpreter)
-
-    def retire(self) -> None:
-        """Drop what the cancelled jobs still send: there is no window left to show it in."""
-        self._retired = True
-        self._jobs.wake = lambda: None
-
-    def _deliver(self) -> None:
-        if not self._retired:
-            self._jobs.deliver()
-
-
 class Session:
+    """A `controller`, and the `view` that shows its review in one viewer."""
+
     def __init__(self, viewer: "ViewerModel") -> None:
-        self.viewer = viewer
-        self.review = Review()
-        self._courier = _Courier(self.review.jobs)
-        self._watching = False
+        self.controller = controller = ReviewController()
+        controller.ask = open_asking
+        self._courier, self._watching = Courier(controller.jobs), False
         follow_cubes(viewer)
-        self.loop = Loop(self.review)
-        self.loop.browser.ask = open_asking
-        self.cubes = CubeView(viewer, self.loop)
-        self.overlay = Overlay(viewer, self.loop, self.cubes)
-        self.controls = Controls(viewer, self.loop, self.cubes, self.overlay)
-        self.cubes.settle()
-        self.review.jobs.start("Getting ready", _import_ahead, quiet=True)
+        cubes = CubeView(viewer, controller)
+        overlay = Overlay(controller, cubes)
+        self.view = ViewerParts(viewer, cubes, overlay, Controls(controller, cubes, overlay))
+        cubes.settle()
+        controller.jobs.start("Getting ready", _import_ahead, quiet=True)
 
     def end_with_window_of(self, widget: QWidget) -> None:
         """Let go of the project when the main window that holds `widget` closes."""
@@ -102,11 +51,89 @@ class Session:
             parent.destroyed.connect(lambda: self.close())
 
     def close(self) -> None:
-        if _SESSIONS.get(id(self.viewer)) is self:
-            del _SESSIONS[id(self.viewer)]
+        """Stop the jobs, give napari its mouse and keys back, and let go of the project."""
+        if _SESSIONS.get(id(self.view.viewer)) is self:
+            del _SESSIONS[id(self.view.viewer)]
             self._courier.retire()
-            self.controls.close()
-            self.cubes.close()
-            self.review.close()
-            gc.unfreeze()
-            _share_the_interpreter()
+            self.view.controls.close()
+            self.view.cubes.close()
+            self.controller.close()
+
+
+def session_of(viewer: "ViewerModel") -> Session:
+    """The viewer's session, which the first call makes."""
+    viewer = unwrapped(viewer)
+    if id(viewer) not in _SESSIONS:
+        _SESSIONS[id(viewer)] = Session(viewer)
+    return _SESSIONS[id(viewer)]
+
+
+@atexit.register  # before Qt takes its objects apart
+def close_sessions() -> None:
+    """Close the session of every viewer."""
+    for session in list(_SESSIONS.values()):
+        session.close()
+
+
+def _import_ahead(progress: Progress) -> None:
+    """Import what the first layers and the first plot would otherwise halt the window for."""
+    for done, name in enumerate(names := ("scipy.ndimage", "pandas", "napari_mmlbp.ui.plot")):
+        progress(name, done, len(names))
+        import_module(name)
+
+
+class ReviewDock(QWidget):
+    """A dock whose `content` is the whole panel. napari hands its viewer to classes only."""
+
+    section: str | None = None
+    """In a subclass, the title of the one section to show instead."""
+
+    def __init__(self, napari_viewer: "ViewerModel") -> None:
+        super().__init__()
+        self._session = session = session_of(napari_viewer)
+        parts = session.controller, session.view
+        self.content = make_section(self.section, *parts) if self.section else ReviewPanel(*parts)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.content)
+
+    def showEvent(self, event: QShowEvent | None) -> None:
+        """Tie the session to the window, which is known only once the dock is in it."""
+        super().showEvent(event)
+        self._session.end_with_window_of(self)
+
+
+class ImageDock(ReviewDock):
+    """The Image section alone."""
+
+    section = "Image"
+
+
+class BandsDock(ReviewDock):
+    """The Bands section alone."""
+
+    section = "Bands"
+
+
+class TextureDock(ReviewDock):
+    """The Texture section alone."""
+
+    section = "Texture"
+
+
+class GradeDock(ReviewDock):
+    """The Grade section alone."""
+
+    section = "Grade"
+
+
+class ValidateDock(ReviewDock):
+    """The Validate section alone."""
+
+    section = "Validate"
+
+
+class ExportDock(ReviewDock):
+    """The Export section alone."""
+
+    section = "Export"

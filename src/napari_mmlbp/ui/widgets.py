@@ -1,10 +1,11 @@
-"""Small widgets that the sections share. All of them show users' text as text, never as markup."""
+"""Small Qt parts that the sections share. All show users' text as text, never as markup."""
 
 import html
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from qtpy.QtCore import QSize, Qt
+from qtpy.QtCore import QObject, QRect, QSize, Qt, Signal
 from qtpy.QtGui import QColor, QIcon, QImage, QPainter, QPaintEvent, QPixmap
 from qtpy.QtWidgets import (
     QCheckBox,
@@ -15,14 +16,40 @@ from qtpy.QtWidgets import (
     QLayout,
     QSizePolicy,
     QSlider,
+    QSpinBox,
     QStyle,
     QStyleOptionComboBox,
     QStylePainter,
     QWidget,
 )
+from superqt import QElidingLabel
+
+from napari_mmlbp.review.job_runner import JobRunner
 
 SPACING = 4
 _ARROW_AND_PADDING = 42
+_ROW, _FIGURE = 16, 52
+
+
+class Courier(QObject):
+    """Delivers a job runner's results from Qt's event loop."""
+
+    _woken = Signal()
+
+    def __init__(self, jobs: JobRunner) -> None:
+        super().__init__()
+        self._jobs, self._retired = jobs, False
+        self._woken.connect(self._deliver, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
+        jobs.wake = lambda: self._woken.emit()  # a bare `emit` would not keep this object alive
+
+    def retire(self) -> None:
+        """Drop what the cancelled jobs still send: there is no window left to show it in."""
+        self._retired = True
+        self._jobs.wake = lambda: None
+
+    def _deliver(self) -> None:
+        if not self._retired:
+            self._jobs.deliver()
 
 
 class Text(QLabel):
@@ -39,6 +66,7 @@ class Text(QLabel):
         self.setSizePolicy(policy)
 
     def heightForWidth(self, width: int) -> int:
+        """The height of the text, or of the lines kept free if that is more."""
         return max(super().heightForWidth(width), self._lines * self.fontMetrics().lineSpacing())
 
     def tell(self, text: str) -> None:
@@ -47,18 +75,13 @@ class Text(QLabel):
         self.setHidden(not text)
 
 
-class Line(QLabel):
+class Line(QElidingLabel):
     """One line of plain text, shortened to fit."""
 
     def __init__(self, text: str = "") -> None:
         super().__init__(text)
         self.setTextFormat(Qt.TextFormat.PlainText)
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-
-    def paintEvent(self, event: QPaintEvent | None) -> None:
-        text = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideRight, self.width())
-        with QPainter(self) as painter:
-            painter.drawText(self.rect(), Qt.AlignmentFlag.AlignVCenter, text)
 
 
 class ComboBox(QComboBox):
@@ -72,6 +95,7 @@ class ComboBox(QComboBox):
         self.setMinimumContentsLength(6)
 
     def paintEvent(self, event: QPaintEvent | None) -> None:
+        """Shorten the current text to fit."""
         option = QStyleOptionComboBox()
         self.initStyleOption(option)
         room = self.width() - _ARROW_AND_PADDING
@@ -83,6 +107,7 @@ class ComboBox(QComboBox):
             painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)
 
     def showPopup(self) -> None:
+        """Open the list wide enough for its longest item."""
         if view := self.view():
             view.setMinimumWidth(view.sizeHintForColumn(0) + _ARROW_AND_PADDING)
         super().showPopup()
@@ -98,6 +123,7 @@ class ComboBox(QComboBox):
 
 
 def check_box(text: str, tip: str) -> QCheckBox:
+    """A tick box that leaves the keys with the image."""
     box = QCheckBox(text)
     box.setToolTip(tooltip(tip))
     box.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -105,6 +131,7 @@ def check_box(text: str, tip: str) -> QCheckBox:
 
 
 def slider(low: int, high: int, tip: str) -> QSlider:
+    """A horizontal slider that leaves the keys with the image."""
     bar = QSlider(Qt.Orientation.Horizontal)
     bar.setRange(low, high)
     bar.setToolTip(tooltip(tip))
@@ -112,7 +139,18 @@ def slider(low: int, high: int, tip: str) -> QSlider:
     return bar
 
 
+def spin_box(low: int, high: int, value: int, tip: str = "") -> QSpinBox:
+    """A field for a whole number, which signals a change only once typing is done."""
+    box = QSpinBox()
+    box.setRange(low, high)
+    box.setValue(value)
+    box.setToolTip(tooltip(tip))
+    box.setKeyboardTracking(False)
+    return box
+
+
 def rule() -> QFrame:
+    """A thin horizontal line."""
     line = QFrame()
     line.setFixedHeight(1)
     line.setStyleSheet("background: rgba(128, 128, 128, 90);")
@@ -131,6 +169,7 @@ def caption(text: str) -> str:
 
 
 def swatch(colour: str) -> QIcon:
+    """A square of one colour, which keeps it in a selected row."""
     pixmap = QPixmap(QSize(12, 12))
     pixmap.fill(QColor(colour))
     icon = QIcon(pixmap)
@@ -155,3 +194,50 @@ def row(*items: QWidget | QLayout | str, stretch: int | None = None) -> QHBoxLay
         else:
             layout.addWidget(QLabel(item) if isinstance(item, str) else item, position == stretch)
     return layout
+
+
+class Bar(NamedTuple):
+    """One row of `Bars`: a name, a bar and the figure at its end."""
+
+    name: str
+    parts: list[tuple[str, float]]
+    """Colours and their shares of the full length, laid end to end."""
+    figure: str
+
+
+class Bars(QWidget):
+    """Labelled horizontal bars."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.set_bars([])
+
+    def set_bars(self, bars: list[Bar]) -> None:
+        """Show these rows, and take their height."""
+        self.bars = bars
+        self.setFixedHeight(_ROW * len(bars))
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent | None) -> None:
+        """Draw the rows, shortening names and figures that do not fit."""
+        metrics, middle = self.fontMetrics(), Qt.AlignmentFlag.AlignVCenter
+        names = max((metrics.horizontalAdvance(bar.name) for bar in self.bars), default=0) + 8
+        figures = max((metrics.horizontalAdvance(bar.figure) for bar in self.bars), default=0) + 8
+        names, figures = (
+            min(names, self.width() // 2),
+            min(max(figures, _FIGURE), self.width() // 3),
+        )
+        length = self.width() - names - figures
+        with QPainter(self) as painter:
+            for position, bar in enumerate(self.bars):
+                top, left = position * _ROW, float(names)
+                name = metrics.elidedText(bar.name, Qt.TextElideMode.ElideRight, names - 4)
+                painter.drawText(QRect(0, top, names, _ROW), middle, name)
+                painter.fillRect(names, top + 3, length, _ROW - 6, QColor(128, 128, 128, 50))
+                for colour, share in bar.parts:
+                    width = round(left + share * length) - round(left)
+                    painter.fillRect(round(left), top + 3, width, _ROW - 6, QColor(colour))
+                    left += share * length
+                figure = metrics.elidedText(bar.figure, Qt.TextElideMode.ElideLeft, figures - 4)
+                right = middle | Qt.AlignmentFlag.AlignRight
+                painter.drawText(QRect(names + length, top, figures, _ROW), right, figure)

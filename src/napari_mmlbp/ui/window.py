@@ -1,28 +1,48 @@
-"""A napari window with the panel in it."""
+"""A napari window with the panel in it. Importing this needs neither napari nor Qt."""
 
+import os
+import sys
 from pathlib import Path
-
-import napari
-import numpy as np
+from typing import TYPE_CHECKING
 
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.project.project import Project, is_project
-from napari_mmlbp.ui.session import PLUGIN, close_sessions, session_of
+
+if TYPE_CHECKING:
+    import napari
 
 
-def open_window(path: Path | str | None = None) -> napari.Viewer:
+def window_obstacle() -> str | None:
+    """Why no window can open here, if none can."""
+    displays = "DISPLAY", "WAYLAND_DISPLAY"
+    if sys.platform not in ("win32", "darwin") and not any(map(os.environ.get, displays)):
+        return "there is no display"
+    try:
+        import qtpy.QtWidgets  # noqa: F401
+    except ImportError as error:
+        return f'Qt is missing ({error}); get it with pip install "napari-mmlbp[app]"'
+    return None
+
+
+def open_window(path: Path | str | None = None) -> "napari.Viewer":
     """Open a project, a cube or a folder of cubes, or nothing, and return without waiting."""
+    import napari
+    import numpy as np
+
+    from napari_mmlbp.project.project import Project, is_project
+    from napari_mmlbp.ui.panel import PLUGIN
+    from napari_mmlbp.ui.session import session_of
+
     if path is not None and not Path(path).exists():
         raise InputError(f"{path}: there is no such file or folder.")
     project = Project(path) if path is not None and is_project(path) else None
     # The first layer loads pint's units and SciPy: better now than in a window that looks ready.
     napari.layers.Image(np.zeros((2, 2)), units=("um", "um"))
     viewer = napari.Viewer(title="MMLBP biopsy grading")
-    session = session_of(viewer)
+    controller = session_of(viewer).controller
     if project:
-        session.review.use_project(project)
+        controller.use_project(project)
     elif path is not None:
-        session.loop.browser.add([Path(path)])
+        controller.add_images([Path(path)])
     dock, _ = viewer.window.add_plugin_dock_widget(PLUGIN, "Review")
     window = dock.window()
     window.setGeometry(window.screen().availableGeometry())  # for want of a window manager
@@ -32,6 +52,10 @@ def open_window(path: Path | str | None = None) -> napari.Viewer:
 
 def show(path: Path | str | None = None) -> None:
     """`open_window`, and wait until the user closes it."""
+    import napari
+
+    from napari_mmlbp.ui.session import close_sessions
+
     open_window(path)
     try:
         napari.run()

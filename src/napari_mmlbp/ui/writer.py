@@ -11,9 +11,9 @@ from napari.layers import Layer
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.predictions import Status
-from napari_mmlbp.export.maps import write_grade_map, write_grade_regions
+from napari_mmlbp.export.qupath import write_annotations, write_grade_regions
+from napari_mmlbp.export.results import write_grade_map
 from napari_mmlbp.export.tables import write_final_grades
-from napari_mmlbp.io.annotations.qupath import write_annotations
 from napari_mmlbp.io.images.ome_writer import write_ome_tiff
 from napari_mmlbp.spectra.colour import colour_view
 from napari_mmlbp.ui.cube_layers import cube_of

@@ -1,5 +1,6 @@
 """The classes: a legend, a count of labels and of area, and the way to choose and edit them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -20,13 +21,14 @@ from napari_mmlbp.core.annotations import CONFLICT
 from napari_mmlbp.core.classes import CLASS_SETS, IGNORE, TissueClass, describe, usual_spelling
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grade_map import PINK, Area
+from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.wording import area_text
-from napari_mmlbp.ui.keys import CLASS_KEYS
-from napari_mmlbp.ui.part import PanelWidget
+from napari_mmlbp.ui.controls import CLASS_KEYS
+from napari_mmlbp.ui.section import PanelWidget
 from napari_mmlbp.ui.widgets import swatch, tooltip
 
 if TYPE_CHECKING:
-    from napari.components import ViewerModel
+    pass
 
 _ROW_HEIGHT, _ROWS_SHOWN = 18, 8
 _STYLE = f"""
@@ -55,9 +57,10 @@ class _Row(NamedTuple):
 
 
 class ClassList(PanelWidget):
-    def __init__(self, napari_viewer: "ViewerModel") -> None:
-        super().__init__(napari_viewer)
-        self._loop = self.session.loop
+    """A table of the classes. A click chooses one to draw in, and a double click renames it."""
+
+    def __init__(self, controller: ReviewController) -> None:
+        super().__init__(controller)
         self.table = table = QTreeWidget()
         table.setHeaderLabels([*_COLUMNS, "Area"])
         table.setRootIsDecorated(False)
@@ -76,16 +79,17 @@ class ClassList(PanelWidget):
         table.itemClicked.connect(lambda item: self.guarded(partial(self._pick, item))())
         table.itemDoubleClicked.connect(self.guarded(self._rename))
         self.add(table)
-        self.follow(self._refresh, self.review.shown_changed, self.review.cubes_changed)
-        self.follow(self._select, self._loop.annotator.changed)
+        self.follow(self._refresh, "grade_map", "project", "on_tissue", "model")
+        self.follow(self._select, "chosen_class")
 
     def fill_menu(self, menu: QMenu) -> None:
-        labels, name = self.review.project.labels, self._loop.annotator.label
+        """Add the items that edit the classes to `menu`."""
+        labels, name = self.state.project.labels, self.state.label
         self.menu_item(menu, "Add classes…", self._add)
         self.menu_item(menu, "Use my own classes…", partial(self._add, instead=True))
         for title, classes in CLASS_SETS.items():
             names = ", ".join(each.name for each in classes)
-            self.menu_item(menu, f"Use {title}: {names}", partial(labels.set_classes, classes))
+            self.menu_item(menu, f"Use {title}: {names}", partial(self._set_classes, classes))
         if name is None or name == IGNORE.name:
             return
         chosen = labels.classes[labels.names.index(name)]
@@ -100,10 +104,10 @@ class ClassList(PanelWidget):
         self.menu_item(menu, f"Remove {name} and its labels", partial(self._remove, name))
 
     def _rows(self) -> list[_Row]:
-        project, grade_map, cube = self.review.project, self.review.grade_map, self.review.cube
+        project, grade_map, cube = self.state.project, self.state.grade_map, self.state.cube
         classes, counts = (
             grade_map.classes if grade_map else project.labels.classes,
-            project.tile_counts(),
+            self.state.tile_counts(),
         )
         keys = CLASS_KEYS[: len(project.labels.classes)]
         rows = [
@@ -126,13 +130,13 @@ class ClassList(PanelWidget):
         if grade_map and (conflicts := int((grade_map.tile_labels == CONFLICT).sum())):
             rows.append(_Row(PINK, "in conflict", "two classes, left out", "", str(conflicts)))
         if len(rows) < _ROWS_SHOWN:
-            fresh = not project.labels.used_names() and self.review.model is None
+            fresh = not project.labels.used_names() and self.state.model is None
             rows.append(_Row("transparent", _OWN if fresh else _MORE, ""))
         return rows
 
     def _refresh(self) -> None:
         table, rows = self.table, self._rows()
-        classes = len(self.review.project.labels.classes)
+        classes = len(self.state.project.labels.classes)
         while table.topLevelItemCount() > len(rows):
             table.takeTopLevelItem(len(rows))
         items = [table.topLevelItem(i) or QTreeWidgetItem(table) for i in range(len(rows))]
@@ -146,7 +150,7 @@ class ClassList(PanelWidget):
             for column, text in enumerate((each.key, each.labelled, each.area), 1):
                 item.setText(column, text)
                 item.setTextAlignment(column, _RIGHT)
-        partial_grades = self.review.grades is not None and not self.review.grades.status.all()
+        partial_grades = self.state.grades is not None and not self.state.grades.status.all()
         table.setHeaderLabels([*_COLUMNS, "Area so far" if partial_grades else "Area"])
         room = self.width() - 50 - sum(map(table.columnWidth, (1, 2, 3)))
         for item, each in zip(items, rows, strict=True):
@@ -155,19 +159,20 @@ class ClassList(PanelWidget):
         self._select()
 
     def resizeEvent(self, event: QResizeEvent | None) -> None:
+        """Show descriptions only where they still fit."""
         super().resizeEvent(event)
         self._refresh()
 
     def _select(self) -> None:
-        names, label = (*self.review.project.labels.names, IGNORE.name), self._loop.annotator.label
+        names, label = (*self.state.project.labels.names, IGNORE.name), self.state.label
         if label is not None:
             self.table.setCurrentItem(self.table.topLevelItem(names.index(label)))
 
     def _pick(self, item: QTreeWidgetItem) -> None:
-        names = *self.review.project.labels.names, IGNORE.name
+        names = *self.state.project.labels.names, IGNORE.name
         position = self.table.indexOfTopLevelItem(item)
         if 0 <= position < len(names):
-            self._loop.pick_class(names[position])
+            self.controller.pick_class(names[position])
             return
         self._select()
         if item.text(0) in (_OWN, _MORE):
@@ -177,43 +182,47 @@ class ClassList(PanelWidget):
         answer, given = QInputDialog.getText(self, "Classes", question, text=text)
         return answer if given else None
 
+    def _set_classes(self, classes: Sequence[TissueClass]) -> None:
+        with self.controller.edit() as project:
+            project.labels.set_classes(classes)
+
     def _add(self, instead: bool = False) -> None:
-        answer, labels = self._ask(_QUESTION), self.review.project.labels
-        if answer is None:
+        if (answer := self._ask(_QUESTION)) is None:
             return
         if not (names := [name.strip() for name in answer.split(",") if name.strip()]):
             raise InputError("A class needs a name.")
-        if instead:
-            labels.set_classes(describe([usual_spelling(name) for name in names]))
-        else:
-            labels.add_classes(names)
-        self._loop.pick_class(labels.spelling(names[0]))
+        with self.controller.edit() as project:
+            if instead:
+                project.labels.set_classes(describe([usual_spelling(name) for name in names]))
+            else:
+                project.labels.add_classes(names)
+            self.controller.pick_class(project.labels.spelling(names[0]))
 
     def _rename(self) -> None:
-        labels, old = self.review.project.labels, self._loop.annotator.label
+        old, count = self.state.label, len(self.state.project.labels.classes)
         if old and old != IGNORE.name and (new := self._ask("New name:", old)) is not None:
-            count = len(labels.classes)
-            labels.rename(old, new)
-            self._loop.annotator.set_label(labels.spelling(new))
-            if len(labels.classes) < count:
-                self.review.say(f"{old} is merged into {labels.spelling(new)}. Undo parts them.")
+            self._merge(old, new)
+            if len(self.state.project.labels.classes) < count:
+                self.controller.say(f"{old} is merged into {self.state.label}. Undo parts them.")
 
     def _merge(self, name: str, into: str) -> None:
-        self.review.project.labels.rename(name, into)
-        self._loop.annotator.set_label(into)
+        with self.controller.edit() as project:
+            project.labels.rename(name, into)
+            self.controller.set_label(project.labels.spelling(into))
 
     def _recolour(self, chosen: TissueClass) -> None:
-        labels = self.review.project.labels
         colour = QColorDialog.getColor(QColor(chosen.colour), self)
         if colour.isValid():
-            new = colour.name().upper()
-            labels.set_classes(
-                [replace(each, colour=new) if each == chosen else each for each in labels.classes]
+            new, classes = (
+                replace(chosen, colour=colour.name().upper()),
+                self.state.project.labels.classes,
             )
+            self._set_classes([new if each == chosen else each for each in classes])
 
     def _remove(self, name: str) -> None:
-        self.review.project.labels.delete_class(name)
-        self.review.say(f"{name} and its labels are removed. Undo brings them back.")
+        with self.controller.edit() as project:
+            project.labels.delete_class(name)
+            self.controller.say(f"{name} and its labels are removed. Undo brings them back.")
 
 
 def _area(area: Area, pixel_size: float | None) -> str:

@@ -2,19 +2,20 @@ import json
 
 import numpy as np
 import pytest
+from driving import review_in
 from export_projects import SHAPE, make_project, read_rows
 from napari.components import ViewerModel
 from PIL import Image
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QMessageBox
 
-from napari_mmlbp.ui.export.dialogs import ClassDialog
-from napari_mmlbp.ui.export.section import ExportSection
+from napari_mmlbp.ui.dialogs import ClassDialog
+from napari_mmlbp.ui.export_tab import ExportSection
 
 
 @pytest.fixture
 def empty(qtbot):
-    section = ExportSection(ViewerModel())
+    section = ExportSection(*review_in(ViewerModel()))
     qtbot.addWidget(section)
     section.show()
     return section
@@ -22,8 +23,8 @@ def empty(qtbot):
 
 @pytest.fixture
 def section(empty, tmp_path):
-    empty.review.use_project(make_project(tmp_path))
-    empty.review.jobs.finish()
+    empty.controller.use_project(make_project(tmp_path))
+    empty.controller.jobs.finish()
     return empty
 
 
@@ -36,8 +37,8 @@ def press(qtbot, empty, monkeypatch):
             monkeypatch.setattr(QFileDialog, dialog, lambda *_, **__: (str(path), ""))
         monkeypatch.setattr("napari_mmlbp.ui.dialogs.update_open_history", lambda _: None)
         qtbot.mouseClick(button, Qt.MouseButton.LeftButton)
-        empty.review.jobs.finish()
-        return empty.review.notice.text
+        empty.controller.jobs.finish()
+        return empty.state.notice.text
 
     return press
 
@@ -75,17 +76,26 @@ def test_it_asks_before_replacing(section, press, tmp_path, monkeypatch):
 
 
 def test_results_are_what_the_viewer_shows(section, press, tmp_path):
-    review = section.review
+    controller = section.controller
     assert not section.results.isEnabled()
-    section.session.loop.trainer.train()
-    review.jobs.finish()
+    section.controller.train()
+    controller.jobs.finish()
     section.scope.setCurrentText("This image")
     press(section.results, tmp_path / "out")
-    grade_map, rows = review.grade_map, read_rows(tmp_path / "out" / "grades.csv")
+    grade_map, rows = controller.state.grade_map, read_rows(tmp_path / "out" / "grades.csv")
     names = [each.name for each in grade_map.classes] + [""]
     assert [row["grade"] for row in rows] == [names[grade] for grade in grade_map.grade]
     assert "report.html" in press(section.report, tmp_path / "report")
     assert "Case report: Smith" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_an_export_says_what_its_reader_must_know(section, press, tmp_path):
+    with section.controller.edit() as project:
+        project.labels.add_classes(["Fat"])
+    section.controller.train()
+    section.controller.jobs.finish()
+    for button in (section.results, section.report):
+        assert "never gives Fat" in press(button, tmp_path / "out")
 
 
 def test_a_mask_is_imported_with_the_classes_that_the_user_picks(section, press, tmp_path):
@@ -97,6 +107,6 @@ def test_a_mask_is_imported_with_the_classes_that_the_user_picks(section, press,
     assert dialog.classes == {"1": None, "2": None}
     dialog.choices["2"].setCurrentText("Ca")
     dialog.accept()
-    section.review.jobs.finish()
-    assert "1 Ca (from '2')" in section.review.notice.text
-    assert section.review.project.tile_counts() == {"BH": 24, "IN": 24, "Ca": 25}
+    section.controller.jobs.finish()
+    assert "1 Ca (from '2')" in section.state.notice.text
+    assert section.state.project.tile_counts() == {"BH": 24, "IN": 24, "Ca": 25}

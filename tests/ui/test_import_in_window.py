@@ -14,8 +14,7 @@ from qtpy.QtWidgets import QFileDialog
 from shapely.geometry import mapping
 
 from napari_mmlbp.project.labels import Labels
-from napari_mmlbp.ui.export.dialogs import ClassDialog
-from napari_mmlbp.ui.export.section import ExportSection
+from napari_mmlbp.ui.dialogs import ClassDialog
 from napari_mmlbp.ui.session import close_sessions
 
 pytestmark = pytest.mark.skipif(
@@ -30,8 +29,8 @@ def user(qapp, tmp_path):
     import napari
 
     user = User(viewer := napari.Viewer())
-    user.review.use_project(project := make_project(tmp_path))
-    project.configure(live=True)
+    user.controller.use_project(make_project(tmp_path))
+    user.controller.set_live(True)
     user.wait()
     yield user
     close_sessions()
@@ -57,10 +56,10 @@ def test_an_outline_of_3000_corners_is_written_on_the_interface_thread(user, tmp
 
     def watched(*arguments):
         writers.append(threading.current_thread())
-        annotate(*arguments)
+        return annotate(*arguments)
 
     monkeypatch.setattr(Labels, "annotate", watched)
-    section = user.viewer.window._qt_window.findChild(ExportSection) or ExportSection(user.viewer)
+    section = user.panel.open("Export")
     section.importer.click()
     user.wait()
     dialog = section.findChild(ClassDialog)
@@ -71,7 +70,7 @@ def test_an_outline_of_3000_corners_is_written_on_the_interface_thread(user, tmp
     user.wait()
 
     assert writers == [threading.main_thread()]
-    marks = user.review.project.labels.annotations(user.review.entry.id)
+    marks = user.state.project.labels.annotations(user.state.entry.id)
     (outline,) = (each for each in marks if each.kind == "imported" and each.label == "Ca")
     assert outline.geometry.equals(regions["Tumor"])
     assert [each.geometry.area for each in marks if each.label == "Ignore"] == [32 * 32]

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from driving import review_in
 from napari.components import ViewerModel
 from qtpy.QtCore import QPoint, Qt
 from scipy.ndimage import gaussian_filter
@@ -9,9 +10,7 @@ from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.geometry import rectangle
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.spectra.mdi import select_bands
-from napari_mmlbp.ui.bands.layers import band_colours
-from napari_mmlbp.ui.bands.picker import suggested_count
-from napari_mmlbp.ui.bands.section import BandsSection
+from napari_mmlbp.ui.bands_tab import BandsSection, band_colours, suggested_count
 
 NM = [500, 510, 520, 530, 540, 550, 1500, 1510]
 
@@ -27,22 +26,23 @@ def specimen():
 
 @pytest.fixture
 def section(qtbot):
-    section = BandsSection(ViewerModel())
+    section = BandsSection(*review_in(ViewerModel()))
     qtbot.addWidget(section)
     section.show()
-    section.review.project.configure(live=False, tile_size=32)
-    section.review.visit(specimen())
-    section.review.jobs.finish()
+    with section.controller.edit() as project:
+        project.configure(live=False, tile_size=32)
+    section.controller.visit(specimen())
+    section.controller.jobs.finish()
     return section
 
 
 def chosen(section):
-    section.review.jobs.finish()
-    return section.review.project.settings.bands
+    section.controller.jobs.finish()
+    return section.state.project.settings.bands
 
 
 def test_without_an_image_it_says_what_to_do(qtbot):
-    section = BandsSection(ViewerModel())
+    section = BandsSection(*review_in(ViewerModel()))
     qtbot.addWidget(section)
     section.show()
     assert section.summary.text() == "Open an image first."
@@ -52,7 +52,7 @@ def test_without_an_image_it_says_what_to_do(qtbot):
 def test_pick_gives_the_librarys_choice_and_explains_it(section):
     section.picker.count.setValue(4)
     section.picker.pick_button.click()
-    assert list(chosen(section)) == select_bands(section.review.cube, 4).indices
+    assert list(chosen(section)) == select_bands(section.state.cube, 4).indices
     assert "keep 100.0 %" in section.picker.verdict.text()
     assert section.ticks.item(2).text() == "520 nm (too noisy)"
     assert section.minimumSizeHint().width() <= 450
@@ -87,20 +87,22 @@ def test_a_typing_slip_changes_nothing(section, qtbot):
     qtbot.keyClicks(section.typed, "0")
     qtbot.keyClick(section.typed, Qt.Key.Key_Return)
     assert chosen(section) == (1,)
-    assert "no band at '5100'" in section.review.notice.text
+    assert "no band at '5100'" in section.state.notice.text
 
 
 def test_coloured_layers_come_and_go(section):
-    before = [(layer, layer.visible) for layer in section.viewer.layers]
+    before = [(layer, layer.visible) for layer in section.view.viewer.layers]
     section.choose([0, 4, 7])
     section.split.click()
-    section.review.jobs.finish()
-    grade_map = [layer for layer in section.viewer.layers if layer.metadata.get("mmlbp_derived")]
+    section.controller.jobs.finish()
+    grade_map = [
+        layer for layer in section.view.viewer.layers if layer.metadata.get("mmlbp_derived")
+    ]
     assert [layer.name for layer in grade_map] == ["500 nm", "540 nm", "1510 nm"]
-    np.testing.assert_array_equal(grade_map[1].data[:], section.review.cube.data[4])
-    assert not section.session.cubes.layer.visible
+    np.testing.assert_array_equal(grade_map[1].data[:], section.state.cube.data[4])
+    assert not section.view.cubes.layer.visible
     section.split.click()
-    assert [(layer, layer.visible) for layer in section.viewer.layers] == before
+    assert [(layer, layer.visible) for layer in section.view.viewer.layers] == before
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 5, 12])
@@ -114,12 +116,13 @@ def test_the_suggestion_is_the_fewest_bands_near_the_best():
 
 def test_labels_give_regions_and_an_accuracy_curve(section):
     section.picker.test.click()
-    assert "Label tiles of two classes" in section.review.notice.text
+    assert "Label tiles of two classes" in section.state.notice.text
     halves = {"BH": Box(0, 0, 128, 96), "Ca": Box(0, 96, 128, 96)}
     marks = [Annotation(rectangle(box), name) for name, box in halves.items()]
-    section.review.project.labels.annotate(section.review.entry.id, marks, "Outline")
+    with section.controller.edit() as project:
+        project.labels.annotate(section.state.entry.id, marks, "Outline")
     section.picker.test.click()
-    section.review.jobs.finish()
+    section.controller.jobs.finish()
     assert max(section.picker.accuracy.values()) > 0.9
     assert "Suggested" in section.picker.verdict.text()
     section.picker.labelled.setChecked(True)
@@ -129,11 +132,11 @@ def test_labels_give_regions_and_an_accuracy_curve(section):
 
 def test_the_choice_keeps_its_wavelengths_in_a_cube_of_opposite_order(section):
     section.choose([0, 1])
-    first = section.review.entry
-    section.review.visit(Cube(specimen().data[::-1].copy(), NM[::-1]))
-    section.review.jobs.finish()
+    first = section.state.entry
+    section.controller.visit(Cube(specimen().data[::-1].copy(), NM[::-1]))
+    section.controller.jobs.finish()
     ticked = [band for band, item in section._items() if item.checkState() == Qt.CheckState.Checked]
     assert ticked == [7, 6]
     section.choose([0])
-    project = section.review.project
+    project = section.state.project
     assert project.bands_in(project.cubes.open(first.id)) == (7,)

@@ -1,1 +1,0 @@
-"""The Export section of the panel."""

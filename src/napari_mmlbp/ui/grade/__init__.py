@@ -1,1 +1,0 @@
-"""The Grade section: classes, tools, the model, the overlay and the inspected tile."""

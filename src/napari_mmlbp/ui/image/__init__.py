@@ -1,1 +1,0 @@
-"""The Image section, and what the viewer needs to show a cube."""

@@ -1,0 +1,119 @@
+"""All that leans on the internals or quirks of napari and vispy. Check it at each new napari.
+
+Qt and vispy are imported where they are used, since files can be read without a window.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from napari.components import LayerList
+from napari.layers import Image, Layer, Surface
+
+_Wrapped = TypeVar("_Wrapped")
+
+
+def unwrapped(viewer_or_layer: _Wrapped) -> _Wrapped:
+    """The object itself, where napari has handed a plugin a proxy that fails `is` comparisons."""
+    return getattr(viewer_or_layer, "__wrapped__", viewer_or_layer)
+
+
+def borrow_keys(owner: Any, keys: Mapping[str, Callable[[object], Any]]) -> Callable[[], None]:
+    """Bind `keys` on a viewer or a layer, and return a function that puts its own keys back."""
+    before = dict(owner.keymap)
+    for key, action in keys.items():
+        owner.bind_key(key, action, overwrite=True)
+    ours = {key: action for key, action in owner.keymap.items() if action is not before.get(key)}
+
+    def give_back() -> None:
+        for key, action in ours.items():
+            if owner.keymap.get(key) is action:
+                del owner.keymap[key]
+                if key in before:
+                    owner.keymap[key] = before[key]
+
+    return give_back
+
+
+def free_layers_in_canvas_context(layers: LayerList) -> None:
+    """Make the canvas's OpenGL context the current one whenever a layer is removed.
+
+    napari frees a layer's OpenGL objects in whichever context is current. After a menu has been
+    drawn that is one of Qt's own, and a later frame crashes the process.
+    """
+    for event in (layers.events.removed, layers.events.end_batch):
+        event.connect(_enter_canvas_context, position="first")
+
+
+def _enter_canvas_context(_event: object) -> None:
+    from vispy.gloo.context import get_current_canvas
+
+    if (canvas := get_current_canvas()) is not None:
+        canvas.set_current()
+
+
+def fit_slider_labels() -> None:
+    """Widen the sliders' labels, which napari measures when typed but not when set by a program."""
+    from qtpy.QtWidgets import QApplication, QLineEdit
+
+    for window in QApplication.topLevelWidgets():
+        for field in window.findChildren(QLineEdit, "axis_label"):
+            field.textChanged.emit(field.text())
+
+
+def replace_mesh(
+    layer: Surface, data: tuple[np.ndarray, np.ndarray], colours: np.ndarray, *, resized: bool
+) -> None:
+    """Give a surface new `(vertices, faces)` and vertex colours, and have it drawn once.
+
+    Unless its extent is `resized`, only the canvas is told: the viewer would lay out every layer.
+    """
+    with layer.events.blocker_all():
+        layer.vertex_colors = colours
+        layer.data = data
+    if resized:
+        layer.data = data
+    else:
+        layer.events.set_data()
+
+
+def remove_layers(layers: LayerList, leaving: Sequence[Layer]) -> None:
+    """Remove layers in one batch, or napari collects garbage and lays out the scene after each."""
+    if leaving:
+        with layers.batched_update():
+            for layer in leaving:
+                layers.remove(layer)
+
+
+def can_refill(layer: Image, pixels: Any, look: Mapping[str, Any]) -> bool:
+    """Whether `refill` can turn `layer` into `Image(pixels, **look)`."""
+    return (
+        not (layer.source.path or layer.source.sample)  # or napari would go on naming that
+        and not (layer.multiscale or look["multiscale"])
+        and (layer.rgb, layer.data.dtype) == (look["rgb"], pixels.dtype)
+        and (layer.rgb or layer.data.shape[0] == pixels.shape[0])
+        and tuple(layer.scale) == tuple(look["scale"])
+        and (layer.units[-1] == "pixel") == (look["units"][-1] == "pixel")
+    )
+
+
+def refill(layer: Image, pixels: Any, look: Mapping[str, Any]) -> None:
+    """Show other pixels in a layer, which is much quicker than removing it and adding another."""
+    layer.metadata, layer.name = look["metadata"], look["name"]
+    layer.data = pixels
+    if not look["rgb"]:
+        layer.contrast_limits_range = layer.contrast_limits = look["contrast_limits"]
+
+
+class CoarsestLevel:
+    """A stand-in for the last level of a 2-D pyramid, which napari reads only once.
+
+    The layer is given `array`, and `repaint` copies into it what the lazy `level` now holds.
+    """
+
+    def __init__(self, level: Any, blank: float) -> None:
+        self._level, self.array = level, np.full(level.shape, blank, level.dtype)
+
+    def repaint(self) -> None:
+        """Read the level again."""
+        self.array[...] = self._level[:]
