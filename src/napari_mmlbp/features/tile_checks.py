@@ -169,6 +169,8 @@ def _digest(values: np.ndarray) -> np.ndarray:
     if plane.min() == plane.max():
         return np.zeros(8, np.float32)
     plane = (plane / np.abs(plane).max()).astype(np.float32)
-    views = (np.rot90(side, turns) for side in (plane, plane.T) for turns in range(4))
-    digest = hashlib.blake2b(min(view.tobytes() for view in views), digest_size=16).digest()
+    views = [np.rot90(side, turns) for side in (plane, plane.T) for turns in range(4)]
+    top = min(view[0].tobytes() for view in views)  # spares copying the views that cannot be least
+    least = min(view.tobytes() for view in views if view[0].tobytes() == top)
+    digest = hashlib.blake2b(least, digest_size=16).digest()
     return np.frombuffer(digest, "<u2").astype(np.float32)

@@ -230,7 +230,7 @@ def evaluate(
             table = table_for(infer_input_spec(known, cache, band_count))
             model = fit_model(table.subset(others), protocol.search)
             predictions = model.predict_features(table.rows[held])
-            columns = [tiles.classes.index(name) for name in model.classes]
+            columns = np.array([tiles.classes.index(name) for name in model.classes])
             probabilities[repeat][np.ix_(held, columns)] = predictions.probabilities
             status[repeat, held] = predictions.status
             progress("Cross-validating", repeat * protocol.folds + fold + 1, steps)

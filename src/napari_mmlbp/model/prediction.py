@@ -107,15 +107,6 @@ class Predictor:
         every.fill(tissue, Predictions(self.classes, shares, status, output.votes, margin, doubt))
         return every
 
-    def grade(
-        self, cube: Cube, grid: Grid, cells: np.ndarray, cache: FeatureCache | None = None
-    ) -> Predictions:
-        """The predictions for some cells of `grid`, in their order."""
-        grades = self.pending(grid)
-        for some, predictions in predict_cells(self, cube, grid, cells, cache=cache):
-            grades.fill(some, predictions)
-        return grades.of(cells)
-
     def predict(
         self,
         cube: Cube,
