@@ -95,11 +95,9 @@ def test_coloured_layers_come_and_go(section):
     section.choose([0, 4, 7])
     section.split.click()
     section.controller.jobs.finish()
-    grade_map = [
-        layer for layer in section.view.viewer.layers if layer.metadata.get("mmlbp_derived")
-    ]
-    assert [layer.name for layer in grade_map] == ["500 nm", "540 nm", "1510 nm"]
-    np.testing.assert_array_equal(grade_map[1].data[:], section.state.cube.data[4])
+    shown = [layer for layer in section.view.viewer.layers if layer.metadata.get("mmlbp_derived")]
+    assert [layer.name for layer in shown] == ["500 nm", "540 nm", "1510 nm"]
+    np.testing.assert_array_equal(shown[1].data[:], section.state.cube.data[4])
     assert not section.view.cubes.layer.visible
     section.split.click()
     assert [(layer, layer.visible) for layer in section.view.viewer.layers] == before

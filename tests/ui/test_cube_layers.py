@@ -42,6 +42,7 @@ def test_what_the_reader_takes_and_declines(tmp_path):
     assert [get_reader(str(tmp_path / name)) for name in ("tiles", "notes.csv", "")] == [None] * 3
 
 
+@pytest.mark.filterwarnings("ignore:Pickling a SignalInstance")  # napari's own, on any layer
 def test_a_copy_of_a_layer_is_the_same_cube_and_new_data_is_not(tmp_path):
     stack, _ = ViewerModel().open(hdf5(tmp_path / "a", VALUES, chunks=True), plugin="napari-mmlbp")
     assert cube_of(deepcopy(stack))[0] is cube_of(stack)[0]
@@ -73,7 +74,7 @@ def test_a_foreign_picture_with_a_scale():
     assert (cube.rgb, cube.bands, cube.pixel_size) == (True, 3, 0.5)
 
 
-def grade_map(cube):
+def in_viewer(cube):
     viewer = ViewerModel()
     follow_cubes(viewer)
     return viewer, *(viewer.add_image(data, **look) for data, look, _ in layer_data(cube))
@@ -81,7 +82,7 @@ def grade_map(cube):
 
 def test_the_slider_shows_the_wavelength_and_suits_the_contrast(qapp):
     values = VALUES * np.arange(1, 17, dtype="u2")[:, None, None]
-    viewer, stack, colour = grade_map(Cube(values, np.arange(500, 660, 10)))
+    viewer, stack, colour = in_viewer(Cube(values, np.arange(500, 660, 10)))
     viewer.add_points()
     assert colour.visible and viewer.dims.axis_labels[0] == "570 nm"
     viewer.dims.set_current_step(0, 1)
@@ -102,7 +103,7 @@ def test_a_large_cube_opens_without_being_read_and_then_fills_in(qtbot):
         return np.broadcast_to(ramp, (len(bands), *ramp.shape))
 
     large = Computed(np.broadcast_to(0, (3, 9001, 7000)), 3, "u2", compute)
-    _viewer, stack, colour = grade_map(Cube(large))
+    _viewer, stack, colour = in_viewer(Cube(large))
     assert stack.multiscale and sum(read_here) < 10**5
     # napari reads whole chunks of whichever level is in sight.
     assert max(np.prod(level.chunks) for level in stack.data) <= 256**2

@@ -11,6 +11,7 @@ from qtpy.QtWidgets import QInputDialog
 from reviewing import label_top, labels_of, make_project, two_textures
 
 from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.review.state import Tool
 from napari_mmlbp.ui import reader
 from napari_mmlbp.ui.panel import SECTIONS, ReviewPanel
 from napari_mmlbp.ui.reader import read_layers
@@ -153,6 +154,16 @@ def test_a_sample_brings_its_classes_and_its_accuracy_is_called_synthetic(panel,
         panel.controller.drag([(100, x), (660, x)])
     settle(controller)
     assert "on synthetic tissue" in panel.open("Grade").model.summary.text()
+
+
+def test_choosing_the_tool_in_hand_again_takes_the_canvas_back_from_napari(panel, viewer):
+    image = viewer.add_image(two_textures())
+    settle(panel.controller)
+    brush = panel.open("Grade").tools.tools[Tool.BRUSH]
+    brush.click()
+    viewer.add_points().mode = "add"
+    brush.click()
+    assert brush.isChecked() and viewer.layers.selection.active is image
 
 
 def test_own_classes_are_one_click_away(panel, monkeypatch):

@@ -46,7 +46,7 @@ class Controls:
         self._viewer, self._controller = cubes.viewer, controller
         self._cubes, self._overlay = cubes, overlay
         self._holders: set[int] = set()
-        self._keys = _key_bindings(controller) | {"Space": self._pan_while_held}
+        self._keys = _key_bindings(controller, self.activate_tool) | {"Space": self._pan_while_held}
         self._attached, self._layer_keys = ExitStack(), ExitStack()
         self._double_clicks: list[Any] = []
         self._panning = False
@@ -119,7 +119,7 @@ class Controls:
 
     def _on_changed(self, topics: frozenset[str]) -> None:
         if topics & {"tool", "chosen_class"}:
-            self._on_tool()
+            self.activate_tool()
         elif topics & {"brush_share", "settings"}:
             self._suit_canvas()
         if "cube" in topics:
@@ -127,7 +127,8 @@ class Controls:
         elif "grade_map" in topics:
             self._check_readout()
 
-    def _on_tool(self) -> None:
+    def activate_tool(self) -> None:
+        """Give the canvas to the tool in hand, even if one of napari's own was in use."""
         if self._controller.state.tool != Tool.INSPECT and (anchor := self._cubes.layer):
             anchor.mode = "pan_zoom"
             self._viewer.layers.selection.active = anchor
@@ -203,7 +204,7 @@ class Controls:
             QToolTip.showText(QCursor.pos(), "" if quiet else tooltip(text, wrap=False))
 
 
-def _key_bindings(controller: ReviewController) -> Bindings:
+def _key_bindings(controller: ReviewController, activate_tool: Callable[[], None]) -> Bindings:
     def let_go() -> None:
         controller.clear_selection()
         controller.set_tool(Tool.INSPECT)
@@ -212,10 +213,12 @@ def _key_bindings(controller: ReviewController) -> Bindings:
         shown = controller.state.look.mode == "confidence"
         controller.set_look(mode="grade" if shown else "confidence", visible=True)
 
-    def on_key(action: Callable[[], object]) -> Callable[[object], None]:
+    def on_key(key: str, action: Callable[[], object]) -> Callable[[object], None]:
         def press(_owner: object) -> None:
             with controller.attempt():
                 action()
+            if key in (*TOOL_KEYS.values(), *CLASS_KEYS):
+                activate_tool()
 
         return press
 
@@ -236,7 +239,7 @@ def _key_bindings(controller: ReviewController) -> Bindings:
         "Control-Z": controller.undo,
         "Control-Shift-Z": controller.redo,
     }
-    return {key: on_key(action) for key, action in actions.items()}
+    return {key: on_key(key, action) for key, action in actions.items()}
 
 
 class Pointer(QObject):

@@ -73,6 +73,12 @@ class GradeSection(Section):
         self.hint.setStyleSheet("font-weight: bold;")
         self.classes = ClassList(controller)
         self.tools = ToolBar(controller, self.classes.fill_menu)
+        # Choosing the tool in hand again changes no state, but must take the canvas from napari's.
+        for chosen in (
+            self.classes.table.itemClicked,
+            *(b.clicked for b in self.tools.tools.values()),
+        ):
+            chosen.connect(lambda *_: view.controls.activate_tool())
         self.model = ModelBar(controller)
         self.look = LookBar(controller)
         self.card = TileCard(controller)
@@ -114,6 +120,7 @@ class ToolBar(PanelWidget):
         }
         for button in self.tools.values():
             button.setCheckable(True)
+            button.setAutoExclusive(True)
         self.classes = self.menu_button("Classes", class_menu, "Add, rename, recolour or merge.")
         self.undo = self.button("Undo", controller.undo)
         self.redo = self.button("Redo", controller.redo)

@@ -42,7 +42,7 @@ class ReviewPanel(PanelWidget):
 
     def __init__(self, controller: ReviewController, view: ViewerParts) -> None:
         super().__init__(controller)
-        self._view = view
+        self.view = view
         self._sections: dict[str, Section] = {}
         self._pages: dict[str, QVBoxLayout] = {}
         self.header, self.start_page = Header(controller, view), StartPage(controller, view)
@@ -70,7 +70,7 @@ class ReviewPanel(PanelWidget):
         """Bring a section to the front, and return it."""
         position = list(SECTIONS).index(title)
         if title not in self._sections:
-            section = self._sections[title] = make_section(title, self.controller, self._view)
+            section = self._sections[title] = make_section(title, self.controller, self.view)
             section.footer.hide()
             self._pages[title].addWidget(section)
         self.tabs.setCurrentIndex(position)

@@ -263,6 +263,7 @@ class TileHistogram(PanelWidget):
         self.means: dict[str, np.ndarray] = {}
         self._band, self._radius = 0, 1
         self._bands: list[int] = []
+        self._measured: object = None
         self.caption, self.plot = Text(), Plot(view.viewer, 160)
         self.add(self.caption, self.plot)
         self.follow(self._measure_tile, "point", "cube", "grade_map", lazily=True)
@@ -271,7 +272,7 @@ class TileHistogram(PanelWidget):
     def look_at(self, band: int, bands: list[int], radius: int) -> None:
         """Measure `band`, whose spectral neighbours come from `bands`."""
         self._band, self._bands, self._radius = band, bands, radius
-        self.tile, self.means = None, {}
+        self.tile, self.means, self._measured = None, {}, None
         self._measure_tile()
         self._measure_classes()
 
@@ -291,9 +292,14 @@ class TileHistogram(PanelWidget):
         job = f"Tile patterns for {id(self)}"
         if cube is None or grade_map is None or cell is None or not self._can_measure(cube):
             self.controller.jobs.cancel(job)
-            self._show_tile(None)
+            if self._measured:
+                self._measured = None
+                self._show_tile(None)
             return
         box, bands, radius = grade_map.grid.window(cell), self._three_bands(cube), self._radius
+        if self._measured == (cube, box):
+            return
+        self._measured = cube, box
 
         def work(_: Progress) -> np.ndarray | None:
             return tile_histogram(cube, box, bands, radius)
