@@ -79,7 +79,7 @@ class Stopwatch:
         assert self._painted > start and not self._user.controller.state.notice.is_error
         return self._painted - start, float(np.diff(self._ticks).max())
 
-    def time_to_forecast(self, action: Callable[[], object]) -> tuple[float, float, float]:
+    def time_to_new_grades(self, action: Callable[[], object]) -> tuple[float, float, float]:
         """Seconds to the first paint of other grades than before, then as `time`."""
         controller, paints = self._user.controller, []
         before = controller.state.grades
@@ -118,9 +118,9 @@ def measure(user: User) -> Iterator[tuple[str, float, float]]:
     yield "correction → own label shown", *watch.median(correct, 5)
     controller.set_live(True)
     user.wait()
-    runs = [watch.time_to_forecast(partial(correct, n)) for n in range(7)]
+    runs = [watch.time_to_new_grades(partial(correct, n)) for n in range(7)]
     first, last, freezes = zip(*runs, strict=True)
-    yield "correction → overlay repainted by forecast", statistics.median(first), max(freezes)
+    yield "correction → first tiles of the retrained model", statistics.median(first), max(freezes)
     yield "correction → overlay of the retrained model", statistics.median(last), max(freezes)
     yield "next doubtful tile, first time", *watch.time(lambda: user.key("N"))
     yield "next cube, graded", *watch.median(lambda _: user.key("PageDown"), 3)
