@@ -70,7 +70,13 @@ def _project_tiles(path: Path, tile: int | None) -> TileSet:
                 f"{path}: a project has its own tile size, here {project.tile_size}. "
                 "Change it in the panel."
             )
-        tiles = project.tiles()
+        tiles, labelled = project.tiles(), set(project.labelled_tiles())
+        extra = [tile for tile in project.usable_tiles() if tile not in labelled]
+        more = project.training_tiles(extra).tiles
+        settings = replace(
+            tiles.settings, classes=project.labels.names if more else tiles.settings.classes
+        )
+        tiles = replace(tiles, tiles=tiles.tiles + more, settings=settings)
     cubes = (image.open() for image in tiles.by_image)
     assumed = assumption_notes((cube.name, cube.assumptions) for cube in cubes)
     return replace(tiles, notes=tuple(dict.fromkeys((*tiles.notes, *assumed))))

@@ -4,6 +4,7 @@ Geometry is in (x, y) pixels, as in QuPath: pixel (0, 0) is the square from 0 to
 """
 
 import hashlib
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -58,6 +59,11 @@ class Annotation:
     def is_tile(self) -> bool:
         """Whether it was given to one whole tile, by a click or a key."""
         return self.kind in ("tile", "accepted")
+
+    @cached_property
+    def digest(self) -> int:
+        """A checksum of the class and the shape."""
+        return zlib.crc32(self.label.encode(errors="replace") + self.geometry.wkb)
 
     def cover(self, grid: Grid) -> "Cover":
         """The cells of `grid` that the region overlaps, remembered for the next call."""

@@ -22,6 +22,11 @@ class TissueClass:
     colour: str = BLUE
     severity: int | None = None
 
+    @property
+    def is_neoplastic(self) -> bool:
+        """Whether it is ranked as premalignant or malignant."""
+        return (self.severity or 0) >= 2
+
 
 IGNORE = TissueClass("Ignore", "ink, folds and dust", "#B4B4B4")
 """Built into every project. What is marked with it is neither learned nor measured."""

@@ -1,8 +1,8 @@
 """An image's result: its tissue, the model's grades, and the marks that a person drew.
 
 The overlay and every export take their rasters, polygons and areas from here, so they cannot
-disagree. A mark counts with the tissue that it covers, however small; the model's grades fill the
-rest of the tissue. Glass, and whatever is marked Ignore, belongs to no class.
+disagree. A mark counts with the tissue that it covers, however small; the model's fine map fills
+the rest of the tissue. Glass, and whatever is marked Ignore, belongs to no class.
 """
 
 from collections import Counter
@@ -14,11 +14,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import shapely
+from scipy import ndimage
 from shapely.geometry.base import BaseGeometry
 from skimage.measure import label
 
 from napari_mmlbp.core.annotations import CONFLICT, UNLABELLED, Annotation, CellLabels
 from napari_mmlbp.core.classes import IGNORE, TissueClass, describe
+from napari_mmlbp.core.fine_map import FineMap
 from napari_mmlbp.core.geometry import area_of, bounding_box, covered_areas, outlines, rasterise
 from napari_mmlbp.core.grid import Grid
 from napari_mmlbp.core.predictions import Doubt, Grades, Status
@@ -35,6 +37,7 @@ DOUBTS = {
 
 _CLIPPED: WeakKeyDictionary[TissueMask, WeakKeyDictionary[Annotation, Annotation]]
 _CLIPPED = WeakKeyDictionary()
+_FOOTPRINTS: WeakKeyDictionary[Annotation, dict[Grid, tuple]] = WeakKeyDictionary()
 
 RAMP = ("#440154", "#3B528B", "#21918C", "#5EC962", "#FDE725")
 """Viridis at five points, for values from 0 to 1."""
@@ -51,6 +54,28 @@ class Area(NamedTuple):
     pixels: float
     share: float
     """Of the tissue that is marked or graded."""
+
+
+class Patch(NamedTuple):
+    """A connected stretch of tissue with one entry of the legend, and its means by area."""
+
+    geometry: BaseGeometry
+    entry: TissueClass
+    confidence: float
+    probabilities: np.ndarray
+
+
+class Points(NamedTuple):
+    """What a `GradeMap` says at some pixels. Each array has the shape (row, column)."""
+
+    number: np.ndarray
+    """In `GradeMap.legend`, from 1; 0 on glass, under Ignore and where there is no grade yet."""
+    best: np.ndarray
+    """As `number`, but doubtful tissue has the number of its likeliest class."""
+    confidence: np.ndarray
+    """From 0 to 255; 255 under a mark."""
+    marked: np.ndarray
+    """True under a person's mark."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +95,15 @@ class Marks:
         """Finds those of `on_tissue` that lie near a place."""
         return shapely.STRtree([mark.geometry for mark in self.on_tissue])
 
+    def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Which of `on_tissue` lies at rising pixel positions, shape (row, column); -1 for none."""
+        found = np.full((len(rows), len(columns)), -1, np.int32)
+        around = shapely.box(columns[0], rows[0], columns[-1] + 1, rows[-1] + 1)
+        for index in self.index.query(around):
+            part, inside = _footprint(self.on_tissue[index].geometry, rows, columns)
+            found[part][inside] = index
+        return found
+
 
 @dataclass(frozen=True, eq=False)
 class GradeMap:
@@ -87,6 +121,10 @@ class GradeMap:
     """The classes that the model can give."""
     tile_labels: np.ndarray
     """For each of `tiles`, an index into `classes`, `UNLABELLED` or `CONFLICT`."""
+    fine_map: FineMap | None = None
+    """Without one, every pixel has the grade of its tile."""
+    given: tuple[str, ...] = ()
+    """The name in `classes` of each class of `fine_map`."""
 
     @property
     def tiles(self) -> Grid:
@@ -157,7 +195,7 @@ class GradeMap:
                 found.setdefault(cell, {})[mark.label] = None
         return {cell: list(names) for cell, names in found.items()}
 
-    # Pixel by pixel. The tissue falls into pieces: each cell's unmarked part, then each mark.
+    # Pixel by pixel: a person's mark, or else the fine map.
 
     @cached_property
     def unmarked(self) -> np.ndarray:
@@ -194,31 +232,131 @@ class GradeMap:
         tissue = self.tissue.clip(region) if self.tissue else region
         return area_of(tissue.difference(shapely.union_all(near))) if len(near) else tissue
 
-    def patches(self) -> Iterator[tuple[BaseGeometry, np.ndarray]]:
-        """Each stretch of unmarked tissue that the model gives one number, with its cells."""
-        grid = self.grid
-        numbers = self.piece_numbers[: len(grid)] * (self.unmarked > 0)
-        patches = label(numbers.reshape(grid.shape), connectivity=1)
-        cells = np.split(np.argsort(patches, axis=None), np.bincount(patches.ravel()).cumsum())
+    @cached_property
+    def by_tile(self) -> "GradeMap":
+        """The same image with the tiles' grades in place of the fine map."""
+        return replace(self, fine_map=None) if self.fine_map else self
+
+    @property
+    def raster(self) -> Grid:
+        """The cells in which the model's answer is held: those of the fine map, or the tiles."""
+        return self._fine.grid
+
+    @cached_property
+    def _fine(self) -> FineMap:
+        return self.fine_map or FineMap.of_squares(self._model)
+
+    @cached_property
+    def _own_class(self) -> np.ndarray:
+        """For each class of the fine map, its index in `classes`."""
+        if not self.fine_map:
+            return np.arange(len(self._fine.classes))
+        return np.array([self._names.index(name) for name in self.given])
+
+    @cached_property
+    def _best(self) -> np.ndarray:
+        """The likeliest class of each cell of `raster`, counted from 1; 0 for none."""
+        fine = self._fine
+        graded = (fine.status != Status.PENDING) & (fine.status != Status.BACKGROUND)
+        return (self._own_class + 1).astype(np.uint8).take(fine.best) * graded
+
+    @cached_property
+    def _numbers(self) -> np.ndarray:
+        """The number in `legend` of each cell of `raster`."""
+        fine, model, first_doubt = self._fine, self._model, len(self.classes) + 1
+        numbers = np.arange(first_doubt + 1, dtype=np.uint8)
+        # A few pixels do not make a diagnosis: a neoplasm needs one trusted tile behind it.
+        trusted = set(model.grade[model.status == Status.OK].tolist())
+        for index, each in enumerate(self.classes):
+            if each.is_neoplastic and index not in trusted:
+                numbers[index + 1] = first_doubt
+        numbers = numbers.take(self._best)
+        if self.fine_map and (spoiled := self._spoiled_by_ignored()).any():
+            numbers[spoiled[self.grid.under(*self.raster.centre_pixels())]] = first_doubt
+        for number, status in enumerate(DOUBTS, first_doubt):
+            numbers[fine.status == status] = number
+        return numbers
+
+    def _spoiled_by_ignored(self) -> np.ndarray:
+        """The tiles whose grade would rest on an artefact, if the fine map rests on tiles."""
+        model = self._model
+        is_spoiled = (model.doubt == Doubt.GLASS) & (self.marks.ignored > 0.01 * self.grid.areas())
+        return is_spoiled & self._fine.follows_tiles
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        """The pixels of unmarked tissue that each cell of `raster` stands for."""
+        if not self.fine_map:
+            return self.unmarked.reshape(self.grid.shape)
+        return _unmarked_cells(self.raster, self.tissue, self.marks)
+
+    @cached_property
+    def _mark_numbers(self) -> np.ndarray:
+        by_name = {name: number for number, name in enumerate(self._names, 1)}
+        return np.array([by_name.get(mark.label, 0) for mark in self.marks.on_tissue], np.uint8)
+
+    def at(self, rows: np.ndarray, columns: np.ndarray) -> Points:
+        """The result at rising pixel positions."""
+        down, across = rows // self.raster.step, columns // self.raster.step
+        number, best, confidence = (
+            raster.take(down, 0).take(across, 1)
+            for raster in (self._numbers, self._best, self._fine.confidence)
+        )
+        marked = (marks := self.marks.at(rows, columns)) >= 0
+        number[marked] = best[marked] = self._mark_numbers[marks[marked]]
+        confidence[marked] = 255
+        tissue = self.tissue.at(rows, columns) if self.tissue else np.True_
+        return Points(number * tissue, best * tissue, confidence, marked & tissue)
+
+    def probabilities_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Float32 `(class, row, column)`: 0 or 1 under a mark, and NaN where there is no grade."""
+        points, indices = self.at(rows, columns), np.arange(len(self.classes))[:, None]
+        merge = (indices == self._own_class).astype(np.float32)
+        values = np.tensordot(merge, self._fine.probabilities.at(rows, columns), 1)
+        values[:, points.marked] = points.number[points.marked] == indices + 1
+        values[:, points.number == 0] = np.nan
+        return values
+
+    def patches(self) -> Iterator[Patch]:
+        """Each stretch of unmarked tissue that the model gives one number."""
+        raster, weights = self.raster, self._weights
+        patches = label(self._numbers * self._reaches_tissue(), connectivity=1)
+        planes = self._fine.probabilities.at(*raster.centres())
+        merge = np.arange(len(self.classes))[:, None] == self._own_class
+        sums = [
+            np.bincount(patches.ravel(), (plane * (weights + 1e-6)).ravel())
+            for plane in (1, planes.max(axis=0), *planes)
+        ]
+        means = np.array(sums[1:]) / np.maximum(sums[0], 1e-9)
+        numbers = np.zeros(len(sums[0]), int)
+        numbers[patches] = self._numbers
         polygons, ids = outlines(patches)
-        corner = grid.width, grid.height
-        polygons = shapely.transform(polygons, lambda xy: np.minimum(xy * grid.step, corner))
+        corner = raster.width, raster.height
+        polygons = shapely.transform(polygons, lambda xy: np.minimum(xy * raster.step, corner))
         for polygon, patch in zip(polygons, ids, strict=True):
             if not (part := self.unmarked_part(polygon)).is_empty:
-                yield part, cells[patch]
+                entry = self.legend[numbers[patch] - 1]
+                yield Patch(part, entry, float(means[0, patch]), merge @ means[1:, patch])
+
+    def _reaches_tissue(self) -> np.ndarray:
+        """The cells of `raster` that may hold unmarked tissue."""
+        held = self._weights > 0
+        return ndimage.maximum_filter(held, 3) if self.fine_map else held
 
     def areas(self, region: BaseGeometry | None = None) -> list[Area]:
         """The area of each entry of `legend`, in the image or in `region`."""
-        marks = self.marks.index.geometries
-        if region is None:
-            unmarked = self.unmarked
-        else:
+        marks, weights, count = self.marks.index.geometries, self._weights, len(self.legend) + 1
+        numbers = self._numbers
+        if region is not None:
             marks = shapely.intersection(marks, region)
-            unmarked = np.bincount(
-                *covered_areas(self.unmarked_part(region), self.grid), len(self.grid)
-            )
-        pixels = np.r_[unmarked, shapely.area(marks), 0]
-        sums = np.bincount(self.piece_numbers, pixels, len(self.legend) + 1)[1:].tolist()
+        if region is not None and self.fine_map:
+            part, inside = _footprint(region, *self.raster.centre_pixels())
+            numbers, weights = numbers[part][inside], weights[part][inside]
+        elif region is not None:
+            covered = covered_areas(self.unmarked_part(region), self.grid)
+            weights = np.bincount(*covered, len(self.grid))
+        pixels = np.bincount(numbers.ravel(), weights.ravel(), count)
+        sums = (pixels + np.bincount(self._mark_numbers, shapely.area(marks), count))[1:].tolist()
         names, tissue = [*self._names, *map(str, DOUBTS)], sum(sums) or 1
         return [
             Area(name, each.colour, area, area / tissue)
@@ -226,11 +364,11 @@ class GradeMap:
         ]
 
     def suspected(self) -> set[str]:
-        """The likeliest classes of the doubtful tissue, but for tiles that are largely glass."""
+        """The likeliest classes of the unmarked tiles, but for those that are largely glass."""
         model = self._model
-        doubtful = model.graded & (model.status != Status.OK) & (model.doubt != Doubt.GLASS)
         held = self.unmarked >= LEAST_TISSUE * self.grid.areas()
-        return {self._names[index] for index in np.unique(model.grade[doubtful & held])}
+        cells = model.graded & (model.doubt != Doubt.GLASS) & held
+        return {self._names[index] for index in np.unique(model.grade[cells])}
 
     def warnings(self) -> list[str]:
         """What a reader of this image's result must know, as sentences."""
@@ -257,6 +395,7 @@ def make_grade_map(
     *,
     tissue: TissueMask | None = None,
     grades: Grades | None = None,
+    fine: FineMap | None = None,
     given: Sequence[str] = (),
 ) -> GradeMap:
     """Lay an image's marks over a model's grades.
@@ -273,6 +412,8 @@ def make_grade_map(
     tissue : TissueMask, optional
         By default that of `grades`.
     grades : Grades, optional
+    fine : FineMap, optional
+        From the same model as `grades`.
     given : sequence of str
         The project's name for each class of `grades`.
     """
@@ -285,19 +426,17 @@ def make_grade_map(
     marks = _marks(annotations, tissue, grid)
     if grades:
         grades = _without_ignored(_renamed(grades, given, names), marks, tissue)
-    return GradeMap(grid, classes, tissue, marks, grades, frozenset(given), tile_labels)
+    return GradeMap(
+        grid, classes, tissue, marks, grades, frozenset(given), tile_labels, fine, tuple(given)
+    )
 
 
 def pieces_at(
     grid: Grid, tissue: TissueMask | None, marks: Marks, rows: np.ndarray, columns: np.ndarray
 ) -> np.ndarray:
     """`GradeMap.pieces_at`, which does not depend on the grades."""
-    pieces = grid.under(rows, columns)
-    for index in marks.index.query(shapely.box(columns[0], rows[0], columns[-1] + 1, rows[-1] + 1)):
-        box = bounding_box(geometry := marks.on_tissue[index].geometry)
-        down = slice(*np.searchsorted(rows, (box.rows.start, box.rows.stop)))
-        across = slice(*np.searchsorted(columns, (box.columns.start, box.columns.stop)))
-        pieces[down, across][rasterise(geometry, rows[down], columns[across])] = len(grid) + index
+    marked = marks.at(rows, columns)
+    pieces = np.where(marked < 0, grid.under(rows, columns), len(grid) + marked)
     return np.where(tissue.at(rows, columns), pieces, -1) if tissue else pieces
 
 
@@ -353,6 +492,34 @@ def _marks(annotations: tuple[Annotation, ...], tissue: TissueMask | None, grid:
         if mark.label == IGNORE.name:
             ignored[cover.cells] += cover.pixels
     return Marks(tuple(on_tissue), tuple(on_glass), pixels, ignored)
+
+
+def _footprint(
+    geometry: BaseGeometry, rows: np.ndarray, columns: np.ndarray
+) -> tuple[tuple[slice, slice], np.ndarray]:
+    """Which of some rising pixel positions lie around a shape, and which of those inside it."""
+    box = bounding_box(geometry)
+    down = slice(*np.searchsorted(rows, (box.rows.start, box.rows.stop)))
+    across = slice(*np.searchsorted(columns, (box.columns.start, box.columns.stop)))
+    return (down, across), rasterise(geometry, rows[down], columns[across])
+
+
+@lru_cache(maxsize=2)
+def _unmarked_cells(raster: Grid, tissue: TissueMask | None, marks: Marks) -> np.ndarray:
+    """Each cell's area if its centre is unmarked tissue, and otherwise 0."""
+    rows, columns = raster.centre_pixels()
+    tall, wide = (
+        np.diff(np.arange(0, side, raster.step), append=side).astype(np.float32)
+        for side in (raster.height, raster.width)
+    )
+    weights = np.outer(tall, wide) * (tissue.at(rows, columns) if tissue else 1)
+    for mark in marks.on_tissue:
+        known = _FOOTPRINTS.setdefault(mark, {})
+        if raster not in known:
+            known[raster] = _footprint(mark.geometry, rows, columns)
+        part, inside = known[raster]
+        weights[part][inside] = 0
+    return weights
 
 
 def _clipped(mark: Annotation, tissue: TissueMask) -> Annotation:

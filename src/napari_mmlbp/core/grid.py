@@ -81,6 +81,16 @@ class Grid:
         corners = corners.clip(0, (self.height, self.width) - sides)
         return np.c_[corners, np.broadcast_to(sides, corners.shape)]
 
+    def centres(self) -> tuple[np.ndarray, np.ndarray]:
+        """The middle of each row of cells, and of each column; whole numbers are pixel centres."""
+        rows, columns = ((np.arange(count) + 0.5) * self.step - 0.5 for count in self.shape)
+        return np.minimum(rows, self.height - 1), np.minimum(columns, self.width - 1)
+
+    def centre_pixels(self) -> tuple[np.ndarray, np.ndarray]:
+        """`centres`, as the pixel rows and columns there."""
+        rows, columns = (np.ceil(each).astype(int) for each in self.centres())
+        return rows, columns
+
     def under(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The cells, shape (row, column), where these pixel rows and columns meet."""
         return (rows // self.step * self.shape[1])[:, None] + columns // self.step

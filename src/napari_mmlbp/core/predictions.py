@@ -46,6 +46,7 @@ class Doubt(IntEnum):
     GRAIN = 4
     STAIN = 5
     TEXTURE = 6
+    FOCUS = 7
 
     @property
     def meaning(self) -> str:
@@ -58,6 +59,7 @@ class Doubt(IntEnum):
             "the tissue looks sharper, noisier or less magnified than in training",
             "the colours differ from those in training: another stain, lamp or scanner",
             "the texture differs from that in training: another tissue or magnification",
+            "part of the tile looks like a more severe class",
         )[self]
 
 

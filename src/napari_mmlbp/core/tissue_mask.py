@@ -56,7 +56,7 @@ class TissueMask:
 
     def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Whether there is tissue, shape (row, column), where these pixel rows and columns meet."""
-        return self.tissue[np.ix_(rows // self.grid.step, columns // self.grid.step)]
+        return self.tissue.take(rows // self.grid.step, 0).take(columns // self.grid.step, 1)
 
     def pixels(self, boxes: Sequence[Box] | np.ndarray, *, stained: bool = False) -> np.ndarray:
         """The number of tissue pixels in each box, or with `stained` of those outside lumens."""

@@ -24,7 +24,6 @@ from napari_mmlbp.export.figures import (
     tile_picture,
 )
 from napari_mmlbp.export.pages import Thumbnail, data_uri, embedded, render
-from napari_mmlbp.features.tileset import opened
 from napari_mmlbp.model.evaluation import Evaluation
 from napari_mmlbp.model.folds import UNSEEN_CASES
 from napari_mmlbp.model.metrics import Curve
@@ -135,7 +134,7 @@ def _plot(paint: Callable[[Axes], None]) -> str:
 
 
 def _mistake_thumbnails(evaluation: Evaluation) -> list[Thumbnail]:
-    colours = lru_cache(maxsize=1)(lambda image: colour_view(opened(image)))
+    colours = lru_cache(maxsize=1)(lambda image: colour_view(image.open()))
     thumbnails = []
     for index, grade, confidence, status in evaluation.mistakes(_MISTAKES):
         tile = evaluation.tiles.tiles[index]

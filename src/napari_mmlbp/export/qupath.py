@@ -14,7 +14,7 @@ from shapely.geometry import mapping
 from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.classes import IGNORE, TissueClass
 from napari_mmlbp.core.geometry import rectangle
-from napari_mmlbp.core.grade_map import GradeMap
+from napari_mmlbp.core.grade_map import DOUBTS, GradeMap
 from napari_mmlbp.export.destination import new_file
 from napari_mmlbp.io.annotations.qupath import CONFIDENCE, IGNORED
 
@@ -120,42 +120,34 @@ def _write_features(
 
 
 def _measurements(
-    grade_map: GradeMap, probabilities: np.ndarray, weights: np.ndarray
+    grade_map: GradeMap, confidence: float, probabilities: np.ndarray
 ) -> dict[str, float]:
-    """The weighted means of `(cell, class)` probabilities, and of each cell's highest."""
     names = [CONFIDENCE, *(f"Probability {each.name}" for each in grade_map.classes)]
-    means = np.average(np.c_[probabilities.max(axis=1), probabilities], axis=0, weights=weights)
-    return dict(zip(names, means.round(6), strict=True))
+    return dict(zip(names, np.r_[confidence, probabilities].astype(float).round(6), strict=True))
 
 
 def _tiles(grade_map: GradeMap, model: str | None) -> Iterator[dict[str, Any]]:
     by_person = grade_map.by_person
     for cell in np.flatnonzero(grade_map.grade >= 0).tolist():
-        tissue_class = grade_map.legend[
-            grade_map.grade[cell] if by_person[cell] else grade_map.piece_numbers[cell] - 1
-        ]
+        tissue_class = DOUBTS.get(grade_map.status[cell], grade_map.classes[grade_map.grade[cell]])
         origin = (
             {"kind": "tile", "label": tissue_class.name}
             if by_person[cell]
             else {"predicted": tissue_class.name, "model": model}
         )
-        values = _measurements(grade_map, grade_map.probabilities[[cell]], np.ones(1))
+        values = _measurements(grade_map, grade_map.confidence[cell], grade_map.probabilities[cell])
         yield _feature(rectangle(grade_map.grid.cell(cell)), "tile", tissue_class, values, **origin)
 
 
 def _regions(grade_map: GradeMap, model: str | None) -> Iterator[dict[str, Any]]:
     """The model's patches, then a person's marks; both are cut to the tissue."""
-    for geometry, cells in grade_map.patches():
-        tissue_class = grade_map.legend[grade_map.piece_numbers[cells[0]] - 1]
-        values = _measurements(
-            grade_map, grade_map.piece_probabilities[cells], grade_map.unmarked[cells]
-        )
-        yield _feature(
-            geometry, "annotation", tissue_class, values, predicted=tissue_class.name, model=model
-        )
-    for piece, mark in enumerate(grade_map.marks.on_tissue, len(grade_map.grid)):
+    for geometry, entry, confidence, probabilities in grade_map.patches():
+        values = _measurements(grade_map, confidence, probabilities)
+        yield _feature(geometry, "annotation", entry, values, predicted=entry.name, model=model)
+    names = [each.name for each in grade_map.classes]
+    for mark in grade_map.marks.on_tissue:
         if mark.label != IGNORE.name:
-            tissue_class = grade_map.legend[grade_map.piece_numbers[piece] - 1]
-            values = _measurements(grade_map, grade_map.piece_probabilities[[piece]], np.ones(1))
+            tissue_class = grade_map.classes[names.index(mark.label)]
+            values = _measurements(grade_map, 1, np.array(names) == mark.label)
             origin = {"kind": mark.kind, "label": mark.label, "model": mark.model}
             yield _feature(mark.geometry, "annotation", tissue_class, values, **origin)

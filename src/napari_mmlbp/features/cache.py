@@ -3,9 +3,10 @@
 import sqlite3
 import threading
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 from cachetools import LRUCache
@@ -15,7 +16,10 @@ from napari_mmlbp.core.tissue_mask import TissueMask
 
 MEMORY_BYTES = 512 * 2**20
 _MASK_CELLS = 2**24
+_LARGE_BYTES = 384 * 2**20  # of dense features
 DISK_BYTES = 8 * 2**30
+
+_Value = TypeVar("_Value")
 
 
 class FeatureCache:
@@ -30,6 +34,7 @@ class FeatureCache:
         self._folder = folder
         self._lock = threading.Lock()
         self._masks: LRUCache[str, TissueMask] = LRUCache(_MASK_CELLS, lambda m: m.cells.size)
+        self._large: LRUCache[str, Any] = LRUCache(_LARGE_BYTES, lambda value: value.nbytes)
         self._rows: LRUCache[str, np.ndarray] = LRUCache(memory_bytes, lambda row: row.nbytes)
 
     def __contains__(self, key: str) -> bool:
@@ -52,6 +57,16 @@ class FeatureCache:
         self._remember(rows)
         if self._folder and rows:
             _store(self._folder, rows)
+
+    def memo(self, key: str, compute: Callable[[], _Value]) -> _Value:
+        """What `compute` gives, kept in memory alone. The value needs an `nbytes`."""
+        with self._lock:
+            if key in self._large:
+                return self._large[key]
+        value = compute()
+        with self._lock:
+            self._large[key] = value
+        return value
 
     def mask(self, image_key: str) -> TissueMask | None:
         """An image's tissue mask, if that is in memory."""

@@ -38,8 +38,8 @@ _FEWEST_TASKS = 16
 _BLOCK_BYTES = 32 * 2**20
 _BLOCK_SIDE_TILES = 4
 
-FORMAT_VERSION = 1
-"""Of the model file, and with it of what every feature means. Cached rows depend on it."""
+_FEATURES_VERSION = 1
+"""Of what every feature means. Cached rows and model ids depend on it."""
 _LAST_VISIBLE_NM = 750
 Mapper = Callable[[Callable, Iterable], Iterator]
 """An ordered `map`: `jobs.parallel_map` on this machine, or one that uses a cluster."""
@@ -154,7 +154,7 @@ class FeatureExtractor:
     def key(self) -> str:
         """Equal for extractors that give equal rows."""
         recipe = self.recipe.model_dump_json(by_alias=True)
-        text = f"{FORMAT_VERSION}{recipe}{self.input_spec.model_dump_json()}"
+        text = f"{_FEATURES_VERSION}{recipe}{self.input_spec.model_dump_json()}"
         return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
 
     def cache_keys(self, image: ImageRef, windows: Iterable[Box]) -> Iterator[str]:

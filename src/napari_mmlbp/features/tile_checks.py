@@ -4,19 +4,24 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
+import shapely
 
+from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.geometry import rectangle
+from napari_mmlbp.core.grid import Box, Grid
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
-from napari_mmlbp.core.tissue_mask import Coverage
+from napari_mmlbp.core.tissue_mask import Coverage, TissueMask
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import Batch, read_batches, read_windows
 from napari_mmlbp.features.tileset import MIN_TILES, Tile, TileSet, numbered
 from napari_mmlbp.features.tissue_detection import find_tissue
 from napari_mmlbp.image_ref import ImageRef, is_tile_sized
 
+_MOST_EXTRA_TILES = 24  # of a class, in an image
 _PRELOADED_BYTES = 256 * 2**20
 
 
@@ -37,7 +42,8 @@ def preloaded(tiles: TileSet, progress: Progress = no_progress) -> TileSet:
         loaded[image] = held
         progress("Reading tiles", len(loaded), len(files))
     swapped = (replace(t, image=loaded[t.image]) if t.image in loaded else t for t in tiles.tiles)
-    return replace(tiles, tiles=tuple(swapped))
+    marked = (each._replace(image=loaded.get(each.image, each.image)) for each in tiles.marked)
+    return replace(tiles, tiles=tuple(swapped), marked=tuple(marked))
 
 
 def shows_tissue(
@@ -52,9 +58,11 @@ def shows_tissue(
 
     def has_tissue(image: ImageRef) -> np.ndarray:
         own = [tiles[index] for index in by_image[image]]
+        if (vetted := np.array([tile.vetted for tile in own])).all():
+            return vetted
         mask = cache.mask(image.key) or find_tissue(image.open(), cache)
         least = Coverage.FULL if own[0].origin is None else Coverage.SPARSE
-        return mask.coverage([tile.box for tile in own]) >= least
+        return vetted | (mask.coverage([tile.box for tile in own]) >= least)
 
     usable = np.zeros(len(tiles), bool)
     answers = zip(by_image.values(), parallel_map(has_tissue, by_image), strict=True)
@@ -62,6 +70,33 @@ def shows_tissue(
         usable[indices] = found
         progress("Finding the tissue", done, len(by_image))
     return usable
+
+
+def windows_along(
+    marks: Sequence[Annotation], name: str, tissue: TissueMask, size: int
+) -> list[tuple[Box, Annotation]]:
+    """Overlapping tiles centred on the drawn marks of one class, a quarter of a tile apart.
+
+    They stand in where a class's marks label too few tiles of the grid, as in a thin layer of
+    tissue. Each is at least half tissue, and shows more of this class's marks than of all others.
+    """
+    grid = Grid(tissue.grid.height, tissue.grid.width, size, overlap=4)
+    own = np.array([mark.label == name for mark in marks])
+    centres = {
+        int(cell): mark
+        for mark in compress(marks, own)
+        if not mark.is_tile and min(grid.height, grid.width) >= size
+        for cell in mark.cover(grid).cells[
+            mark.cover(grid).shares > mark.cover(grid).shares.max() / 3
+        ]
+    }
+    found = {}
+    for cell in sorted(centres)[:: len(centres) // _MOST_EXTRA_TILES + 1]:
+        box = grid.window(cell)
+        areas = shapely.area(shapely.intersection([m.geometry for m in marks], rectangle(box)))
+        if areas[own].sum() > areas[~own].sum() and tissue.pixels([box])[0] >= size**2 / 2:
+            found[box] = centres[cell]
+    return list(found.items())
 
 
 def without_glass(

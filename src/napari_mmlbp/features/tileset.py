@@ -5,10 +5,12 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
+from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.classes import TissueClass, describe, in_order
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
@@ -22,11 +24,6 @@ from napari_mmlbp.spectra.bands import parse_bands
 SETTINGS_FILE = "training.json"
 MIN_TILES = 5
 """The fewest tiles of a class that a model is trained on."""
-
-
-def opened(image: ImageRef | Cube) -> Cube:
-    """The cube of an image."""
-    return ImageRef.of(image).open()
 
 
 def numbered(keys: Iterable[Hashable]) -> np.ndarray:
@@ -54,6 +51,8 @@ class Tile:
     case: str | None = None
     origin: tuple[Hashable, int, int] | None = None
     """For a tile saved as a file of its own: the image, y and x that it was cut from."""
+    vetted: bool = False
+    """Whether it is known to show enough tissue, so that training need not check."""
 
     def __init__(
         self,
@@ -62,8 +61,10 @@ class Tile:
         label: str,
         case: str | None = None,
         origin: tuple[Hashable, int, int] | None = None,
+        vetted: bool = False,
     ) -> None:
-        vars(self).update(image=ImageRef.of(image), box=box, label=label, case=case, origin=origin)
+        vars(self).update(image=ImageRef.of(image), box=box, label=label, case=case)
+        vars(self).update(origin=origin, vetted=vetted)
 
     @property
     def name(self) -> str:
@@ -77,6 +78,14 @@ class Tile:
             image, y, x = self.origin
             return image, y + self.box.y, x + self.box.x
         return self.image, self.box.y, self.box.x
+
+
+class MarkedImage(NamedTuple):
+    """An image with the marks that a person drew on it, oldest first."""
+
+    image: ImageRef
+    case: str | None
+    marks: tuple[Annotation, ...]
 
 
 @dataclass(frozen=True)
@@ -117,6 +126,8 @@ class TileSet:
     """What was left out or assumed in gathering the tiles, as sentences for the user."""
     described: tuple[TissueClass, ...] = ()
     """The classes' severities and colours, where they are known better than by name."""
+    marked: tuple[MarkedImage, ...] = ()
+    """The marks behind the tiles, where they come from a project. The fine map learns from them."""
 
     def __len__(self) -> int:
         return len(self.tiles)

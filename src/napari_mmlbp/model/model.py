@@ -21,11 +21,14 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import replacing
+from napari_mmlbp.core.fine_map import FineMap
 from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.jobs import Progress, no_progress
+from napari_mmlbp.core.predictions import Grades
 from napari_mmlbp.features import quality
 from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.dense import SCALES, map_count
 from napari_mmlbp.features.extraction import (
-    FORMAT_VERSION,
     FeatureExtractor,
     extract,
     extract_tiles,
@@ -35,10 +38,13 @@ from napari_mmlbp.features.tileset import TileSet
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.learn.recipes import Recipe
 from napari_mmlbp.model.base_learners import BaseLearner, Space, squared_distances
+from napari_mmlbp.model.fine_mapping import fine_maps
+from napari_mmlbp.model.pixel_classifier import PixelClassifier
 from napari_mmlbp.model.prediction import Predictor
 from napari_mmlbp.model.rejection import RejectionThresholds
 from napari_mmlbp.model.stack import MetaLearner, Stack
 
+FORMAT_VERSION = 2
 MOST_BYTES = 512 * 2**20
 _MOST_HEADER_BYTES = 4 * 2**20
 _HEADER = "model.json"
@@ -72,6 +78,8 @@ class Model(Predictor):
     held_out: HeldOut
     notes: tuple[str, ...] = ()
     """What training left out or assumed. They may name files, so they are never saved."""
+    pixel_classifier: PixelClassifier | None = None
+    """None for a model that learned from whole tiles alone."""
 
     @property
     def recipe(self) -> str:
@@ -107,8 +115,9 @@ class Model(Predictor):
     def id(self) -> str:
         """A short hash of all that decides a grade."""
         digest = hashlib.blake2b(repr((self.extractor.key, self.classes)).encode(), digest_size=6)
-        parts = [self.stack.meta_learner, self.thresholds]
+        parts: list[object] = [self.stack.meta_learner, self.thresholds]
         parts += [part for member in self.stack.members for part in (member, member.space)]
+        parts += filter(None, [self.pixel_classifier])
         for part in parts:
             for value in vars(part).values():
                 if isinstance(value, np.ndarray):
@@ -128,6 +137,8 @@ class Model(Predictor):
         for index, member in enumerate(self.stack.members):
             parts |= {f"members/{index}": member, f"members/{index}/space": member.space}
         parts["held_out"] = self.held_out
+        if self.pixel_classifier:
+            parts["pixels"] = self.pixel_classifier
         # Entries carry no date, so that equal models are equal files.
         with replacing(Path(path)) as scratch, zipfile.ZipFile(scratch, "w") as archive:
             archive.writestr(
@@ -140,6 +151,22 @@ class Model(Predictor):
                             zipfile.ZipInfo(f"{prefix}/{field.name}.npy"), "w"
                         ) as entry:
                             np.save(entry, array, allow_pickle=False)
+
+    def fine_map(
+        self,
+        cube: Cube,
+        grades: Grades,
+        *,
+        cache: FeatureCache | None = None,
+        progress: Progress = no_progress,
+    ) -> FineMap:
+        """The fine map of a cube, given what `predict` gave for it."""
+        *_, whole = self.fine_maps(cube, grades, cache=cache, progress=progress)
+        return whole
+
+    def fine_maps(self, cube: Cube, grades: Grades, **how: Any) -> Iterator[FineMap]:
+        """`fine_map` step by step, for a viewer. See `fine_mapping.fine_maps`."""
+        return fine_maps(self.pixel_classifier, self.extractor.input_spec, cube, grades, **how)
 
     def most_alike(
         self, cube: Cube, window: Box, tiles: TileSet, count: int, cache: FeatureCache | None = None
@@ -256,6 +283,7 @@ def _read(archive: zipfile.ZipFile, header: _Header) -> Model:
                 _require(field.default is not MISSING, f"it has no {name}")
         return kind(**given)
 
+    has_pixels = any(name.startswith("pixels/") for name in archive.namelist())
     extractor = FeatureExtractor(header.recipe, header.intake.without_private_names())
     members = tuple(
         part(BaseLearner, f"members/{index}", space=part(Space, f"members/{index}/space"))
@@ -269,6 +297,7 @@ def _read(archive: zipfile.ZipFile, header: _Header) -> Model:
         header.case_count,
         header.validation,
         part(HeldOut, "held_out"),
+        pixel_classifier=part(PixelClassifier, "pixels") if has_pixels else None,
     )
 
 
@@ -293,6 +322,12 @@ def _check(model: Model) -> None:
     _require(((probabilities >= 0) & (probabilities <= 1)).all(), "a probability is impossible")
     for member in model.stack.members:
         _check_member(member, len(model.extractor.names), classes)
+    if pixels := model.pixel_classifier:
+        maps, hidden = map_count(model.extractor.input_spec), pixels.first_bias.size
+        _check_shapes(pixels, first=(SCALES, hidden, maps), first_bias=(hidden,), usual=(2, maps))
+        _check_shapes(pixels, second=(hidden, classes), second_bias=(classes,), tile_weight=())
+        is_possible = 0 <= pixels.tile_weight <= 1 and (pixels.usual[1] > 0).all()
+        _require(is_possible, "its pixel classifier is impossible")
 
 
 def _check_member(member: BaseLearner, features: int, classes: int) -> None:

@@ -16,6 +16,7 @@ from napari_mmlbp.learn.recipes import Recipe, find_recipe
 from napari_mmlbp.model.base_learners import SEARCHES
 from napari_mmlbp.model.folds import group_tiles
 from napari_mmlbp.model.model import HeldOut, Model, Validation
+from napari_mmlbp.model.pixel_classifier import fit_pixel_classifier, sample_marks
 from napari_mmlbp.model.rejection import fit_thresholds
 from napari_mmlbp.model.stack import fit_stack
 
@@ -65,6 +66,9 @@ def train(
     check_rows(table)
     copies = find_copies(tiles, known, progress)
     model = fit_model(replace(table, copies=copies), search, progress)
+    if cells := sample_marks(tiles, extractor.input_spec, known, progress):
+        classifier = fit_pixel_classifier(cells, model.held_out.probabilities)
+        model = replace(model, pixel_classifier=classifier)
     return replace(model, notes=(*tiles.notes, *copy_notes(tiles, copies)))
 
 

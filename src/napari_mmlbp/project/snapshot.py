@@ -18,13 +18,14 @@ from pydantic import Field, NonNegativeInt
 from napari_mmlbp.core.annotations import Annotation, CellLabels, label_cells
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.fine_map import FineMap
 from napari_mmlbp.core.grade_map import GradeMap, make_grade_map
 from napari_mmlbp.core.grid import Grid
 from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.core.predictions import Grades
 from napari_mmlbp.core.tissue_mask import TissueMask
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.tileset import Settings, Tile, TileSet
+from napari_mmlbp.features.tileset import MIN_TILES, MarkedImage, Settings, Tile, TileSet
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.project.images import ImageList
 from napari_mmlbp.project.labels import LabelList
@@ -127,7 +128,11 @@ class ProjectReader:
         return known[2]
 
     def grade_map(
-        self, cube: int, grades: Grades | None = None, tissue: TissueMask | None = None
+        self,
+        cube: int,
+        grades: Grades | None = None,
+        tissue: TissueMask | None = None,
+        fine: FineMap | None = None,
     ) -> GradeMap:
         """An image's marks over `grades`: on their grid, or the project's if there are none."""
         grid, marks = grades.grid if grades else self.grid(cube), self.labels.annotations(cube)
@@ -135,7 +140,14 @@ class ProjectReader:
         labelled = self.cell_labels(cube) if tiles == self.grid(cube) else label_cells(marks, tiles)
         given = self.class_names(grades.classes) if grades else ()
         return make_grade_map(
-            self.labels.classes, marks, labelled, grid, tissue=tissue, grades=grades, given=given
+            self.labels.classes,
+            marks,
+            labelled,
+            grid,
+            tissue=tissue,
+            grades=grades,
+            fine=fine,
+            given=given,
         )
 
     def class_names(self, model_classes: Iterable[str]) -> list[str]:
@@ -174,17 +186,43 @@ class ProjectReader:
     def usable_tiles(
         self, cache: FeatureCache | None = None, progress: Progress = no_progress
     ) -> list[LabelledTile]:
-        """The `labelled_tiles` that a model can learn from: readable, and not on glass."""
-        from napari_mmlbp.features.tile_checks import shows_tissue
+        """The `labelled_tiles` that a model can learn from: readable, and not on glass.
+
+        A class that is left with too few gets overlapping tiles along its marks, if it has any.
+        """
+        from napari_mmlbp.features.tile_checks import shows_tissue, windows_along
+        from napari_mmlbp.features.tissue_detection import find_tissue
 
         unread = self.unread_images()
         tiles = [tile for tile in self.labelled_tiles() if tile.entry.id not in unread]
-        return list(compress(tiles, shows_tissue(self.tiles(tiles).tiles, cache, progress)))
+        cache = cache or FeatureCache()
+        tiles = list(compress(tiles, shows_tissue(self.tiles(tiles).tiles, cache, progress)))
+        counts, taken = Counter(t.annotation.label for t in tiles), {t.place for t in tiles}
+        short = {name for name in self.labels.used_names() if counts[name] < MIN_TILES}
+        for entry in (each for each in self.cubes if short and each.id not in unread):
+            marks, grid = self.labels.annotations(entry.id), self.grid(entry.id)
+            for name in sorted(short & {mark.label for mark in marks if not mark.is_tile}):
+                tissue = find_tissue(self.cubes.open(entry.id), cache, progress)
+                for box, mark in windows_along(marks, name, tissue, grid.size):
+                    cell = grid.at(box.y + box.height / 2, box.x + box.width / 2) or 0
+                    if (extra := LabelledTile(entry, cell, box, mark)).place not in taken:
+                        taken.add(extra.place)
+                        tiles.append(extra)
+        return tiles
+
+    def training_tiles(self, usable: list[LabelledTile]) -> TileSet:
+        """`tiles` for some of `usable_tiles`, which training then takes without another check."""
+        tiles = self.tiles(usable)
+        return replace(tiles, tiles=tuple(replace(tile, vetted=True) for tile in tiles.tiles))
 
     def tiles(self, only: list[LabelledTile] | None = None) -> TileSet:
         """`labelled_tiles`, or `only` some of them, in that order and ready for training."""
         chosen = list(self.labelled_tiles()) if only is None else only
         images = {cube: self.cubes.image(cube) for cube in {each.entry.id for each in chosen}}
+        for entry in self.cubes:  # A mark too small to label a tile still teaches the fine map.
+            if entry.id not in images and self.labels.annotations(entry.id):
+                with suppress(InputError):
+                    images[entry.id] = self.cubes.image(entry.id)
         used = {each.annotation.label for each in chosen}
         return TileSet(
             tuple(
@@ -197,6 +235,10 @@ class ProjectReader:
                 classes=tuple(name for name in self.labels.names if name in used),
             ),
             described=self.labels.classes,
+            marked=tuple(
+                MarkedImage(image, self.cubes[cube].case, self.labels.annotations(cube))
+                for cube, image in sorted(images.items())
+            ),
         )
 
     def fingerprint(self, **changes: Any) -> TrainingFingerprint:
@@ -218,6 +260,10 @@ class ProjectReader:
                 settings.tile_folder,
             ),
         }
+        marks = (self.labels.annotations(entry.id) for entry in self.cubes)
+        parts["labels as drawn"] = [
+            [m.digest for m in own if not m.is_tile] for own in marks if own
+        ]
         if settings.bands and (layout := settings.band_layout):
             parts["bands by name"] = [layout.label(b) for b in settings.bands if b < layout.count]
         for entry, _ in labelled:

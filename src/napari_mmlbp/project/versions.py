@@ -6,11 +6,14 @@ from contextlib import suppress
 from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from zipfile import BadZipFile
 
+import numpy as np
 from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, TypeAdapter, create_model
 
 from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.files import replacing
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.features.tileset import Settings, Tile, TileSet
 from napari_mmlbp.image_ref import ImageRef
@@ -20,6 +23,7 @@ from napari_mmlbp.project.labels import timestamp
 
 if TYPE_CHECKING:
     from napari_mmlbp.model.model import Model
+    from napari_mmlbp.model.pixel_classifier import PixelClassifier
 
 
 Length = Annotated[int, Field(ge=1, le=2**24)]
@@ -126,7 +130,7 @@ class TrainingSet:
             cubes.image(cube)
             images[cube] = moved(follow(reading, home), cubes[cube].source.path), case
         own = [
-            Tile(images[cube][0], Box(*box), label, images[cube][1])
+            Tile(images[cube][0], Box(*box), label, images[cube][1], vetted=True)
             for cube, box, label in self.tiles
         ]
         more = [tile for tile in outside if tile.label in (self.settings.classes or ())]
@@ -194,6 +198,22 @@ class VersionList:
         """Write a model's file, unless it is there. It is no version until `Versions.add`."""
         if not self.path(model.id).exists():
             model.save(self.path(model.id))
+        if model.pixel_classifier and not self._pixels_path(model.id).exists():
+            with replacing(self._pixels_path(model.id)) as scratch, scratch.open("wb") as file:
+                np.savez(file, **vars(model.pixel_classifier))
+
+    def _pixels_path(self, model_id: str) -> Path:
+        """A small file that outlives thinning, as the marks behind it may have been redrawn."""
+        return self.path(model_id).with_suffix(".pixels.npz")
+
+    def pixel_classifier(self, version: Version) -> "PixelClassifier | None":
+        """That of a version whose model file was thinned out, if it had one and it is intact."""
+        from napari_mmlbp.model.pixel_classifier import PixelClassifier
+
+        unreadable = OSError, ValueError, TypeError, EOFError, BadZipFile
+        with suppress(*unreadable), self._pixels_path(version.id).open("rb") as file:
+            return PixelClassifier(**np.load(file))
+        return None
 
     def training_set(self, version: Version) -> TrainingSet:
         """What a version learned from. A snapshot knows it for the model in use alone."""

@@ -22,6 +22,7 @@ from napari_mmlbp.core.annotations import Annotation, Kind
 from napari_mmlbp.core.classes import IGNORE, describe
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.fine_map import FineMap
 from napari_mmlbp.core.geometry import area_of, rectangle
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import Progress
@@ -159,9 +160,13 @@ class ReviewController:
             self._set(grade_map=None)
             return self._state
         marks = project.labels.annotations(entry.id), project.labels.class_list, project.tile_size
-        if (inputs := (state.cube, state.tissue, state.grades, *marks)) != self._mapped:
+        if (
+            inputs := (state.cube, state.tissue, state.grades, state.fine_map, *marks)
+        ) != self._mapped:
             self._mapped = inputs
-            self._set(grade_map=project.grade_map(entry.id, state.grades, state.tissue))
+            self._set(
+                grade_map=project.grade_map(entry.id, state.grades, state.tissue, state.fine_map)
+            )
         labels = project.cell_labels(entry.id)
         if state.tissue and state.on_tissue.get(entry.id, [None])[0] is not labels:
             full = state.tissue.coverage_of(project.grid(entry.id)) == Coverage.FULL
@@ -387,7 +392,8 @@ class ReviewController:
         old = self._state
         if (image_id, cube) == (old.image_id, old.cube):
             return
-        self._set(image_id=image_id, cube=cube, tissue=None, grades=None, point=None, region=None)
+        self._set(image_id=image_id, cube=cube, tissue=None, grades=None, fine_map=None)
+        self._set(mapped_by=None, point=None, region=None)
         if old.notice.text in ("", " ".join(old.cube.assumptions) if old.cube else ""):
             self.say(" ".join(cube.assumptions) if cube else "")
         self._before = None
@@ -731,7 +737,7 @@ class ReviewController:
         model, cube, tissue = state.need_model(), state.need_cube()[1], state.tissue
 
         def failed(message: str) -> None:
-            self._set(grades=None, grading_problem=message)
+            self._set(grades=None, fine_map=None, grading_problem=message)
 
         try:
             model.check(cube)
@@ -740,23 +746,25 @@ class ReviewController:
             return
         grid = model.grid(cube, state.overlap)
 
-        def work(progress: Progress) -> Iterator[tuple[np.ndarray, Predictions]]:
+        def work(progress: Progress) -> Iterator[tuple[np.ndarray, Predictions] | FineMap]:
             from napari_mmlbp.model.prediction import predict_cells
 
-            yield from predict_cells(
-                model,
-                cube,
-                grid,
-                wanted,
-                cache=cache,
-                first=lambda: self.in_sight,
-                progress=progress,
-            )
+            how: dict[str, Any] = {"cache": cache, "first": lambda: self.in_sight}
+            grades = model.pending(grid, tissue)
+            for batch in predict_cells(model, cube, grid, wanted, progress=progress, **how):
+                grades.fill(*batch)
+                yield batch
+            if wanted is None:
+                yield from model.fine_maps(cube, grades, progress=progress, **how)
 
-        def publish(batch: tuple[np.ndarray, Predictions]) -> None:
-            grades = self._state.grades
+        def publish(batch: tuple[np.ndarray, Predictions] | FineMap) -> None:
+            grades, fine = self._state.grades, self._state.fine_map
+            if isinstance(batch, FineMap):
+                self._set(fine_map=batch, mapped_by=model.id)
+                return
             if grades is None or self._state.graded_by != model.id or grades.grid != grid:
                 grades = model.pending(grid, tissue)
+                self._set(fine_map=fine if fine and fine.classes == model.classes else None)
             self._set(grades=(grades := grades.updated(*batch)), graded_by=model.id)
             if grades.status.all() and self._before and self._before.grid == grid:
                 changed = np.array(self._before.labels) != np.array(grades.labels)

@@ -13,6 +13,7 @@ from napari_mmlbp.core.annotations import CellLabels
 from napari_mmlbp.core.classes import IGNORE
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.fine_map import FineMap
 from napari_mmlbp.core.geometry import area_of, stroke
 from napari_mmlbp.core.grade_map import GradeMap, Look
 from napari_mmlbp.core.grid import Box
@@ -88,8 +89,12 @@ class ReviewState:
     overlap: int = 1
     grades: Grades | None = None
     """Some cells are pending while grading runs."""
+    fine_map: FineMap | None = None
+    """None until every tile is graded. After retraining, the last stays until the next is in."""
     graded_by: str | None = None
     """The id of the model behind `grades`, which lag for a moment after retraining."""
+    mapped_by: str | None = None
+    """The id of the model behind `fine_map`."""
     regraded: int | None = None
     """How many cells this model grades otherwise than the one before."""
     grading_problem: str = ""
@@ -171,7 +176,7 @@ class ReviewState:
     @property
     def is_graded(self) -> bool:
         """Whether the model in use has graded the whole image."""
-        if not (self.model and self.grades and self.graded_by == self.model.id):
+        if not (self.model and self.grades and self.graded_by == self.mapped_by == self.model.id):
             return False
         return self.grades.grid.overlap == self.overlap and bool(self.grades.status.all())
 

@@ -68,7 +68,7 @@ def train_model(
         tiles, own = _combined(project, usable, folder.tiles if folder else None)
     except InputError:
         if usable and live:
-            _measure_ahead(project.tiles(usable), cache, progress)
+            _measure_ahead(project.training_tiles(usable), cache, progress)
         raise
     model = train(tiles, cache=cache, progress=progress)
     progress("Saving the model", 1, 1)
@@ -117,6 +117,7 @@ def restore_model(
     outside = _read_folder(path, learned.tile_size, cache, progress).tiles.tiles if path else ()
     tiles = learned.tile_set(project.cubes, project.folder, outside)
     model = train(tiles, cache=cache, progress=progress)
+    model = replace(model, pixel_classifier=project.versions.pixel_classifier(version))
     project.versions.write(model)
     return NewModel(
         model, version if model.id == version.id else None, version.fingerprint, learned
@@ -142,7 +143,7 @@ def _combined(
             f"To train, label at least {MIN_TILES} tiles of tissue in each of two classes."
         )
     own = [tile for tile in own if tile.annotation.label in enough]
-    tiles = project.tiles(own)
+    tiles = project.training_tiles(own)
     if outside is None:
         return tiles, own
     every = tiles.tiles + tuple(tile for tile in more if tile.label in enough)

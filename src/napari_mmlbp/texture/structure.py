@@ -63,9 +63,7 @@ def brightness_and_tint(values: np.ndarray, wavelengths: np.ndarray | None) -> n
     green, less what brightness explains, so it follows eosin. No stain vectors are needed. The
     planes are halved until they fit `structure_maps`, and trimmed evenly to a multiple of 8.
     """
-    planes = np.empty((2, *values.shape[1:]), np.float32)
-    for plane, bands in zip(planes, _long_and_short(len(values), wavelengths), strict=True):
-        values[bands].sum(axis=0, dtype=np.float32, out=plane)
+    planes = stain_planes(values, wavelengths)
     while planes.shape[-1] > WIDEST:
         planes = halved(planes)
     side = planes.shape[-1] // 8 * 8
@@ -75,6 +73,14 @@ def brightness_and_tint(values: np.ndarray, wavelengths: np.ndarray | None) -> n
     _to_brightness_and_tint(*planes.reshape(2, -1))
     if standardise(planes)[1, 1] < 1e-3:  # one band, or bands that differ by rounding alone
         planes[1] = 0
+    return planes
+
+
+def stain_planes(values: np.ndarray, wavelengths: np.ndarray | None) -> np.ndarray:
+    """`(2, y, x)` float32: the sums of the red bands and of the green, from `(band, y, x)`."""
+    planes = np.empty((2, *values.shape[1:]), np.float32)
+    for plane, bands in zip(planes, _long_and_short(len(values), wavelengths), strict=True):
+        values[bands].sum(axis=0, dtype=np.float32, out=plane)
     return planes
 
 

@@ -1,0 +1,175 @@
+"""The fine map: a model's answer at every point of an image, without regard to tiles."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from napari_mmlbp.core.grid import Grid
+from napari_mmlbp.core.predictions import Doubt, Grades, Status
+
+MOST_CELLS = 2_500_000
+"""No raster of a fine map is larger, whatever the size of the image."""
+
+_CONFIDENT = 0.7  # a point is uncertain unless it, or a cell beside it, is this probable
+_STRANGE = 1.5, 3  # the strangeness that is unfamiliar: in an unfamiliar tile, and elsewhere
+_RAMPS_PER_CELL = 8  # a tile's probabilities pass into its neighbour's over at least 1/8 of it
+_WIDEST_SMOOTHING = 0.2  # the standard deviation, in tiles, where neighbours always agree
+_EDGE_TILE_WEIGHT = 0.02  # the grade of a tile that is largely glass yields to its neighbours'
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """Values on square cells of `step` pixels, which need not be a whole number."""
+
+    values: np.ndarray
+    """Shape (channel, row, column)."""
+    step: float
+    smooth: bool = True
+    """Whether values pass linearly from one cell's centre to the next, or stay in their cell."""
+
+    def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The float32 values, shape (channel, row, column), at rising pixel positions."""
+        values, weights = self.values, []
+        for axis, positions in (1, rows), (2, columns):
+            places = (positions + 0.5) / self.step
+            places = (places - 0.5 if self.smooth else places // 1).clip(0, values.shape[axis] - 1)
+            first = int(places[0])
+            values = values[(slice(None),) * axis + (slice(first, int(places[-1]) + 2),)]
+            weights.append(places - first)
+        values = values.astype(np.float32, copy=False)
+        for axis, places in (2, weights[1]), (1, weights[0]):
+            low = places.astype(int)
+            share = (places - low).astype(np.float32).reshape(-1, *[1] * (2 - axis))
+            near = values.take(low, axis)
+            values = near + share * (values.take(low + 1, axis, mode="clip") - near)
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class FineMap:
+    """Each class's probability at every point, and the grades that follow, on a fine raster.
+
+    The rasters have the shape `grid.shape`, and take no account of glass or of marks.
+    """
+
+    classes: tuple[str, ...]
+    probabilities: Field
+    grid: Grid
+    """Cells of one pixel, or of as few as `MOST_CELLS` allows; for `of_squares`, the tiles."""
+    best: np.ndarray
+    """The likeliest class, as an index into `classes`."""
+    confidence: np.ndarray
+    """Its probability, from 0 to 255."""
+    status: np.ndarray
+    """`Status` values."""
+    follows_tiles: bool = True
+    """Whether the tiles' grades and statuses decide, and not the pixel classifier."""
+
+    @classmethod
+    def of(
+        cls, grades: Grades, probabilities: Field, strangeness: Field | None = None
+    ) -> "FineMap":
+        """Decide each point's class and status.
+
+        Parameters
+        ----------
+        grades : Grades
+            The image's tiles.
+        probabilities : Field
+            One channel for each of their classes.
+        strangeness : Field, optional
+            Where the pixel classifier decides: how unlike its training each point is, with 1 at
+            the limit of what it saw. Without it, a point has the status of its tile.
+        """
+        grid = raster_grid(grades.grid)
+        rows, columns = grid.centres()
+        best, highest = np.zeros(grid.shape, np.uint8), np.zeros(grid.shape, np.float32)
+        for index, plane in enumerate(probabilities.values):
+            (values,) = Field(plane[None], probabilities.step).at(rows, columns)
+            np.putmask(best, values > highest, index)
+            np.maximum(highest, values, out=highest)
+        # Probabilities pass through a half at every border, which is no reason for doubt.
+        nearby = ndimage.maximum_filter(probabilities.values.max(axis=0), 3)
+        (sure,) = Field(nearby[None], probabilities.step).at(rows, columns) >= _CONFIDENT
+        status = np.where(sure, np.uint8(Status.OK), np.uint8(Status.UNCERTAIN))
+        tiles, by_tile = grades.grid.under(*grid.centre_pixels()), grades.status.copy()
+        if strangeness is not None:
+            (strange,) = strangeness.at(rows, columns)
+            limit = np.where(by_tile == Status.UNFAMILIAR, *_STRANGE).astype(np.float32)
+            status[strange > limit[tiles]] = Status.UNFAMILIAR
+        else:
+            # A trusted tile that its neighbours outvote may be a focus, and must not vanish.
+            outvoted = (
+                best.ravel()[grid.under(*grades.grid.centre_pixels()).ravel()] != grades.grade
+            )
+            is_sliver = by_tile == Status.BACKGROUND
+            by_tile[is_sliver | (outvoted & (by_tile == Status.OK))] = Status.UNCERTAIN
+            status = np.where((by_tile == Status.OK)[tiles], status, by_tile[tiles])
+        confidence = (highest * 255 + 0.5).astype(np.uint8)
+        return cls(grades.classes, probabilities, grid, best, confidence, status, not strangeness)
+
+    @classmethod
+    def of_squares(cls, grades: Grades) -> "FineMap":
+        """The tiles as they are: for their own overlay, or while an image is being graded."""
+        grid, planes = grades.grid, _planes(grades.probabilities, grades.grid)
+        return cls(
+            grades.classes,
+            Field(planes, grid.step, smooth=False),
+            grid,
+            grades.probabilities.argmax(axis=1).astype(np.uint8).reshape(grid.shape),
+            (grades.confidence * 255 + 0.5).astype(np.uint8).reshape(grid.shape),
+            grades.status.reshape(grid.shape),
+        )
+
+
+def raster_grid(image: Grid) -> Grid:
+    """The cells of a fine map's rasters, for the image that another grid covers."""
+    step = 1
+    while image.height * image.width > MOST_CELLS * step**2:
+        step *= 2
+    return Grid(image.height, image.width, step)
+
+
+def smooth_tiles(grades: Grades) -> Field:
+    """The tiles' probabilities as a field without jumps.
+
+    The more this image's neighbouring tiles agree, the more each leans to its neighbours and the
+    wider it blends into them. Where they are unrelated, as in a mosaic, each keeps its own grade.
+    """
+    grid, classes = grades.grid, len(grades.classes)
+    weights = np.where(grades.doubt == Doubt.GLASS, _EDGE_TILE_WEIGHT, 1) * grades.graded
+    (weight,), own = _planes(weights[:, None], grid), _planes(grades.probabilities, grid)
+    coherence = _coherence(own.argmax(axis=0), weight == 1, grid.overlap)
+
+    around = np.ones((1, 2 * grid.overlap + 1, 2 * grid.overlap + 1), np.float32)
+    around[0, grid.overlap, grid.overlap] = 0
+    votes = ndimage.correlate(own * weight, around, mode="constant") + 1e-6
+    neighbours = votes / votes.sum(axis=0)
+    prior = 0.8 * coherence * neighbours + (1 - 0.8 * coherence) / classes
+    planes = np.where(weight == 1, own * prior, own * weight + votes)
+    planes /= planes.sum(axis=0)
+
+    parts = int(np.clip(np.sqrt(MOST_CELLS / len(grid)), 1, _RAMPS_PER_CELL))
+    planes = planes.repeat(parts, axis=1).repeat(parts, axis=2)
+    width = coherence * _WIDEST_SMOOTHING * parts
+    return Field(
+        ndimage.gaussian_filter(planes, (0, width, width), mode="nearest"), grid.step / parts
+    )
+
+
+def _planes(values: np.ndarray, grid: Grid) -> np.ndarray:
+    """`(cell, channel)` values as float32 `(channel, row, column)`."""
+    return values.T.reshape(-1, *grid.shape).astype(np.float32)
+
+
+def _coherence(grade: np.ndarray, usable: np.ndarray, apart: int) -> float:
+    """How far beyond chance tiles agree with those `apart` cells away: from 0 to 1."""
+    pairs = [(grade[apart:], grade[:-apart], usable[apart:] & usable[:-apart])]
+    pairs += [(grade[:, apart:], grade[:, :-apart], usable[:, apart:] & usable[:, :-apart])]
+    agree = np.concatenate([(one == other)[both] for one, other, both in pairs])
+    if not len(agree):
+        return 0
+    chance = ((np.bincount(grade[usable]) / usable.sum()) ** 2).sum()
+    beyond = agree.mean() - chance - np.sqrt(chance * (1 - chance) / len(agree))
+    return float(np.clip(beyond / (1 - chance), 0, 1)) if chance < 1 else 1

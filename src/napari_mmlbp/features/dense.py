@@ -1,0 +1,297 @@
+"""Dense features: what the pixel classifier sees at every fourth pixel of an image.
+
+A cell's features are the structure maps and the spectrum there, and the same averaged over three
+wider neighbourhoods. They are measured in blocks whose places depend on the image alone, and
+against the tissue of the whole image, so they have no seams.
+"""
+
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import PIL.Image
+
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.classes import IGNORE
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.geometry import bounding_box, rasterise
+from napari_mmlbp.core.grid import Box, Grid
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.input_spec import InputSpec
+from napari_mmlbp.features.quality import fill_missing
+from napari_mmlbp.features.tissue_detection import find_tissue
+from napari_mmlbp.texture.structure import MAP_NAMES, halved, merged, stain_planes, structure_maps
+
+CELL = 4
+"""The side of a cell, in the model's pixels."""
+BLOCK = 64
+"""The side of a block, in cells."""
+SCALES = 4
+"""Each map is given as it is, and averaged over three neighbourhoods."""
+
+_MARGIN = 8  # cells around a block that its filters reach into
+_RIM = 4  # cells of that margin that are kept, for the smallest neighbourhood
+_POOL = 4  # cells that are averaged before the two larger neighbourhoods are
+_NEAR, _AROUND, _FAR = 1.15, 3.5, 10  # the neighbourhoods' standard deviations, in cells
+_MOST_COLOURS = 8
+_SAMPLED_BLOCKS = 9
+
+Block = tuple[int, int]
+"""A row and a column of blocks."""
+
+
+def map_count(spec: InputSpec) -> int:
+    """The number of features of a cell at each of the `SCALES`."""
+    return len(MAP_NAMES) + 2 * min(len(spec.bands), _MOST_COLOURS)
+
+
+class _Maps(NamedTuple):
+    """One block: its maps with a rim, where that starts, and its pooled sums over the tissue."""
+
+    values: np.ndarray
+    corner: tuple[int, int]
+    pooled: np.ndarray
+    """The last channel is the weight."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + self.pooled.nbytes
+
+
+class DenseImage:
+    """An image's dense features, at the scale and in the bands of one model.
+
+    Attributes
+    ----------
+    step : float
+        The side of a cell in the image's own pixels.
+    cells, blocks : Grid
+        Cells over the model's pixels, and blocks over the cells.
+
+    Raises
+    ------
+    InputError
+        If the cube does not fit `spec`.
+    """
+
+    def __init__(self, cube: Cube, spec: InputSpec, cache: FeatureCache) -> None:
+        self._cube, self._spec, self._cache = cube, spec, cache
+        self._bands, self._zoom = spec.match(cube), spec.window_size(cube) / spec.tile_size
+        self._tissue = find_tissue(cube, cache)
+        self.step = CELL * self._zoom
+        height, width = (max(1, round(side / self._zoom)) for side in (cube.height, cube.width))
+        self.cells = Grid(height, width, CELL)
+        self.blocks = Grid(*self.cells.shape, BLOCK)
+        boxes = np.ceil(self.blocks.cells() * self.step).astype(int)
+        self._has_tissue = (self._tissue.pixels(boxes) > 0).reshape(self.blocks.shape)
+        described = cube.key, self._bands, self._zoom, len(spec.ranges[0])
+        self._key = hashlib.blake2b(repr(described).encode(), digest_size=12).hexdigest()
+
+    def tissue_blocks(self) -> list[Block]:
+        """The blocks that hold any tissue, row by row."""
+        return [(row, column) for row, column in np.argwhere(self._has_tissue).tolist()]
+
+    def blocks_under(self, box: Box) -> list[Block]:
+        """The blocks with tissue that a box of the image's pixels touches."""
+        y, x, height, width = np.divide(box, self.step)
+        cells = Box(int(y), int(x), math.ceil(height) + 1, math.ceil(width) + 1)
+        found = (divmod(int(index), self.blocks.shape[1]) for index in self.blocks.touching(cells))
+        return [block for block in found if self._has_tissue[block]]
+
+    def box(self, block: Block) -> Box:
+        """A block's cells."""
+        return self.blocks.cell(block[0] * self.blocks.shape[1] + block[1])
+
+    def centres(self, box: Box) -> tuple[np.ndarray, np.ndarray]:
+        """The image's pixel rows and columns at the centres of a box of cells."""
+        rows, columns = (
+            np.minimum(((np.arange(span.start, span.stop) + 0.5) * self.step).astype(int), side - 1)
+            for span, side in ((box.rows, self._cube.height), (box.columns, self._cube.width))
+        )
+        return rows, columns
+
+    def neighbours(self, block: Block) -> Iterator[Block]:
+        """The blocks with tissue whose maps the features of `block` need, itself included."""
+        down, across = self.blocks.shape
+        for row, column in product(*(range(place - 1, place + 2) for place in block)):
+            if 0 <= row < down and 0 <= column < across and self._has_tissue[row, column]:
+                yield row, column
+
+    def features(self, block: Block, projection: np.ndarray | None = None) -> list[np.ndarray]:
+        """A block's features at each of the `SCALES`, each of the shape (map, row, column).
+
+        With a `projection` of the shape (scale, output, map), each scale's maps are multiplied by
+        its matrix. That is done before they are averaged, where it costs least.
+        """
+        box, own, pooled = self.box(block), self.maps(block), self._pooled_around(block)
+        rows, columns = (np.arange(span.start, span.stop) for span in (box.rows, box.columns))
+        top, left = own.corner
+
+        def projected(scale: int, maps: np.ndarray) -> np.ndarray:
+            return maps if projection is None else np.tensordot(projection[scale], maps, 1)
+
+        here = projected(0, own.values)[:, rows[0] - top :, columns[0] - left :]
+        down, across = (
+            _gaussian(int(places[0] - first), len(places), length, 1, _NEAR)
+            for places, first, length in zip(
+                (rows, columns), own.corner, own.values.shape[1:], strict=True
+            )
+        )
+        near = down @ projected(1, own.values) @ across.T / np.outer(down.sum(1), across.sum(1))
+        scales = [here[:, : len(rows), : len(columns)], near]
+        for scale, width in (2, _AROUND), (3, _FAR):
+            down, across = (_gaussian(BLOCK, n, 3 * BLOCK // _POOL, _POOL, width) for n in box[2:])
+            sums = down @ projected(scale, pooled[:-1]) @ across.T
+            scales.append(sums / (down @ pooled[-1] @ across.T))
+        return scales
+
+    def surroundings(self, block: Block) -> np.ndarray:
+        """The third scale of `features` alone, at every fourth cell: enough to judge likeness."""
+        pooled, box = self._pooled_around(block), self.box(block)
+        down, across = (
+            _gaussian(BLOCK, n, 3 * BLOCK // _POOL, _POOL, _AROUND)[::_POOL] for n in box[2:]
+        )
+        sums = down @ pooled @ across.T
+        return sums[:-1] / sums[-1]
+
+    def labels(
+        self, block: Block, marks: Sequence[Annotation], classes: Sequence[str]
+    ) -> np.ndarray:
+        """Each cell's class under `marks`, as an index; -1 on glass, Ignore and unmarked tissue."""
+        rows, columns = self.centres(self.box(block))
+        labels = np.full((len(rows), len(columns)), -1, np.int8)
+        for mark in sorted(
+            marks, key=lambda each: (each.label == IGNORE.name, -each.geometry.area)
+        ):
+            index = classes.index(mark.label) if mark.label in classes else -1
+            geometry = mark.geometry
+            if mark.kind == "brush" and 2 * geometry.area < self.step * geometry.length:
+                geometry = geometry.buffer(self.step / 3)  # or it may pass between the centres
+            box = bounding_box(geometry)
+            if box.y <= rows[-1] and box.x <= columns[-1]:
+                labels[rasterise(geometry, rows, columns)] = index
+        return np.where(self._tissue.at(rows, columns), labels, np.int8(-1))
+
+    def maps(self, block: Block) -> _Maps:
+        """A block's own maps. Ask for those of its `neighbours` first, so threads share them."""
+        return self._cache.memo(f"maps {self._key} {block}", lambda: self._measure(block))
+
+    def key(self, block: Block) -> str:
+        """Equal only where `features` is."""
+        return f"{self._key} {block}"
+
+    def _pooled_around(self, block: Block) -> np.ndarray:
+        side = BLOCK // _POOL
+        pooled = np.zeros((map_count(self._spec) + 1, 3 * side, 3 * side), np.float32)
+        for other in self.neighbours(block):
+            top, left = (
+                (theirs - ours + 1) * side for theirs, ours in zip(other, block, strict=True)
+            )
+            sums = self.maps(other).pooled
+            pooled[:, top : top + sums.shape[1], left : left + sums.shape[2]] = sums
+        return pooled
+
+    def _measure(self, block: Block) -> _Maps:
+        box = self.box(block)
+        wide, rim = (_grown(box, cells, self.cells.shape) for cells in (_MARGIN, _RIM))
+        stains, colours = self._planes(wide)
+        offset, matrix, usual, spreads = self.reference()
+        planes = np.tensordot(matrix, stains - offset[:, None, None], 1)
+        colours -= usual[:, None, None]
+        hues = (colours - colours.mean(axis=0)) / spreads[1]
+        maps = np.concatenate([structure_maps(planes), colours / spreads[0], hues])
+
+        def part(of: Box) -> np.ndarray:
+            return maps[:, of.y - wide.y :, of.x - wide.x :][:, : of.height, : of.width]
+
+        weights = self._tissue.at(*self.centres(box)) + np.float32(1e-3)
+        down, across = (_pooling(side) for side in box[2:])
+        pooled = down @ np.concatenate([part(box) * weights, weights[None]]) @ across.T
+        return _Maps(np.ascontiguousarray(part(rim)), (rim.y, rim.x), pooled)
+
+    def _planes(self, cells: Box) -> tuple[np.ndarray, np.ndarray]:
+        """For a box of cells: the two stain planes by pixel, and the log spectrum by cell."""
+        cube, shape = self._cube, (self.cells.height, self.cells.width)
+        wanted = [
+            (CELL * span.start, min(CELL * span.stop, side))
+            for span, side in zip((cells.rows, cells.columns), shape, strict=True)
+        ]
+        (top, bottom), (left, right) = (
+            (min(round(start * self._zoom), side - 1), min(round(stop * self._zoom), side))
+            for (start, stop), side in zip(wanted, (cube.height, cube.width), strict=True)
+        )
+        read = cube.read(Box(top, left, max(bottom - top, 1), max(right - left, 1)), self._bands)
+        values, first_range = fill_missing(read, cube.nodata)[0], len(self._spec.ranges[0])
+        nm = None if self._spec.wavelengths is None else self._spec.wavelengths[:first_range]
+        planes = np.concatenate(
+            [stain_planes(values[:first_range], nm), merged(values, _MOST_COLOURS)]
+        )
+        height, width = (stop - start for start, stop in wanted)
+        if planes.shape[1:] != (height, width):
+            pictures = map(PIL.Image.fromarray, planes)
+            planes = np.array(
+                [each.resize((width, height), PIL.Image.Resampling.LANCZOS) for each in pictures]
+            )
+        if any(extra := [max(-n % 8, 32 - n) for n in (height, width)]):
+            planes = np.pad(planes, [(0, 0), *((0, n) for n in extra)], "symmetric")
+        spectrum = halved(halved(planes[2:])).clip(min=0)
+        return planes[:2], np.log(spectrum + 0.05 * spectrum.mean(axis=0) + 1e-6)
+
+    def reference(self) -> tuple[np.ndarray, ...]:
+        """The usual values and spreads in this image's tissue, which all blocks are set against."""
+        return self._cache.memo(f"reference {self._key}", self._sample_reference).arrays
+
+    def _sample_reference(self) -> "_Arrays":
+        blocks, stains, colours = self.tissue_blocks(), [], []
+        for index in np.unique(
+            np.linspace(0, len(blocks) - 1, _SAMPLED_BLOCKS).round().astype(int)
+        ):
+            box = self.box(blocks[index])
+            planes, spectrum = self._planes(box)
+            tissue = self._tissue.at(*self.centres(box))
+            tissue = tissue if tissue.any() else ~tissue
+            stains.append(planes[:, 1::CELL, 1::CELL][:, : box.height, : box.width][:, tissue])
+            colours.append(spectrum[:, : box.height, : box.width][:, tissue])
+        long, short = np.concatenate(stains, axis=1).astype(float)
+        offset, spectrum = np.array([long.mean(), short.mean()]), np.concatenate(colours, axis=1)
+        # As for a tile: brightness is mostly the red, and tint is what it leaves unexplained.
+        standard = np.diag(1 / (np.array([long.std(), short.std()]) + 1e-12))
+        centred = standard @ (np.array([long, short]) - offset[:, None])
+        bright = np.array([1, 0.4])
+        explained = (bright @ centred) @ centred[1] / max(((bright @ centred) ** 2).sum(), 1e-12)
+        matrix = np.array([bright, explained * bright - (0, 1)])
+        sizes = (matrix @ centred).std(axis=1)
+        matrix = np.where(sizes[:, None] > 1e-3, matrix / np.maximum(sizes, 1e-3)[:, None], 0)
+        relative = spectrum - (usual := spectrum.mean(axis=1))[:, None]
+        spreads = np.array([relative.std(), (relative - relative.mean(axis=0)).std()]) + 1e-4
+        return _Arrays(
+            tuple(each.astype(np.float32) for each in (offset, matrix @ standard, usual, spreads))
+        )
+
+
+class _Arrays(NamedTuple):
+    arrays: tuple[np.ndarray, ...]
+    nbytes: int = 256
+
+
+def _grown(box: Box, by: int, shape: tuple[int, int]) -> Box:
+    top, left = max(box.y - by, 0), max(box.x - by, 0)
+    bottom, right = min(box.rows.stop + by, shape[0]), min(box.columns.stop + by, shape[1])
+    return Box(top, left, bottom - top, right - left)
+
+
+@lru_cache(maxsize=1024)
+def _gaussian(first: int, count: int, sources: int, spacing: int, width: float) -> np.ndarray:
+    """`(count, sources)` weights, for cells from `first` on, of sources `spacing` cells wide."""
+    apart = np.subtract.outer(first + np.arange(count) + 0.5, (np.arange(sources) + 0.5) * spacing)
+    return (np.exp(-0.5 * (apart / width) ** 2) * (abs(apart) < 3.5 * width)).astype(np.float32)
+
+
+@lru_cache(maxsize=BLOCK)
+def _pooling(side: int) -> np.ndarray:
+    """The matrix that sums each `_POOL` of `side` cells."""
+    return np.equal.outer(np.arange(-(-side // _POOL)), np.arange(side) // _POOL).astype(np.float32)
