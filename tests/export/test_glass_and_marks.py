@@ -85,7 +85,8 @@ def test_one_label_for_a_whole_slide_teaches_nothing_of_its_glass(trained, tmp_p
         model.tile_counts.values()
     )
     exported = mm.export_tiles(trained, tmp_path / "tiles")
-    assert mm.train(exported.manifest).id == trained.version.id
+    of_tiles = replace(trained.versions.load(trained.version), pixel_classifier=None)
+    assert mm.train(exported.manifest).id == of_tiles.id
     assert "mostly glass" in str(exported)
 
 

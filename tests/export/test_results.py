@@ -70,7 +70,7 @@ def test_maps_lie_on_the_cube(result, tmp_path):
     expected = np.kron(LEGEND, np.ones((32, 32)))[: SHAPE[0]]
     assert np.array_equal(tifffile.imread(tmp_path / "g.ome.tif"), expected)
     values = tifffile.imread(tmp_path / "p.ome.tif")
-    assert values[:, 63, 32] == pytest.approx([0.2, 0.3, 0.5])
+    assert values[:, 63, 32] == pytest.approx([0.2, 0.3, 0.5], abs=1 / 2048)
     assert np.array_equal(np.isnan(values[0]), expected == 0)
     described = ome_types.from_tiff(tmp_path / "p.ome.tif").images[0].pixels
     assert (tuple(c.name for c in described.channels), described.physical_size_x) == (CLASSES, 0.5)

@@ -98,7 +98,9 @@ def test_the_export_gives_the_model_of_the_project(project, options, cases):
     for entry in [] if cases else list(project.cubes):
         project.cubes.set_case(entry.id, None)
     out, _ = export(project, **options)
-    assert train(read_tiles(out / "manifest.csv")).id == train(project.tiles()).id
+    assert (
+        train(read_tiles(out / "manifest.csv")).id == train(replace(project.tiles(), marked=())).id
+    )
 
 
 def test_predictions_come_only_on_request_and_are_marked(trained):
@@ -238,7 +240,7 @@ def test_named_bands_give_the_model_of_the_project(tmp_path, names, options):
 
     with stained_project(tmp_path, ("Smith", "Jones"), names) as project:
         out, _ = export(project, **options)
-        assert train(read_tiles(out)).id == train(project.tiles()).id
+        assert train(read_tiles(out)).id == train(replace(project.tiles(), marked=())).id
 
 
 def test_bands_that_lose_their_names_or_are_chosen_follow_the_first_image(tmp_path):
@@ -309,7 +311,7 @@ def test_cubes_in_opposite_band_order_give_the_chosen_wavelengths(tmp_path, firs
             assert np.array_equal(np.asarray(tile.data)[rising], cut(pixels(seed)[:2], row))
         again = train(read_tiles(export(project, "all")[0]))
         assert again.wavelengths.tolist() == [450, 520]
-        assert again.id == train(project.tiles()).id
+        assert again.id == train(replace(project.tiles(), marked=())).id
 
 
 def test_tiles_on_glass_are_left_out_and_counted(tmp_path):

@@ -184,8 +184,10 @@ def test_the_basis_changes_with_what_training_sees_and_nothing_else(project):
     project.cubes.set_reviewed(1, True)
     project.cubes.set_case(2, "unlabelled")
     project.labels.set_classes([replace(each, colour="#123456") for each in project.labels.classes])
-    label_tile(project, 1, 0, "BH")
     assert project.fingerprint() == before
+    label_tile(project, 1, 0, "BH")  # The tiles stay, but the fine map sees other marks.
+    before, earlier = project.fingerprint(), before
+    assert [name for name in before if before[name] != earlier[name]] == ["labels as drawn"]
     project.cubes.set_source(1, replace(project.cubes[1].source, glass=Box(0, 0, 8, 8)))
     assert [name for name in before if project.fingerprint()[name] != before[name]] == [
         "calibration 1"
