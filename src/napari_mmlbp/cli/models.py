@@ -1,22 +1,14 @@
-"""The commands that make and use models: `train`, `evaluate` and `predict`."""
+"""The commands that make and test models: `train` and `evaluate`."""
 
 import argparse
-import sys
-from functools import partial
 from pathlib import Path
 
+from napari_mmlbp.cli import predict
 from napari_mmlbp.cli.options import (
     add_learning_options,
-    add_reading_options,
-    add_scheduler_option,
     labelled_tiles,
-    source_for,
 )
 from napari_mmlbp.cli.output import (
-    MOST_LISTED,
-    ProgressLog,
-    print_failures,
-    print_remarks,
     progress_bar,
 )
 from napari_mmlbp.core.errors import InputError
@@ -26,7 +18,7 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     """Add this module's subcommands to the parser."""
     _add_train(commands)
     _add_evaluate(commands)
-    _add_predict(commands)
+    predict.add_commands(commands)
 
 
 def _add_train(commands: argparse._SubParsersAction) -> None:
@@ -126,50 +118,3 @@ def _evaluate(options: argparse.Namespace) -> None:
         for setting, accuracy, sd in study.rows:
             print(f"  {setting}: {100 * accuracy:.1f} ± {100 * sd:.1f} %")
     print(f"Wrote {options.out / 'metrics.json'} and {options.out / 'report.html'}")
-
-
-def _add_predict(commands: argparse._SubParsersAction) -> None:
-    parser = commands.add_parser(
-        "predict",
-        help="grade cubes with a model",
-        description="Grade cubes into DIR/grades.csv. Run again, it goes on where it stopped.",
-    )
-    add = parser.add_argument
-    add("model", metavar="MODEL", help="a .mmlbp file, or colorectal-he for the starter model")
-    add(
-        "inputs",
-        nargs="+",
-        type=Path,
-        metavar="INPUT",
-        help="a cube, a folder of cubes, or a table with the column path",
-    )
-    add("--out", type=Path, required=True, metavar="DIR", help="the folder for grades.csv")
-    add("--overlap", type=int, default=1, metavar="N", help="cells 1/N of a tile wide (default: 1)")
-    add_scheduler_option(parser)
-    add_reading_options(parser)
-    parser.set_defaults(run=_predict)
-
-
-def _predict(options: argparse.Namespace) -> int:
-    from napari_mmlbp.batch.cluster import cluster
-    from napari_mmlbp.batch.predicting import FAILED, SUMMARY, predict_files
-
-    with cluster(options.scheduler) as mapper, progress_bar() as progress:
-        done = predict_files(
-            options.model,
-            options.inputs,
-            options.out,
-            overlap=options.overlap,
-            source_for=partial(source_for, options=options),
-            progress=progress if sys.stderr.isatty() else ProgressLog(),
-            mapper=mapper,
-        )
-    reused = f" ({done.reused:,} finished earlier)" if done.reused else ""
-    tiles = ", ".join(f"{count:,} {status}" for status, count in done.tiles.items())
-    print(f"Graded {done.graded:,} image(s){reused}. Tiles: {tiles}.")
-    print_remarks(done.left_out, done.notes, MOST_LISTED)
-    if len(done.left_out) > MOST_LISTED:
-        print(f"{options.out / SUMMARY} names every file that was left out.")
-    print(f"Wrote {done.table}", flush=True)
-    lead = f"failed and are not in that table; {options.out / FAILED} lists them."
-    return print_failures(lead, done.failures, MOST_LISTED)
