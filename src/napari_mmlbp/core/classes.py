@@ -1,12 +1,15 @@
 """The grades that tiles can have: the built-in sets, their order of severity, and colours."""
 
+import colorsys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import chain, cycle
+from dataclasses import dataclass, replace
+from itertools import chain, count
 
 # Okabe and Ito's colours, then Tol's: they stay apart for colour-blind eyes.
 BLUE, SKY, YELLOW, RED, GREEN = "#0072B2", "#56B4E9", "#F0E442", "#D55E00", "#009E73"
-PALETTE = (BLUE, YELLOW, RED, SKY, GREEN, "#CC79A7", "#E69F00", "#332288", "#882255", "#999933")
+ORANGE, WINE = "#E69F00", "#882255"
+PALETTE = (BLUE, YELLOW, RED, SKY, GREEN, "#CC79A7", ORANGE, "#332288", WINE, "#999933")
+_GOLDEN_TURN = 0.381966  # hues this far apart never repeat, and spread evenly
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,12 @@ CLASS_SETS: dict[str, tuple[TissueClass, ...]] = {
         TissueClass("PIN", "prostatic intraepithelial neoplasia", YELLOW, 2),
         TissueClass("PCa", "prostatic carcinoma", RED, 3),
     ),
+    "Prostate, Gleason": (
+        TissueClass("Benign", "benign tissue", BLUE, 1),
+        TissueClass("G3", "Gleason pattern 3", ORANGE, 3),
+        TissueClass("G4", "Gleason pattern 4", RED, 4),
+        TissueClass("G5", "Gleason pattern 5", WINE, 5),
+    ),
     "Colorectal polyps": (
         TissueClass("NRP", "no remarkable pathology", SKY, 0),
         TissueClass("HP", "hyperplastic polyp", BLUE, 1),
@@ -71,14 +80,27 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
     )
 
 
-def describe(names: Sequence[str]) -> tuple[TissueClass, ...]:
-    """Each name's built-in description and colour, or else a colour that is still free."""
-    known = {name: _KNOWN[name.casefold()] for name in names if name.casefold() in _KNOWN}
-    taken = {match.colour for match in known.values()}
-    free = chain((colour for colour in PALETTE if colour not in taken), cycle(PALETTE))
-    return tuple(
-        TissueClass(name, match.description, match.colour, match.severity)
-        if (match := known.get(name))
-        else TissueClass(name, colour=next(free))
-        for name in names
+def free_colour(taken: Iterable[str]) -> str:
+    """The first colour of `PALETTE` that is not `taken`, or else a further hue that is not."""
+    used = {colour.upper() for colour in taken}
+    hues = (
+        colorsys.hsv_to_rgb(step * _GOLDEN_TURN % 1, 0.8, (0.9, 0.6)[step % 2]) for step in count()
     )
+    further = ("#" + bytes(round(255 * part) for part in rgb).hex().upper() for rgb in hues)
+    return next(colour for colour in chain(PALETTE, further) if colour not in used)
+
+
+def describe(names: Sequence[str]) -> tuple[TissueClass, ...]:
+    """Each name's built-in description and severity, if any, and a colour that no other has.
+
+    A built-in class keeps its usual colour, unless one before it in `names` has that too.
+    """
+    known = [_KNOWN.get(name.casefold()) for name in names]
+    usual = [match.colour for match in known if match]
+    described: list[TissueClass] = []
+    for name, match in zip(names, known, strict=True):
+        given = [each.colour for each in described]
+        keeps_colour = match and match.colour not in given
+        colour = match.colour if match and keeps_colour else free_colour(usual + given)
+        described.append(replace(match or TissueClass(name), name=name, colour=colour))
+    return tuple(described)

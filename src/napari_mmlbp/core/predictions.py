@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from itertools import compress
 
 import numpy as np
 
 from napari_mmlbp.core.grid import Grid
 from napari_mmlbp.core.tissue_mask import TissueMask
 
-_ARRAYS = ("probabilities", "status", "votes", "margin_uncertainty", "doubt")
+_ARRAYS = ("probabilities", "status", "votes", "margin_uncertainty", "doubt", "candidates")
 
 
 class Status(IntEnum):
@@ -49,6 +50,11 @@ class Doubt(IntEnum):
     FOCUS = 7
 
     @property
+    def cause(self) -> str:
+        """The reason in one word, for a table."""
+        return ("", "glass", "missing", "blur", "scale", "stain", "tissue", "focus")[self]
+
+    @property
     def meaning(self) -> str:
         """The reason in words for a pathologist; it completes "because ..."."""
         return (
@@ -78,6 +84,8 @@ class Predictions:
     """`(tile,)`: the higher, the more a label here would teach the model; 0 for background."""
     doubt: np.ndarray
     """`(tile,)` of `Doubt` values."""
+    candidates: np.ndarray
+    """`(tile, class)`: true for the grade, and for each class that cannot be ruled out."""
 
     @classmethod
     def blank(
@@ -91,6 +99,7 @@ class Predictions:
             np.zeros((count, members, len(classes)), np.float32),
             np.zeros(count, np.float32),
             np.zeros(count, np.uint8),
+            np.zeros((count, len(classes)), bool),
         )
 
     @staticmethod
@@ -137,6 +146,10 @@ class Predictions:
     def labels(self) -> list[str]:
         """The likeliest class by name; empty where there is no grade."""
         return [self.classes[index] if index >= 0 else "" for index in self.grade]
+
+    def candidate_names(self, tile: int) -> tuple[str, ...]:
+        """A tile's `candidates` by name, in class order; none where there is no grade."""
+        return tuple(compress(self.classes, self.candidates[tile]))
 
     @property
     def confidence(self) -> np.ndarray:

@@ -50,6 +50,11 @@ class Space:
             np.int8
         )
 
+    def inverse(self, points: np.ndarray) -> np.ndarray:
+        """`(tile, len(columns))` feature values that this space maps to `points`."""
+        scaled = points if self.axes is None else points @ np.linalg.pinv(self.axes)
+        return scaled / self.scale + self.centre
+
 
 @dataclass(frozen=True, eq=False)
 class BaseLearner:

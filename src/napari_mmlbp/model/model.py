@@ -70,6 +70,25 @@ class HeldOut:
 
 
 @dataclass(frozen=True, eq=False)
+class TrainingTable:
+    """Rows of features that stand for what a model learned from.
+
+    Attributes
+    ----------
+    rows : ndarray of float32, shape (row, column)
+        In the columns of the model's extractor.
+    truth : ndarray of int, shape (row,)
+        Indices into the model's classes.
+    groups : ndarray of int, shape (row,)
+        Counted from 0. Rows of one group may show the same tissue, so folds keep them together.
+    """
+
+    rows: np.ndarray
+    truth: np.ndarray
+    groups: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Model(Predictor):
     """Grades tiles of cubes like those it learned from. It holds no pixels, paths or case names."""
 
@@ -167,6 +186,26 @@ class Model(Predictor):
     def fine_maps(self, cube: Cube, grades: Grades, **how: Any) -> Iterator[FineMap]:
         """`fine_map` step by step, for a viewer. See `fine_mapping.fine_maps`."""
         return fine_maps(self.pixel_classifier, self.extractor.input_spec, cube, grades, **how)
+
+    def training_table(self) -> TrainingTable:
+        """The model's support vectors as rows of features, with their classes.
+
+        They are its training tiles and their altered copies, or a sample where those are many.
+        Each member sees in a row what it saw in the tile, but the values are rounded or
+        projected, and the quality measures are mere typical values.
+
+        A format 1 file records no groups, so each row is its own. If it holds only a sample of
+        its tiles, their classes are the model's own grades.
+        """
+        rows = np.zeros((len(self.stack.members[0].support), len(self.extractor.names)), "f4")
+        rows[:, quality.CONTRAST] = 2 * self.thresholds.least_contrast
+        rows[:, quality.DETAIL] = self.thresholds.detail.mean(axis=0)
+        for member in self.stack.members:
+            rows[:, member.space.columns] = member.space.inverse(member.support)
+        truth = self.held_out.truth
+        if len(truth) != len(rows):
+            truth = self.stack(rows).probabilities.argmax(axis=1)
+        return TrainingTable(rows, truth, np.arange(len(rows)))
 
     def most_alike(
         self, cube: Cube, window: Box, tiles: TileSet, count: int, cache: FeatureCache | None = None

@@ -104,7 +104,11 @@ class Predictor:
         is_learnable = doubt != Doubt.GLASS  # so the review queue never asks about the others
         margin, shares = output.margin_uncertainty * is_learnable, output.probabilities.round(9)
         every = Predictions.blank(len(tissue), self.classes, len(self.members), Status.BACKGROUND)
-        every.fill(tissue, Predictions(self.classes, shares, status, output.votes, margin, doubt))
+        candidates = self.thresholds.candidates(output.probabilities)
+        every.fill(
+            tissue,
+            Predictions(self.classes, shares, status, output.votes, margin, doubt, candidates),
+        )
         return every
 
     def predict(

@@ -57,6 +57,11 @@ class RejectionThresholds:
         choices = Status.UNFAMILIAR, Status.UNCERTAIN
         return np.select([doubt > Doubt.GLASS, unsure], choices, Status.OK).astype(np.uint8), doubt
 
+    def candidates(self, probabilities: np.ndarray) -> np.ndarray:
+        """`(tile, class)`: true for the likeliest class, and for those not ruled out."""
+        likeliest = probabilities == probabilities.max(axis=1, keepdims=True)
+        return likeliest | (probabilities > 1 - self.confident)
+
 
 def fit_thresholds(rows: np.ndarray, truth: np.ndarray, fit: StackFit) -> RejectionThresholds:
     """Set the bounds. A class that is itself faint, such as fat, lowers that of contrast.

@@ -29,6 +29,7 @@ def train(
     recipe: str | Recipe | None = None,
     *,
     search: str = "coarse",
+    robust: bool = True,
     cache: FeatureCache | None = None,
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
@@ -42,6 +43,8 @@ def train(
         By default, that of the tiles' settings.
     search : {"coarse", "full"}, optional
         For recipes with SVMs; "full" is the paper's grid.
+    robust : bool, optional
+        Whether to learn from altered copies of the tiles too. Live training goes without.
     cache : FeatureCache, optional
         With it, training again on the same tiles reads no pixels.
     progress : Progress, optional
