@@ -10,20 +10,18 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial, wraps
+from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 from psygnal import EmitLoopError, Signal
 
-from napari_mmlbp.core.annotations import Annotation, Kind
-from napari_mmlbp.core.classes import IGNORE, describe
+from napari_mmlbp.core.classes import describe
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.fine_map import FineMap
-from napari_mmlbp.core.geometry import area_of, rectangle
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import Progress
 from napari_mmlbp.core.predictions import Grades, Predictions
@@ -32,40 +30,23 @@ from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.project import unnamed
 from napari_mmlbp.project.images import ImageEntry
-from napari_mmlbp.project.labels import Step
 from napari_mmlbp.project.project import Project
 from napari_mmlbp.project.versions import Place, TrainingFingerprint, Version
 from napari_mmlbp.review import training
+from napari_mmlbp.review.actions import action
 from napari_mmlbp.review.active_learning import SEARCHING, DoubtQueue, queue_key, rank_tiles
 from napari_mmlbp.review.adding import FoundImages, find_images
+from napari_mmlbp.review.drawing import Drawing
 from napari_mmlbp.review.job_runner import JobRunner, plain_words
-from napari_mmlbp.review.state import Notice, PointerPath, ReviewState, Tool
+from napari_mmlbp.review.state import Notice, ReviewState, Tool
 
 OPENING, FINDING_TISSUE = "Opening the image", "Finding the tissue"
 TRAINING, GRADING = "Training", "Grading"
 _LOADING, _GRADING_ONE = "Loading the model", "Grading one tile"
 _KEEPING = "Copying the image into the project"
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 
-
-def _action(
-    method: Callable[Concatenate["ReviewController", _Arguments], _Result],
-) -> Callable[Concatenate["ReviewController", _Arguments], _Result]:
-    """Make all that a method changes known at once, when it ends."""
-
-    @wraps(method)
-    def act(
-        self: "ReviewController", /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
-    ) -> _Result:
-        with self.edit():
-            return method(self, *args, **kwargs)
-
-    return act
-
-
-class ReviewController:
+class ReviewController(Drawing):
     """Holds the open project and the `ReviewState`, and alone changes them, on one thread.
 
     Attributes
@@ -138,18 +119,6 @@ class ReviewController:
             cause = error.__cause__ if isinstance(error, EmitLoopError) else None
             self.complain(plain_words(cause or error))
 
-    @_action
-    def say(self, text: str = "", *, is_error: bool = False) -> None:
-        """Put a line of plain text at the foot of the panel."""
-        self._set(notice=Notice(text, is_error))
-
-    def complain(self, text: str) -> None:
-        """`say`, as an error."""
-        self.say(text, is_error=True)
-
-    def _set(self, **changes: Any) -> None:
-        self._state = replace(self._state, **changes)
-
     def _refresh(self) -> ReviewState:
         """Bring the snapshot and the grade map up to date with the edits so far."""
         if (project := self._project.snapshot()) is not self._state.project:
@@ -202,7 +171,7 @@ class ReviewController:
         if Path(folder).resolve() != self._project.folder:
             self.use_project(Project(folder))
 
-    @_action
+    @action
     def use_project(self, project: Project) -> None:
         """Put the open project away, and go on in `project` where it was left."""
         try:
@@ -212,10 +181,10 @@ class ReviewController:
             raise
         self.close()
         old, self._project = self._state, project
-        self._state = ReviewState(snapshot, look=old.look, overlap=old.overlap, notice=old.notice)
+        self._state = ReviewState(snapshot, overlap=old.overlap, notice=old.notice)
         self._enter_project()
 
-    @_action
+    @action
     def save_as(self, folder: Path | str) -> None:
         """Go on in a copy of the project, under a name. Unnamed work is moved there."""
         self._project.copy_to(folder)
@@ -237,10 +206,11 @@ class ReviewController:
             self._set(notice=Notice(plain_words(error), is_error=True))
         unnamed.put_away(self._project)
 
-    @_action
+    @action
     def _enter_project(self) -> None:
         project, state = self._project, self._refresh()
         self.cache = FeatureCache(project.folder / "cache")
+        self._restore_look()
         self._queue = DoubtQueue()
         self._tile_folder: training.TileFolder | None = None
         self._tried: TrainingFingerprint | None = project.fingerprint()
@@ -270,7 +240,7 @@ class ReviewController:
         if entries:
             self.go_to(entries[0].id)
 
-    @_action
+    @action
     def visit(self, cube: Cube, source: ImageRef | None = None, name: str | None = None) -> None:
         """Make a cube that is open already the current one, adding it to the project if new."""
         cubes = self._project.cubes
@@ -280,7 +250,7 @@ class ReviewController:
         else:
             self._show(entry.id, cube)
 
-    @_action
+    @action
     def go_to(self, image_id: int, then: Callable[[], object] = lambda: None) -> None:
         """Open one of the project's images in the background, and `then` do something on it."""
         if image_id == self._state.image_id and self._state.cube is not None:
@@ -295,12 +265,12 @@ class ReviewController:
         if order:
             self.go_to(order[(order.index(now) + by) % len(order) if now in order else 0])
 
-    @_action
+    @action
     def leave_image(self) -> None:
         """Have no current image."""
         self._show(None, None)
 
-    @_action
+    @action
     def remove_image(self) -> None:
         """Take the current image off the list."""
         if entry := self._state.entry:
@@ -309,7 +279,7 @@ class ReviewController:
             self.step_image(0)
             self.say(f"{entry.name} is off the list. Add it again to get its labels back.")
 
-    @_action
+    @action
     def relink(self, path: Path) -> None:
         """Give the current image's new place. Other missing images are looked for beside it."""
         entry, cubes = self._state.entry, self._project.cubes
@@ -393,7 +363,7 @@ class ReviewController:
         if (image_id, cube) == (old.image_id, old.cube):
             return
         self._set(image_id=image_id, cube=cube, tissue=None, grades=None, fine_map=None)
-        self._set(mapped_by=None, point=None, region=None)
+        self._set(mapped_by=None, point=None, region=None, corners=())
         if old.notice.text in ("", " ".join(old.cube.assumptions) if old.cube else ""):
             self.say(" ".join(cube.assumptions) if cube else "")
         self._before = None
@@ -428,132 +398,9 @@ class ReviewController:
             work = partial(self._state.project.cubes.write_held, image_id := wanted[0])
             self.jobs.start(_KEEPING, work, partial(self._project.cubes.keep, image_id))
 
-    # Tools
-
-    @_action
-    def set_tool(self, tool: Tool) -> None:
-        """Take a tool in hand."""
-        self._set(tool=tool)
-
-    @_action
-    def set_brush(self, share: float) -> None:
-        """Set the brush's width as a share of a tile's."""
-        self._set(brush_share=min(max(share, 0.05), 2))
-
-    @_action
-    def set_look(self, **changes: Any) -> None:
-        """Change fields of the overlay's `Look`."""
-        self._set(look=replace(self._state.look, **changes))
-
-    @_action
-    def set_label(self, name: str) -> None:
-        """Choose the class that the tools give."""
-        self._set(chosen_class=name)
-
-    @_action
-    def pick_class(self, name: str) -> None:
-        """Get ready to draw in a class."""
-        tool = self._state.tool
-        self._set(chosen_class=name, tool=tool if tool.labels else Tool.BRUSH)
-
-    def press_class(self, position: int) -> None:
-        """A class's key: it labels what is being inspected, or else picks the class to draw in."""
-        state = self._state
-        inspecting = state.cell is not None or state.region is not None
-        for name in state.project.labels.names[position : position + 1]:
-            if state.is_at_offer or (inspecting and not state.tool.labels):
-                self.label_selection(name)
-            else:
-                self.pick_class(name)
-
-    @_action
-    def click(self, y: float, x: float) -> None:
-        """Use the tool in hand at one position."""
-        tool = self._state.tool
-        if tool.paints:
-            self.drag([(y, x)])
-        elif tool == Tool.OUTLINE:
-            self.say("Hold the mouse button down, and draw around the region.")
-        else:
-            self.inspect(y, x)
-            if tool == Tool.TILE and (tile := self._state.tile):
-                self._annotate(Annotation(rectangle(tile), self._need_label(), "tile"))
-
-    @_action
-    def drag(self, path: PointerPath) -> None:
-        """Use the tool in hand along a path."""
-        state, entry = self._state, self._state.need_cube()[0]
-        area = area_of(state.area_drawn(path) & rectangle(Box(0, 0, entry.height, entry.width)))
-        if area.is_empty:
-            return
-        if state.tool == Tool.REGION:
-            self._set(point=None, region=area)
-        elif state.tool == Tool.ERASE:
-            self._project.labels.erase(entry.id, area)
-        else:
-            kind: Kind = "brush" if state.tool == Tool.BRUSH else "outline"
-            self._annotate(Annotation(area, self._need_label(), kind))
-
-    @_action
-    def label_selection(self, name: str) -> None:
-        """Give the inspected tile or region a class."""
-        if self._state.region is not None:
-            self._annotate(Annotation(self._state.region, name, "outline"))
-        else:
-            self._answer(Annotation(rectangle(self._state.need_tile()), name, "tile"))
-
-    @_action
-    def accept(self) -> None:
-        """Make the model's grade of the inspected tile a label."""
-        state, tile = self._state, rectangle(self._state.need_tile())
-        grades, cell = state.grade_map.grades if state.grade_map else None, state.cell
-        if grades is None or cell is None or not grades.graded[cell]:
-            raise InputError("This tile has no grade to accept. Press a class's key to label it.")
-        name, confidence = grades.classes[grades.grade[cell]], float(grades.confidence[cell])
-        self._answer(Annotation(tile, name, "accepted", state.graded_by, confidence))
-
-    @_action
-    def undo(self) -> None:
-        """Take back the last edit of labels or classes."""
-        self._tell_step("Undone", self._project.labels.undo(), "There is nothing to undo.")
-
-    @_action
-    def redo(self) -> None:
-        """Repeat the edit that was undone last."""
-        self._tell_step("Redone", self._project.labels.redo(), "There is nothing to redo.")
-
-    def _tell_step(self, verb: str, step: Step | None, otherwise: str) -> None:
-        entry = self._project.cubes.get(step.cube) if step else None
-        where = f" on {entry.name}" if entry and entry.id != self._state.image_id else ""
-        self.say(f"{verb}: {step.what}{where}." if step else otherwise)
-
-    def _need_label(self) -> str:
-        if self._state.label is None:
-            raise InputError("Add a class first, from the Classes menu.")
-        return self._state.label
-
-    def _answer(self, label: Annotation) -> None:
-        was_offered = self._state.is_at_offer
-        self._annotate(label)
-        if was_offered:
-            self.next_doubt()
-
-    def _annotate(self, new: Annotation) -> None:
-        entry, tissue = self._state.need_cube()[0], self._state.tissue
-        what = {"brush": "brush stroke", "tile": "tile label", "accepted": "accepted grade"}
-        if kept := self._project.labels.annotate(entry.id, [new], what.get(new.kind, new.kind)):
-            names = ", ".join(dict.fromkeys(each.label for each in kept))
-            self.say(f"Your {names} inside the outline stays. Paint over it to change it.")
-        elif new.label == IGNORE.name:
-            return
-        elif tissue and tissue.clip(new.geometry).is_empty:
-            self.say("That is saved, but no tissue was found there, so it counts for nothing.")
-        elif not new.cover(self._project.grid(entry.id)).claims.any():
-            self.say("That counts with its area, but is too small for the model to learn from.")
-
     # Inspecting, and doubtful tiles
 
-    @_action
+    @action
     def inspect(self, y: float, x: float) -> None:
         """Select the tile at a position, and grade it ahead of the others if it is pending."""
         self._set(point=(y, x), region=None)
@@ -561,12 +408,12 @@ class ReviewController:
         if state.grades and cell is not None and not state.grades.status[cell]:
             self._grade_cells(_GRADING_ONE, np.array([cell]))
 
-    @_action
+    @action
     def clear_selection(self) -> None:
         """Inspect nothing."""
         self._set(point=None, region=None)
 
-    @_action
+    @action
     def go_to_tile(self, place: Place) -> None:
         """Open a tile's image, inspect the tile and bring it into sight."""
 
@@ -580,7 +427,7 @@ class ReviewController:
         else:
             self.go_to(place.cube, arrive)
 
-    @_action
+    @action
     def next_doubt(self) -> None:
         """Go to the unlabelled tile whose label would teach the model most."""
         state, model = self._refresh(), self._state.need_model()
@@ -617,7 +464,7 @@ class ReviewController:
         """Train on the labels of all images, and on the project's tile folder if it has one."""
         self._train(self._project.settings.tile_folder, live=False)
 
-    @_action
+    @action
     def train_with_folder(self, folder: Path | None) -> None:
         """Learn from a tile folder or manifest as well as from the project's labels, or stop to."""
         if folder is None:
@@ -625,7 +472,7 @@ class ReviewController:
         else:
             self._train(str(folder), live=False)
 
-    @_action
+    @action
     def set_live(self, live: bool) -> None:
         """Retrain after every change, or stop to."""
         if live and self._project.stale_parts():
@@ -667,7 +514,7 @@ class ReviewController:
         if project.fingerprint() != self._tried and (project.tile_counts() or project.version):
             self._train(project.settings.tile_folder, live=True)
 
-    @_action
+    @action
     def _train(self, path: str | None, *, live: bool) -> None:
         project, read = self._refresh().project, self._tile_folder
         self._tried = project.fingerprint()
@@ -714,12 +561,12 @@ class ReviewController:
 
     # Grading
 
-    @_action
+    @action
     def set_overlap(self, overlap: int) -> None:
         """Grade overlapping tiles, for cells that are 1/`overlap` of a tile wide."""
         self._set(overlap=overlap)
 
-    @_action
+    @action
     def grade(self) -> None:
         """Grade the current image. The old grades stay on show until the first new ones are in."""
         state = self._state

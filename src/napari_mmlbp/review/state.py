@@ -109,6 +109,8 @@ class ReviewState:
     chosen_class: str = ""
     brush_share: float = 0.4
     """The brush's width as a share of a tile's."""
+    corners: tuple[tuple[float, float], ...] = ()
+    """The (y, x) corners of the polygon that is being clicked."""
     point: tuple[float, float] | None = None
     """The inspected (y, x); a position rather than a cell, so that it outlives a change of grid."""
     region: BaseGeometry | None = None
