@@ -39,8 +39,8 @@ def test_as_people_save_them(tmp_path, text):
         ("path,label\n\na,Ca, invasive", "line 3: has more cells"),
         ('path,label\na,"Ca\nb,BH', "line 2"),
         ('path,label,note\na,Ca,"odd\nb,BH,', "line 2"),
-        ("path,label\na,é".encode("cp1252"), "CSV UTF-8"),
-        ("path,label".encode("utf-16"), "CSV UTF-8"),
+        (b"PK\3\4\0\0", "is not text"),
+        ("path,label\na,#N/A", "line 2: a formula has failed"),
     ],
 )
 def test_refusals(tmp_path, text, cause):

@@ -143,7 +143,7 @@ def test_arrays_that_are_no_masks_are_refused(tmp_path, values):
 
 @pytest.mark.parametrize(
     ("module", "function", "name"),
-    [(qupath, "_region", "a.json"), (qupath, "area_of", "a.json"), (masks, "outlines", "a.png")],
+    [(qupath, "_region", "a.json"), (qupath, "mended", "a.json"), (masks, "outlines", "a.png")],
 )
 def test_a_bug_of_ours_is_not_called_damage(tmp_path, monkeypatch, module, function, name):
     (tmp_path / "a.json").write_text(TEXT)

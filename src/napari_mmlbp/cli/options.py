@@ -1,6 +1,8 @@
 """Options that several commands share, and the images or tiles that they describe."""
 
 import argparse
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +13,7 @@ if TYPE_CHECKING:
     from napari_mmlbp.image_ref import ImageRef
 
 
+_COLUMNS = ("path", "label", "case")
 _READING_OPTIONS = (
     "axes", "variable", "plane", "wavelengths", "pixel_size", "rgb",
     "calibrate", "white", "dark", "glass", "infrared", "confirmed",
@@ -55,6 +58,19 @@ def source_for(path: Path | str, options: argparse.Namespace) -> "ImageRef":
     return ImageRef(Path(path), **{name: getattr(options, name) for name in _READING_OPTIONS})
 
 
+def add_column_options(parser: argparse.ArgumentParser, names: Sequence[str] = _COLUMNS) -> None:
+    """Add `--path-column` and its like; `named_columns` collects them."""
+    add = parser.add_argument_group("a table's columns, if their headings are unusual").add_argument
+    for name in names:
+        add(f"--{name}-column", metavar="HEADING", help=f"the column that gives each {name}")
+
+
+def named_columns(options: argparse.Namespace) -> dict[str, str]:
+    """The headings that the options of `add_column_options` give, as `read_table` takes them."""
+    given = {name: getattr(options, f"{name}_column", None) for name in _COLUMNS}
+    return {name: heading for name, heading in given.items() if heading is not None}
+
+
 def add_recipe_options(parser: argparse.ArgumentParser) -> None:
     """Add `--recipe`, `--tile`, `--bands` and the reading options."""
     parser.add_argument(
@@ -92,6 +108,7 @@ def add_learning_options(parser: argparse.ArgumentParser) -> None:
         default="coarse",
         help="the SVMs' parameter search; full is the paper's, and is slow",
     )
+    add_column_options(parser)
     add_scheduler_option(parser)
     add_recipe_options(parser)
 
@@ -99,7 +116,9 @@ def add_learning_options(parser: argparse.ArgumentParser) -> None:
 def labelled_tiles(options: argparse.Namespace, progress: Progress) -> "TileSet":
     """Read TILES as the options of `add_learning_options` say."""
     from napari_mmlbp.api import read_tiles
+    from napari_mmlbp.features import tile_files
 
-    return read_tiles(
-        options.tiles, options.tile, options.bands, lambda path: source_for(path, options), progress
-    )
+    tiles, source = options.tiles, partial(source_for, options=options)
+    if columns := named_columns(options):
+        tiles = tile_files.read_tiles(tiles, options.tile, source, progress, columns)
+    return read_tiles(tiles, options.tile, options.bands, source, progress)

@@ -81,11 +81,16 @@ def _view(options: argparse.Namespace) -> None:
 def _add_import(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser(
         "import-annotations",
-        help="add QuPath annotations or a label mask to a project",
-        description="Add QuPath annotations or a label mask to one of a project's images.",
+        help="add another program's outlines or a label mask to a project",
+        description="Add outlines or a label mask to one of a project's images.",
     )
     parser.add_argument("project", type=Path, metavar="PROJECT")
-    parser.add_argument("file", type=Path, metavar="FILE", help="GeoJSON, or a PNG or TIFF mask")
+    parser.add_argument(
+        "file",
+        type=Path,
+        metavar="FILE",
+        help="from QuPath, ImageScope, NDP.view, ASAP, HALO or ImageJ, or a PNG or TIFF mask",
+    )
     parser.add_argument("--image", help="its name or path, if the project has more than one")
     parser.add_argument(
         "--map",

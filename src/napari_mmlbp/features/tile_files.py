@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from os import PathLike
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from napari_mmlbp.core.classes import IGNORE, usual_spelling
@@ -17,8 +17,8 @@ from napari_mmlbp.features.tileset import Settings, Tile, TileSet, assumption_no
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images.folders import describe_left_out, scan_folder
 from napari_mmlbp.io.images.registry import image_files
-from napari_mmlbp.io.listing import entries
-from napari_mmlbp.io.tables import Row, Table, read_table, resolve_path
+from napari_mmlbp.io.listing import entries, per_folder
+from napari_mmlbp.io.tables import Columns, Row, Table, read_table, resolve_path, spelling
 
 MANIFEST = "manifest.csv"
 INCOMPLETE = "INCOMPLETE EXPORT.txt"
@@ -56,24 +56,28 @@ def read_tiles(
     tile: int | None = None,
     source_for: ImageRefMaker = ImageRef,
     progress: Progress = no_progress,
+    columns: Columns | None = None,
 ) -> TileSet:
     """The tiles of a `path,label,case` table, or of a folder with one subfolder per class.
 
     Without `tile`, square images of one size up to 512 pixels are the tiles, and other images are
     cut into tiles of 128. `source_for` says how to read each file. The result's `notes` name the
-    files and columns that were left out, and what the readers assumed.
+    files and columns that were left out, and what the readers assumed. `columns` gives a table's
+    headings, as for `read_table`.
     """
     path = Path(path)
     if (path / MANIFEST).is_file():
         path /= MANIFEST
     if ((path if path.is_dir() else path.parent) / INCOMPLETE).exists():
         raise InputError(f"{path}: is part of an export that was interrupted. Export again.")
+    if path.is_dir() and columns:
+        raise InputError(f"{path}: is a folder, and so has no columns to name.")
     if path.is_dir():
         filed, notes = read_class_folders(path)
         images = [_Labelled(source_for(file), label, case) for file, label, case in filed]
     else:
         table = read_table(
-            path, ["path", "label"], ["case", "infrared", "source", "y", "x", "split"]
+            path, ["path", "label"], ["case", "infrared", "source", "y", "x", "split"], columns
         )
         images, notes = list(_in_manifest(path, table, source_for)), list(_table_notes(table))
     settings = Settings.load(path if path.is_dir() else path.parent)
@@ -113,17 +117,50 @@ def _cut(images: list[_Labelled], tile: int | None, progress: Progress) -> TileS
     return TileSet(tiles, notes=assumption_notes(assumed))
 
 
-def listed_sources(path: Path, source_for: ImageRefMaker = ImageRef) -> list[ImageRef]:
+def listed_sources(
+    path: Path, source_for: ImageRefMaker = ImageRef, columns: Columns | None = None
+) -> list[ImageRef]:
     """The images that a table lists, whether or not it labels them."""
-    return [_source(path, row, source_for) for row in read_table(path, ["path"], ["infrared"])]
+    table = read_table(path, ["path"], ["infrared"], columns)
+    return [_source(path, row, source_for) for row in table]
+
+
+def listed_image(table: Path, cell: str) -> Path:
+    """The image that a table's cell names, with or without its ending. It need not exist.
+
+    Raises
+    ------
+    InputError
+        If several images have that name but for their endings.
+    """
+    path = resolve_path(table, cell)
+    if os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long)
+        return path
+    written = PureWindowsPath(cell)
+    folder = resolve_path(table, str(written.parent))
+    is_folder = os.path.isdir(folder)  # noqa: PTH112
+    names = _images_by_stem(folder).get(spelling(written.name), []) if is_folder else []
+    if len(names) > 1:
+        raise InputError(f"{table}: {cell} could be {' or '.join(names)}. Add its ending.")
+    return folder / names[0] if names else path
+
+
+@per_folder
+def _images_by_stem(folder: Path) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for path in [*image_files(folder), *folder.glob("*.zarr")]:
+        for stem in {spelling(path.stem), spelling(_stem(path))}:
+            if path.name not in names.setdefault(stem, []):
+                names[stem].append(path.name)
+    return names
 
 
 def _source(table: Path, row: Row, source_for: ImageRefMaker) -> ImageRef:
     if not row["path"]:
         raise InputError(f"{table}, line {row.line}: the path is empty.")
-    source = source_for(resolve_path(table, row["path"]))
+    source = source_for(listed_image(table, row["path"]))
     if row["infrared"]:
-        return replace(source, infrared=resolve_path(table, row["infrared"]))
+        return replace(source, infrared=listed_image(table, row["infrared"]))
     return source
 
 
@@ -143,16 +180,11 @@ def _in_manifest(path: Path, table: Table, source_for: ImageRefMaker) -> Iterato
 
 
 def _table_notes(table: Table) -> Iterator[str]:
-    for name, heading in table.columns.items():
-        if heading.casefold() != name:
-            yield f"The column {heading!r} is taken as the {name}."
     place = ("source", "y", "x")
     is_export = all(name in table.columns for name in place)
     unused = [heading for heading in table.unused if not (is_export and heading in _EXPORT_COLUMNS)]
     unused += [table.columns[name] for name in place if name in table.columns and not is_export]
-    if unused:
-        hint = "" if "case" in table.columns else " If one names the patient, call it 'case'."
-        yield f"Columns that are not used: {', '.join(map(repr, unused))}.{hint}"
+    yield from table.notes(unused)
     if held_back := [row["split"] for row in table if is_held_back(row["split"])]:
         yield (
             f"The column 'split' is not used: the {len(held_back):,} rows marked "

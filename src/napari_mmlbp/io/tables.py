@@ -5,17 +5,22 @@ import io
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice, product
+from functools import partial
+from itertools import islice
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import unguard_cell
 from napari_mmlbp.io.limits import check_text_size, refusing
 from napari_mmlbp.io.listing import per_folder
 
+WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+TABLE_ENDINGS = (".csv", ".tsv", ".txt", *WORKBOOK_ENDINGS)
 _MOST_TITLE_ROWS = 50
+_FORMULA_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!")
 _SEPARATORS = ",;\t"
 _OTHER_NAMES = {
     "path": re.compile("(file|image|imagefile|img|tile)(name|path)?"),
@@ -26,6 +31,23 @@ _OTHER_NAMES = {
     ),
 }
 """What people call these columns, in lower case and without spaces or punctuation."""
+_SLIDE_NAME = re.compile("(slide|wsi|scan)(id|name|file|filename|path)?|(image|img|file)id")
+"""Stands for the path only if nothing else does: in a table of tiles it names their slide."""
+
+Columns = Mapping[str, str]
+"""From our name for a column to its heading in a table; an empty heading leaves it out."""
+_Records = Iterator[tuple[int, list[str]]]
+"""The rows that are not blank, each with its line number."""
+
+
+class UnclearColumns(InputError):
+    """A table whose headings do not say which column is which. Give `read_table` its `columns`."""
+
+    headings: list[str]
+    examples: list[str]
+    """The first cell under each heading."""
+    guessed: dict[str, str]
+    """The headings that were understood, by our name for them."""
 
 
 class Row(dict[str, str]):
@@ -41,26 +63,50 @@ class Table(list[Row]):
     """For each wanted column that the table has, its heading as written."""
     unused: list[str]
     """The other headings, as written."""
+    unused_sheets: Sequence[str] = ()
+    """A workbook's other sheets that are not empty."""
+
+    def notes(self, unused: Sequence[str] | None = None) -> list[str]:
+        """Sentences that say which columns were taken for what, and what was not used.
+
+        `unused` gives the headings to name, if they are not the table's own `unused`.
+        """
+        notes = [
+            f"The column {heading!r} is taken as the {name}."
+            for name, heading in self.columns.items()
+            if heading.casefold() != name
+        ]
+        if unused := self.unused if unused is None else unused:
+            hint = "" if "case" in self.columns else " If one names the patient, call it 'case'."
+            notes.append(f"Columns that are not used: {', '.join(map(repr, unused))}.{hint}")
+        if self.unused_sheets:
+            notes.append(f"Sheets that are not used: {', '.join(map(repr, self.unused_sheets))}.")
+        return notes
 
 
 def read_text(path: Path) -> str:
-    """A UTF-8 text file of limited size, with or without a byte-order mark."""
+    """A text file of limited size, in UTF-8, Windows-1252, or UTF-16 with a byte-order mark."""
+    from bs4 import UnicodeDammit  # slow to import
+
     with refusing(path):
         check_text_size(path)
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            text = "\0"
+        content = path.read_bytes()
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     if "\0" in text:
-        raise InputError(f"{path}: is not UTF-8 text. Save it as 'CSV UTF-8'.")
-    return text.rstrip("\x1a")
+        raise InputError(f"{path}: is not text. Save it as 'CSV UTF-8'.")
+    return re.sub("\r\n?", "\n", text).rstrip("\x1a")
 
 
-def read_table(path: Path | str, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
+def read_table(
+    path: Path | str,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    columns: Columns | None = None,
+) -> Table:
     """Read the rows under the header that names the `required` columns. Every cell stays text.
 
-    The separator is whichever of comma, semicolon and tab gives that header. Title rows above it
-    and blank rows are passed over.
+    The table is the first visible sheet of a workbook that has that header, or text separated by
+    whichever of comma, semicolon and tab gives it. Title rows and blank rows are passed over.
 
     Parameters
     ----------
@@ -68,42 +114,152 @@ def read_table(path: Path | str, required: Sequence[str], optional: Sequence[str
     required, optional : sequence of str
         Lower-case column names. `path`, `label` and `case` may go by other usual names, such as
         `File name`, `diagnosis` and `Patient-ID`.
+    columns : mapping, optional
+        The heading of any column that goes by yet another name, such as `{"label": "Befund"}`.
 
     Raises
     ------
+    UnclearColumns
+        If there is no such header, or two columns could be the same one and disagree. A column
+        that is called exactly `path` or `label` settles that; `case` does not, as a patient may
+        have several cases.
     InputError
-        If there is no such header, a row is malformed, or two columns could be the same one and
-        disagree. A column that is called exactly `path` or `label` settles that; `case` does not,
-        as a patient may have several cases.
+        If the file cannot be read, or a row is malformed.
     """
-    path = Path(path)
-    text = read_text(path)
-    widest: list[str] = []
+    path, wanted = Path(path), [*required, *optional]
+    given = {name: _tidy(heading) for name, heading in (columns or {}).items() if name in wanted}
+    named = {heading.casefold() for heading in given.values() if heading}
+    unnamed = {name for name in required if not given.get(name)}
+    sheets = _sheets(path) if path.suffix.lower() in WORKBOOK_ENDINGS else {}
+    if sheets:
+        layouts = {name: partial(_sheet_records, rows) for name, rows in sheets.items()}
+    else:
+        text = "" if path.suffix.lower() in WORKBOOK_ENDINGS else read_text(path)
+        layouts = {each: partial(_records, path, text, each) for each in _SEPARATORS}
+    tops = {key: _top_rows(records()) for key, records in layouts.items()}
     # Exact names go first, so that a title such as "File" is not taken for the header.
-    readings: tuple[Callable[[str], str], ...] = (str.casefold, _meaning)
-    for reading, separator in product(readings, _SEPARATORS):
-        records = _records(path, text, separator)
-        header = None
-        with suppress(InputError):  # Quotes make no sense with the wrong separator.
-            for _, cells in islice(records, _MOST_TITLE_ROWS):
-                if set(required) <= set(map(reading, cells)):
-                    header = cells
-                    break
-                widest = max(widest, list(filter(None, cells)), key=len)
-        if header:
-            return _table(path, records, header, [*required, *optional])
-    found = f" Its columns seem to be: {' '.join(', '.join(widest).split())[:200]}." * bool(widest)
-    raise InputError(f"{path}: found no header row with the columns {', '.join(required)}.{found}")
+    readings: tuple[Callable[[str], str], ...] = (str.casefold, _meaning, _loose_meaning)
+    for reading in readings:
+        for key, top in tops.items():
+            for position, cells in enumerate(top):
+                if named <= set(_folded(cells)) and unnamed <= set(map(reading, cells)):
+                    body = islice(layouts[key](), position + 1, None)
+                    table = _table(path, body, cells, wanted, given)
+                    table.unused_sheets = [name for name in sheets if name != key]
+                    return table
+    raise _no_header(path, list(tops.values()), required, given)
+
+
+def _top_rows(records: _Records) -> list[list[str]]:
+    """The rows among which the header must be."""
+    rows = []
+    with suppress(InputError):  # Quotes make no sense with the wrong separator.
+        for _, cells in islice(records, _MOST_TITLE_ROWS):
+            rows.append(cells)
+    return rows
+
+
+def _no_header(
+    path: Path, tops: list[list[list[str]]], required: Sequence[str], given: Columns
+) -> InputError:
+    def likeness(rows: list[list[str]]) -> tuple[int, int]:
+        filled = list(filter(None, rows[0]))
+        known = sum(_loose_meaning(cell) in _OTHER_NAMES for cell in filled)
+        return known if len(filled) > 1 else 0, len(filled)
+
+    needed = [
+        given.get(name) or name for name in dict.fromkeys([*required, *filter(given.get, given)])
+    ]
+    problem = f"{path}: found no header row with the columns {', '.join(needed)}."
+    starts = [top[start : start + 2] for top in tops for start in range(len(top))]
+    if not starts:
+        return InputError(problem)
+    header, *below = max(starts, key=likeness)
+    found = " ".join(", ".join(filter(None, header)).split())[:200]
+    known = set(map(_loose_meaning, header))
+    lacking = [name for name in required if name not in known and name not in given]
+    hint = f" Name yours with {' and '.join(map(_option, lacking))}." * bool(lacking)
+    return _unclear(f"{problem} Its columns seem to be: {found}.{hint}", header, below)
+
+
+def _option(name: str) -> str:
+    return f"--{name}-column"
+
+
+def _unclear(message: str, header: list[str], rows: list[list[str]]) -> UnclearColumns:
+    error = UnclearColumns(message)
+    error.headings = list(filter(None, header))
+    error.examples = [_cell(rows[0], i) if rows else "" for i, text in enumerate(header) if text]
+    error.guessed = {
+        reading(heading): heading
+        for reading in (_loose_meaning, _meaning)
+        for heading in reversed(error.headings)
+        if reading(heading) in _OTHER_NAMES
+    }
+    return error
+
+
+def _squeezed(heading: str) -> str:
+    return re.sub(r"[ _.#()\xa0-]", "", heading.casefold())
 
 
 def _meaning(heading: str) -> str:
     """Our name for the column with this heading."""
-    squeezed = re.sub(r"[ _.#()\xa0-]", "", heading.casefold())
+    squeezed = _squeezed(heading)
     known = (name for name, pattern in _OTHER_NAMES.items() if pattern.fullmatch(squeezed))
     return next(known, heading.casefold())
 
 
-def _records(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _loose_meaning(heading: str) -> str:
+    return "path" if _SLIDE_NAME.fullmatch(_squeezed(heading)) else _meaning(heading)
+
+
+def _sheets(path: Path) -> dict[str, list[list[Any]]]:
+    """The cells of each visible sheet that has any, by the sheet's name."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    sheets = {}
+    with refusing(path):
+        check_text_size(path)
+        try:
+            with CalamineWorkbook.from_path(path) as book:
+                for each in book.sheets_metadata:
+                    if (each.typ, each.visible) == (
+                        SheetTypeEnum.WorkSheet,
+                        SheetVisibleEnum.Visible,
+                    ):
+                        sheets[each.name] = _unmerged(book.get_sheet_by_name(each.name))
+        except CalamineError as error:
+            raise InputError(
+                f"{path}: cannot be read as a workbook ({error}). Save it again as .xlsx, "
+                "without a password."
+            ) from error
+    return {name: rows for name, rows in sheets.items() if rows}
+
+
+def _unmerged(sheet: Any) -> list[list[Any]]:
+    """A sheet's rows. A cell merged over several, as a patient's often is, counts in each."""
+    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
+
+
+def _sheet_records(rows: list[list[Any]]) -> _Records:
+    for line, row in enumerate(rows, 1):
+        if any(cells := [_tidy(_as_text(value)) for value in row]):
+            yield line, cells
+
+
+def _as_text(value: Any) -> str:
+    """A workbook holds the case 7 as the number 7.0, and `#N/A` as an object with that `value`."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(getattr(value, "value", value))
+
+
+def _records(path: Path, text: str, separator: str) -> _Records:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     line = 1
     try:
@@ -134,10 +290,11 @@ def _folded(cells: list[str]) -> list[str]:
 
 
 def _table(
-    path: Path, records: Iterator[tuple[int, list[str]]], header: list[str], wanted: list[str]
+    path: Path, records: _Records, header: list[str], wanted: list[str], given: Columns
 ) -> Table:
     folded = _folded(header)
-    if twice := [name for name in wanted if folded.count(name) > 1]:
+    headings = (given.get(name, name).casefold() for name in wanted)
+    if twice := [name for name in headings if name and folded.count(name) > 1]:
         raise InputError(f"{path}: has two columns named {twice[0]}.")
     body = {}
     for line, cells in records:
@@ -149,7 +306,12 @@ def _table(
                 "Put text that holds the separator in double quotes."
             )
         body[line] = cells
-    found = {name: _column(path, name, header, body) for name in wanted}
+    chosen = {name: folded.index(text.casefold()) for name, text in given.items() if text}
+    free = ["" if index in chosen.values() else text for index, text in enumerate(header)]
+    found = {
+        name: chosen.get(name) if name in given else _column(path, name, free, body)
+        for name in wanted
+    }
     columns = {name: index for name, index in found.items() if index is not None}
     table = Table()
     table.columns = {name: header[index] for name, index in columns.items()}
@@ -161,6 +323,8 @@ def _table(
             raise InputError(
                 f"{path}, line {line}: a cell runs over several lines. Check its quotes."
             )
+        if failed := [cell for cell in row.values() if cell in _FORMULA_ERRORS]:
+            raise InputError(f"{path}, line {line}: a formula has failed ({failed[0]}). Mend it.")
         row.line = line
         table.append(row)
     return table
@@ -176,6 +340,9 @@ def _column(path: Path, name: str, header: list[str], body: dict[int, list[str]]
     if exact and name != "case":
         return exact[0]
     others = [i for i, heading in enumerate(header) if _meaning(heading) == name and i not in exact]
+    others = others or [
+        i for i, text in enumerate(header) if _loose_meaning(text) == name and i not in exact
+    ]
     filled = [i for i in exact + others if any(_cell(cells, i) for cells in body.values())]
     for other in filled[1:]:
         # Two codes for each patient agree as long as they group the rows alike.
@@ -188,9 +355,12 @@ def _column(path: Path, name: str, header: list[str], body: dict[int, list[str]]
             )
             if not (are_paired if name == "case" else one == two):
                 keep = "the one that names the patient" if name == "case" else "one"
-                raise InputError(
+                raise _unclear(
                     f"{path}, line {line}: the columns {header[filled[0]]!r} and {header[other]!r} "
-                    f"could both be the {name}, and disagree. Keep {keep}; rename the other."
+                    f"could both be the {name}, and disagree. Keep {keep}; rename the other, "
+                    f"or choose with {_option(name)}.",
+                    header,
+                    list(body.values()),
                 )
     return next(iter(filled + exact + others), None)
 
@@ -213,7 +383,8 @@ def resolve_path(table_path: Path | str, cell_text: str) -> Path:
     return plain
 
 
-def _spelling(name: str) -> str:
+def spelling(name: str) -> str:
+    """A key that is equal for file names that differ only in case or in how accents are coded."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -221,13 +392,13 @@ def _spelling(name: str) -> str:
 def _names(folder: Path) -> dict[str, list[str]]:
     names: dict[str, list[str]] = {"..": [".."]}
     for child in folder.iterdir():
-        names.setdefault(_spelling(child.name), []).append(child.name)
+        names.setdefault(spelling(child.name), []).append(child.name)
     return names
 
 
 def _find(folder: Path, parts: Sequence[str]) -> Path | None:
     for part in parts:
-        matches = _names(folder).get(_spelling(part), []) if folder.is_dir() else []
+        matches = _names(folder).get(spelling(part), []) if folder.is_dir() else []
         if part not in matches and len(matches) != 1:
             return None
         folder /= part if part in matches else matches[0]

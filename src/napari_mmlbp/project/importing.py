@@ -1,10 +1,12 @@
 """Importing another program's regions as a project's annotations, with an account of it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import shapely
 
 from napari_mmlbp.core.annotations import Annotation
@@ -12,20 +14,27 @@ from napari_mmlbp.core.classes import CLASS_SETS, IGNORE, TissueClass, usual_spe
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.geometry import area_of
 from napari_mmlbp.core.grade_map import DOUBTS
+from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.annotations import read_regions
 from napari_mmlbp.io.annotations.qupath import (
     CONFIDENCE,
     IGNORED,
-    LARGEST_COORDINATE,
     class_key,
 )
-from napari_mmlbp.io.annotations.regions import UNCLASSIFIED, Region, Regions
+from napari_mmlbp.io.annotations.regions import LARGEST_COORDINATE, UNCLASSIFIED, Region, Regions
+from napari_mmlbp.io.images.axes import Ambiguous
 from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.project.project import Project
 from napari_mmlbp.project.snapshot import ProjectReader
 
 FRAME = "Region*"
 """QuPath's class for a frame around the area to work in. It says nothing of what lies in it."""
+
+_AUTOMATIC_NAME = re.compile(
+    r"(layer|annotation( group)?|group|region|roi)?[ _#-]*[0-9][0-9-]*", re.I
+)
+"""What programs call a layer or region that nobody has named, such as "Layer 1" or "0012-0345"."""
+_SERIAL_NUMBER = re.compile(r"[ _#-]+[0-9]+$")
 
 ClassMap = Mapping[str, str | None]
 """From a label in the file to one of our classes; None leaves its regions out."""
@@ -60,6 +69,32 @@ class ImportPlan:
     account: Imported
 
 
+def regions_for(entry: ImageEntry, path: str | Path) -> Regions:
+    """Read an annotation file for an image: on its plane, and in its pixels.
+
+    Raises
+    ------
+    InputError
+        If the file is of no known kind, damaged, or cannot be placed on the image.
+    """
+    source = entry.source
+    return read_regions(path, (entry.height, entry.width), source.path, plane_of(source))
+
+
+def plane_of(source: ImageRef) -> tuple[int, int] | None:
+    """An image's (z, t) as QuPath counts them, from 0; None if its file has only one plane."""
+    if source.plane is None:
+        return None
+    try:
+        replace(source.stored(), plane=None).open()
+    except Ambiguous as asked:  # The question lists the file's axes, slowest first.
+        axes = re.findall(r"([0-9]+) (time points|(?:focal )?planes)", asked.question)
+        places = np.unravel_index(source.plane - 1, [int(length) for length, _ in axes])
+        at = {kind: int(place) for (_, kind), place in zip(axes, places, strict=True)}
+        return at.get("focal planes", at.get("planes", 0)), at.get("time points", 0)
+    return None
+
+
 def classes_for(project: ProjectReader, found: Regions) -> tuple[TissueClass, ...]:
     """The project's classes; for an untouched project, the built-in set that fits the file best."""
     ours = project.labels.classes
@@ -82,24 +117,40 @@ def suggest_classes(found: Regions, classes: Sequence[TissueClass]) -> dict[str,
     """For each label in the file: our class of that name or description, or else a new class.
 
     A mask's numbers are never guessed at. QuPath marks classes to ignore with a final `*`; they
-    become the built-in Ignore class, except for `FRAME`, which is left out.
+    become the built-in Ignore class, except for `FRAME`, which is left out. A name that a program
+    gave is no new class, nor is a region's own name in a file where other regions have classes.
     """
     ours = {class_key(each.description): each.name for each in classes}
     ours |= {class_key(each.name): each.name for each in classes}
     if not found.named:
         ours = {class_key(each.colour): each.name for each in classes}
     doubts = {class_key(each.name) for each in DOUBTS.values()}
+    names = _names_without_class(found)
+    has_classes = any(not r.by_name and r.label != UNCLASSIFIED for r in found.regions)
 
     def suggest(label: str) -> str | None:
         if class_key(label) in (class_key(IGNORED), class_key(IGNORE.name)):
             return IGNORE.name
         if class_key(label) in ours:
             return ours[class_key(label)]
+        if label in names and (stem := class_key(_SERIAL_NUMBER.sub("", label))) in ours:
+            return ours[stem]
+        is_automatic = _AUTOMATIC_NAME.fullmatch(label) and (
+            label in names or not label.isdecimal()
+        )
+        if is_automatic or (label in names and has_classes):
+            return None
         if not found.named or is_frame(label) or class_key(label) in (UNCLASSIFIED, *doubts):
             return None
         return IGNORE.name if label.endswith("*") else usual_spelling(label)
 
     return {label: suggest(label) for label in dict.fromkeys(r.label for r in found.regions)}
+
+
+def _names_without_class(found: Regions) -> set[str]:
+    """The labels that are only the names of regions."""
+    classes = {region.label for region in found.regions if not region.by_name}
+    return {region.label for region in found.regions} - classes
 
 
 def import_annotations(
@@ -118,7 +169,8 @@ def import_annotations(
     ----------
     project : Project
     file : str, Path or Regions
-        QuPath GeoJSON, a PNG or TIFF label mask, or regions that were read already.
+        Outlines from QuPath, ImageScope, NDP.view, ASAP, HALO or ImageJ, a PNG or TIFF label mask,
+        or what `regions_for` gave.
     image : str or ImageEntry, optional
         Its name or path. Needed only if the project has several.
     classes : mapping, optional
@@ -140,7 +192,7 @@ def import_annotations(
         If the file cannot be read, an option does not fit it, or no region is left to import.
     """
     entry = find_image(project, image)
-    found = file if isinstance(file, Regions) else read_regions(file, (entry.height, entry.width))
+    found = file if isinstance(file, Regions) else regions_for(entry, file)
     plan = plan_import(
         found,
         entry,
@@ -168,7 +220,7 @@ def plan_import(
     Parameters
     ----------
     found
-        What `read_regions` gave.
+        What `regions_for` gave.
     entry
         The image.
     ours
@@ -209,7 +261,7 @@ def plan_import(
             f"Nothing in {found.path.name} was imported. "
             + (_skipped_in_words(skipped) or "It has no regions.")
         )
-    notes = (f"Cut off at the edge of the image: {cut}.",) if cut else ()
+    notes = found.notes + ((f"Cut off at the edge of the image: {cut}.",) if cut else ())
     return ImportPlan(found, entry, tuple(annotations), Imported(used, skipped, notes))
 
 
@@ -237,11 +289,14 @@ def apply_import(project: Project, plan: ImportPlan) -> Imported:
 
 def _choose_classes(found: Regions, ours: Sequence[TissueClass], given: ClassMap) -> ClassMap:
     chosen = suggest_classes(found, ours)
-    known = {class_key(label) for label in chosen}
+    names = _names_without_class(found)
+    known = {class_key(label) for label in chosen} | ({UNCLASSIFIED} if names else set())
     if absent := [label for label in given if class_key(label) not in known]:
         there = ", ".join(list(chosen)[:12]) or "no regions"
         raise InputError(f"{found.path.name} has no '{absent[0]}'. It has: {there}.")
     wanted = {class_key(label): name for label, name in given.items()}
+    if UNCLASSIFIED in wanted:
+        chosen |= dict.fromkeys(names, wanted[UNCLASSIFIED])
     chosen = {label: wanted.get(class_key(label), name) for label, name in chosen.items()}
     ignoring = class_key(IGNORED), class_key(IGNORE.name)
     return {

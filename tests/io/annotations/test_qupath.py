@@ -23,7 +23,7 @@ def test_every_real_form_is_read(shared):
     for expected in samples:
         found = read_geojson(shared / "formats" / expected["path"])
         shapes = [region.geometry for region in found.regions]
-        labels = [region.label for region in found.regions]
+        labels = [UNCLASSIFIED if each.by_name else each.label for each in found.regions]
         parts = shapely.get_parts(shapes)
         assert len(shapes) == expected["regions"]
         assert found.skipped.total() == expected["features"] - expected["regions"]

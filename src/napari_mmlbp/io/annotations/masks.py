@@ -15,6 +15,8 @@ from napari_mmlbp.io.limits import refusing
 MOST_CORNERS = 500_000
 MOST_LABELS = 64
 MOST_PIXELS = 150_000_000
+_FITTING_PIXELS = 32_000_000
+"""A pyramid is read at its finest level with no more pixels than this."""
 _WHITE = 0xFFFFFF
 
 
@@ -25,7 +27,8 @@ def read_mask(path: str | Path, shape: tuple[int, int]) -> Regions:
     ----------
     path : str or Path
     shape : tuple of int
-        The image's (height, width) in pixels. A reduced mask is scaled up to it.
+        The image's (height, width) in pixels. A reduced mask is scaled up to it, and so is the
+        level at which a large pyramid is read.
 
     Raises
     ------
@@ -33,7 +36,15 @@ def read_mask(path: str | Path, shape: tuple[int, int]) -> Regions:
         If the file is no label mask, is too large or intricate, or does not fit the image.
     """
     path = Path(path)
-    values, coloured = _read_values(path)
+    with refusing(path):
+        pixels, is_level = _read_pixels(path)
+    values, coloured = _label_values(path, pixels)
+    notes: tuple[str, ...] = ()
+    if is_level:
+        values = _without_blends(values)
+        notes = (
+            f"The mask was read at its level of {values.shape[1]} × {values.shape[0]} pixels.",
+        )
     scale = np.divide(shape, values.shape)
     is_reduced = scale.min() > 1.2 and abs(scale[0] / scale[1] - 1) < 2 / min(values.shape)
     if values.shape != shape and not is_reduced:
@@ -55,13 +66,11 @@ def read_mask(path: str | Path, shape: tuple[int, int]) -> Regions:
     for polygon, value in zip(polygons, labels.tolist(), strict=True):
         colour = f"#{value:06X}" if coloured else None
         regions.append(Region(polygon, colour or str(int(value)), colour))
-    return Regions(path, regions, named=False)
+    return Regions(path, regions, named=False, notes=notes)
 
 
-def _read_values(path: Path) -> tuple[np.ndarray, bool]:
+def _label_values(path: Path, pixels: np.ndarray) -> tuple[np.ndarray, bool]:
     """A whole number for each pixel, and whether those are packed colours."""
-    with refusing(path):
-        pixels = _read_pixels(path)
     if not pixels.size:
         raise InputError(f"{path.name} holds no pixels.")
     if pixels.ndim == 2 and _is_whole(pixels):
@@ -70,7 +79,10 @@ def _read_values(path: Path) -> tuple[np.ndarray, bool]:
         raise InputError(f"{path.name} is no label mask: one plane of whole numbers or colours.")
     if pixels.shape[2] == 4:
         pixels = pixels[..., :3] * (pixels[..., 3:] > 0)
-    packed = pixels @ np.array([1 << 16, 1 << 8, 1], np.int32)
+    packed = np.zeros(pixels.shape[:2], np.int32)
+    for channel in range(3):
+        packed <<= 8
+        packed |= pixels[..., channel]
     if ((packed != 0) & (packed != _WHITE)).any():  # otherwise it is white on black
         packed[packed == _WHITE] = 0
     return packed, True
@@ -82,15 +94,43 @@ def _is_whole(values: np.ndarray) -> bool:
     return bool(np.isfinite(values).all() and (values == values.round()).all())
 
 
-def _read_pixels(path: Path) -> np.ndarray:
+def _without_blends(values: np.ndarray) -> np.ndarray:
+    """Clear the pixels that are in no 2 × 2 block of one value.
+
+    A pyramid that was made by averaging has a line of mixed values around each region, and the mean
+    of the classes 1 and 3 must not become the class 2.
+    """
+    corner = values[:-1, :-1]
+    even = (corner == values[1:, :-1]) & (corner == values[:-1, 1:]) & (corner == values[1:, 1:])
+    even = np.pad(even, 1)
+    return values * (even[:-1, :-1] | even[1:, :-1] | even[:-1, 1:] | even[1:, 1:])
+
+
+def _read_pixels(path: Path) -> tuple[np.ndarray, bool]:
+    """`(y, x)` or `(y, x, colour)` pixels, and whether they are a reduced level of a pyramid."""
+
     def check(pixels: int) -> None:
         if pixels > MOST_PIXELS:
-            raise InputError(f"{path.name} has over {MOST_PIXELS:,} pixels. Save it reduced.")
+            raise InputError(
+                f"{path.name} has over {MOST_PIXELS:,} pixels. Save it reduced, or as a pyramid."
+            )
 
     if path.suffix.lower() in (".tif", ".tiff"):
         with tifffile.TiffFile(path) as file:
-            check(file.series[0].size)
-            return file.series[0].asarray().squeeze()
+            levels = file.series[0].levels
+            fitting = (each for each in levels if _pixel_count(each) <= _FITTING_PIXELS)
+            level = next(fitting, levels[-1])
+            check(_pixel_count(level))
+            pixels = level.asarray()
+            if "S" in level.axes:
+                pixels = np.moveaxis(pixels, level.axes.index("S"), -1)
+            return pixels.squeeze(), level is not levels[0]
     with Image.open(path) as picture:
         check(picture.width * picture.height)
-        return np.asarray(picture.convert("RGBA") if picture.mode == "LA" else picture)
+        return np.asarray(picture.convert("RGBA") if picture.mode == "LA" else picture), False
+
+
+def _pixel_count(level: tifffile.TiffPageSeries) -> int:
+    """The size of a level, in which the up to four samples of a colour count as one."""
+    colours = level.shape[level.axes.index("S")] if "S" in level.axes else 1
+    return level.size // min(max(colours, 1), 4)

@@ -1,5 +1,6 @@
 """Reading QuPath's GeoJSON."""
 
+import gzip
 import json
 import re
 import sys
@@ -10,33 +11,42 @@ from typing import Any, get_args
 
 import numpy as np
 import shapely
-from shapely.errors import GEOSException
 
 from napari_mmlbp.core.annotations import Kind
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.core.geometry import area_of
-from napari_mmlbp.io.annotations.regions import UNCLASSIFIED, Region, Regions
+from napari_mmlbp.core.grade_map import DOUBTS
+from napari_mmlbp.io.annotations.regions import (
+    LARGEST_COORDINATE,
+    OTHER_PLANE,
+    UNCLASSIFIED,
+    WITHOUT_AREA,
+    DamageError,
+    Region,
+    Regions,
+    checked_corners,
+    mended,
+    read_limited,
+)
+from napari_mmlbp.io.limits import refusing
 
-LARGEST_FILE = 256 * 2**20
 CONFIDENCE = "Confidence"
+_PROBABILITY = "Probability "
 IGNORED = "Ignore*"
 """QuPath's name for our built-in Ignore class."""
-LARGEST_COORDINATE = 1e9
 _COMPUTED_TYPES = ("detection", "cell", "tile")
 _WITHOUT_AREA = ("point", "multipoint", "linestring", "multilinestring", "linearring")
 _JSON_TYPES: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
 
 
-class _DamageError(Exception):
-    """Says what is wrong with a part of a file."""
-
-
-def read_geojson(path: str | Path) -> Regions:
+def read_geojson(path: str | Path, plane: tuple[int, int] | None = None) -> Regions:
     """Read the regions in a FeatureCollection, a list of Features, a Feature or a bare geometry.
 
     Parameters
     ----------
     path : str or Path
+        It is unpacked if it ends in `.gz`.
+    plane : (int, int), optional
+        The (z, t) whose objects to read, from 0. By default the first.
 
     Returns
     -------
@@ -49,29 +59,35 @@ def read_geojson(path: str | Path) -> Regions:
         If the file is too large or no GeoJSON, or an object in it is damaged.
     """
     path = Path(path)
-    if path.stat().st_size > LARGEST_FILE:
-        raise InputError(
-            f"{path.name} is larger than {LARGEST_FILE >> 20} MB. "
-            "Export only the annotations from QuPath, without detections."
-        )
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    with refusing(path), opener(path, "rb") as stream:
+        content = read_limited(stream, path.name)
+    return parse_geojson(path, [content], plane)
+
+
+def parse_geojson(path: Path, documents: list[bytes], plane: tuple[int, int] | None) -> Regions:
+    """`read_geojson` for the contents of one or more files, which came from `path`."""
     try:
-        content = json.loads(path.read_bytes())
+        content = [json.loads(each) for each in documents]
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path.name} is not GeoJSON: {error}.") from error
     regions, skipped = [], Counter[str]()
-    for number, feature in enumerate(_members(content, "features"), 1):
+    waiting, number = list(_members(content, "features"))[::-1], 0
+    while waiting:
+        feature, number = waiting.pop(), number + 1
         if not isinstance(feature, dict) or "type" not in feature:
             raise InputError(f"{path.name} is not GeoJSON: object {number} has no type.")
         try:
+            waiting += reversed(_field(_field(feature, "properties", dict), "childObjects", list))
             geometry = _field(feature, "geometry", dict) if "geometry" in feature else feature
-            area = _area(geometry)
+            area, position = _area(geometry), _field(geometry, "plane", dict)
             if area.is_empty:
-                skipped["points and lines, which have no area"] += 1
-            elif any(_field(geometry, "plane", dict).get(axis) for axis in "zt"):
-                skipped["on another z plane or time point"] += 1
+                skipped[WITHOUT_AREA] += 1
+            elif tuple(position.get(axis) or 0 for axis in "zt") != (plane or (0, 0)):
+                skipped[OTHER_PLANE] += 1
             else:
                 regions.append(_region(area, feature))
-        except _DamageError as error:
+        except DamageError as error:
             raise InputError(f"{path.name}: object {number} is damaged ({error}).") from error
     return Regions(path, regions, skipped)
 
@@ -91,9 +107,9 @@ def _members(node: Any, key: str) -> Iterator[Any]:
 
 def _checked(value: Any, kind: type, what: str) -> Any:
     if not isinstance(value, kind):
-        raise _DamageError(f"{what} is not {_JSON_TYPES[kind]}")
+        raise DamageError(f"{what} is not {_JSON_TYPES[kind]}")
     if isinstance(value, str) and re.search(r"[\x00\ud800-\udfff]", value):
-        raise _DamageError(f"{what} holds a broken character")
+        raise DamageError(f"{what} holds a broken character")
     return value
 
 
@@ -116,11 +132,8 @@ def _area(geometry: dict[str, Any]) -> shapely.Geometry:
             polygons = [_polygon(rings) for rings in ([given] if kind == "polygon" else given)]
             parts.append(polygons[0] if len(polygons) == 1 else shapely.MultiPolygon(polygons))
         elif kind not in _WITHOUT_AREA:
-            raise _DamageError("its type is no kind of geometry")
-    try:
-        return area_of(parts[0] if len(parts) == 1 else shapely.GeometryCollection(parts))
-    except GEOSException as error:
-        raise _DamageError("its outline crosses itself in a way that cannot be mended") from error
+            raise DamageError("its type is no kind of geometry")
+    return mended(parts[0] if len(parts) == 1 else shapely.GeometryCollection(parts))
 
 
 def _polygon(rings: Any) -> shapely.Polygon:
@@ -130,13 +143,12 @@ def _polygon(rings: Any) -> shapely.Polygon:
 
 def _ring(points: Any) -> np.ndarray:
     if len(_checked(points, list, "an outline")) < 3:
-        raise _DamageError("an outline has fewer than three corners")
+        raise DamageError("an outline has fewer than three corners")
     for point in points:
         pair = _checked(point, list, "a corner")[:2]
         if len(pair) < 2 or not all(_is_number(each, LARGEST_COORDINATE) for each in pair):
-            raise _DamageError(f"a corner is not two numbers within ±{LARGEST_COORDINATE:,.0f}")
-    corners = np.array([point[:2] for point in points], float)
-    return np.where(abs(corners) < 1e-30, 0, corners)  # products of smaller ones underflow in GEOS
+            raise DamageError(f"a corner is not two numbers within ±{LARGEST_COORDINATE:,.0f}")
+    return checked_corners([point[:2] for point in points])
 
 
 def _region(geometry: shapely.Geometry, feature: dict[str, Any]) -> Region:
@@ -147,6 +159,8 @@ def _region(geometry: shapely.Geometry, feature: dict[str, Any]) -> Region:
     predicted, kind, marked, model = (
         _field(ours, f"mmlbp_{key}", str) for key in ("predicted", "kind", "label", "model")
     )
+    if not predicted and not kind:
+        predicted = _grade_in(measured, label)
     if predicted:
         # A grade that someone changed in QuPath is that person's label.
         if class_key(predicted) != class_key(label):
@@ -158,7 +172,25 @@ def _region(geometry: shapely.Geometry, feature: dict[str, Any]) -> Region:
     if not role and isinstance(feature.get("id"), str):
         role = feature["id"]
     role = role.lower().removeprefix("path").removesuffix("object")
-    return Region(geometry, label, colour, measured, role in _COMPUTED_TYPES)
+    computed = role in _COMPUTED_TYPES
+    name = "" if computed or role == "tmacore" else _name(properties.get("name") or "").strip()
+    if label == UNCLASSIFIED and name:
+        return Region(geometry, name, colour, measured, by_name=True)
+    return Region(geometry, label, colour, measured, computed)
+
+
+def _grade_in(measured: dict[str, float], label: str) -> str:
+    """The grade that our measurements show, or "". QuPath 0.4 keeps them but drops `metadata`."""
+    shares = {
+        class_key(name.removeprefix(_PROBABILITY)): value
+        for name, value in measured.items()
+        if name.startswith(_PROBABILITY)
+    }
+    if CONFIDENCE not in measured or not shares:
+        return ""
+    best = max(shares, key=shares.__getitem__)
+    is_doubt = any(class_key(label) == class_key(each.name) for each in DOUBTS.values())
+    return label if is_doubt or shares.get(class_key(label)) == shares[best] else best
 
 
 def _measurements(given: Any) -> dict[str, float]:
@@ -173,10 +205,17 @@ def _measurements(given: Any) -> dict[str, float]:
 def _classification(given: Any) -> tuple[str, str | None]:
     if not isinstance(given, dict):
         given = {"names": given if isinstance(given, list) else [given]}
-    parts = [given["name"]] if given.get("name") else _field(given, "names", list)
-    names = (str(p) if _is_number(p) else _checked(p, str, "a class's name") for p in parts)
-    name = ": ".join(names).strip() or UNCLASSIFIED
+    parts: list[Any] = []
+    ancestor = given
+    while ancestor:  # Before 0.4, a derived class holds the one that it is derived from.
+        parts[:0] = [ancestor["name"]] if ancestor.get("name") else _field(ancestor, "names", list)
+        ancestor = _field(ancestor, "parentClass", dict)
+    name = ": ".join(map(_name, parts)).strip() or UNCLASSIFIED
     return name, _colour(given.get("color", given.get("colorRGB")))
+
+
+def _name(given: Any) -> str:
+    return str(given) if _is_number(given) else _checked(given, str, "a name")
 
 
 def _colour(given: Any) -> str | None:
