@@ -1,6 +1,7 @@
 import base64
 import io
 import json
+from urllib.parse import unquote
 
 import pytest
 from export_projects import add_image, read_rows, strips
@@ -9,9 +10,9 @@ from PIL import Image
 
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.jobs import Cancelled
-from napari_mmlbp.export.case_report import write_report
+from napari_mmlbp.export.case_report import write_report, write_reports
 from napari_mmlbp.export.figures import percent
-from napari_mmlbp.export.results import export_results
+from napari_mmlbp.export.results import Caveats, export_results
 from napari_mmlbp.project.project import Project
 
 
@@ -33,7 +34,10 @@ def test_the_report_is_self_contained_and_agrees_with_the_tables(trained, tmp_pa
     assert "jones" not in words(page).lower()
     assert not page.xpath("//script | //link | //*[@href]")
     sources = page.xpath("//@src")
-    assert len(sources) == 2 * 2 + 6 + 2 * 6  # each image twice, the marks, and unmarked tiles
+    # Each image twice, the marks, the unmarked IN and Ca of each image, and unmarked tiles.
+    assert len(sources) == 2 * 2 + 6 + 2 * 2 + 2 * 6
+    assert "premalignant or malignant: 4 foci" in words(page)
+    assert (case["answer"], case["answer_status"]) == ("Ca", "ok")
     for source in sources:
         Image.open(io.BytesIO(base64.b64decode(source.split(";base64,")[1]))).load()
 
@@ -98,3 +102,18 @@ def test_a_report_never_replaces_an_image(trained):
     with pytest.raises(InputError, match="is no report"):
         write_report(trained, image, case="Smith", overwrite=True)
     assert image.read_bytes().startswith(b"II")
+
+
+def test_each_case_has_a_report_and_the_index_names_what_could_not_be_graded(trained, tmp_path):
+    add_image(trained, "odd", "../<b>#1", 8, classes=())
+    add_image(trained, "gone", "Lost", 9, classes=()).source.path.unlink()
+    index = write_reports(trained, tmp_path / "reports", caveats=(caveats := Caveats()))
+    page = html.fromstring(index.read_bytes())
+    links = {link.text: unquote(link.get("href")) for link in page.xpath("//a")}
+    assert set(links) == {each.case for each in trained.cubes} - {"Lost"}
+    for case, link in links.items():
+        assert (index.parent / link).resolve().parent == index.parent / "cases"
+        report = html.fromstring((index.parent / link).read_bytes())
+        assert report.findtext(".//h1") == f"Case report: {case}"
+    assert "could not be graded" in page.xpath("//tr[td='Lost']")[0].text_content()
+    assert [each.case for each in caveats.unread] == ["Lost"]

@@ -117,7 +117,7 @@ def test_a_carcinoma_mark_counts_with_its_own_area(study, focus, focus_first):
     numbers = tifffile.imread(out / "images" / "biopsy" / "grades.ome.tif")
     assert np.count_nonzero(numbers == 3) == pytest.approx(focus.geometry.area, rel=0.05)
     text = report_of(study, "biopsy")
-    assert "Highest grade found Cacarcinoma (marked by the pathologist)" in text
+    assert "Answer Ca carcinoma; marked by the pathologist" in text
     assert f"Ca, {focus.geometry.area:,.0f} pixels" in text
 
 

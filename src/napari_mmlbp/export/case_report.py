@@ -1,9 +1,11 @@
-"""The HTML report of one case, with the agreement between model and pathologist."""
+"""The HTML report of each case, with the agreement between model and pathologist."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import quote
 
 import numpy as np
 
@@ -12,10 +14,17 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grade_map import DOUBTS, square_millimetres
 from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.core.predictions import Doubt, Status
-from napari_mmlbp.export.destination import new_file
+from napari_mmlbp.export.destination import distinct_names, new_file, new_folder
 from napari_mmlbp.export.figures import PagePicture, mark_picture, percent, tile_picture
+from napari_mmlbp.export.foci import SMALLEST_FOCUS, Focus, find_foci, left_to_model
 from napari_mmlbp.export.pages import Thumbnail, embedded, model_facts, render
-from napari_mmlbp.export.results import Caveats, GradedImage, ImageGrader, choose_images
+from napari_mmlbp.export.results import (
+    Caveats,
+    GradedImage,
+    ImageGrader,
+    choose_images,
+    project_inputs,
+)
 from napari_mmlbp.export.tables import AreaSummary
 from napari_mmlbp.model.metrics import confusion_counts, kappa, weighted_kappa
 from napari_mmlbp.project.images import ImageEntry
@@ -27,6 +36,7 @@ if TYPE_CHECKING:
     from napari_mmlbp.model.model import Model
 
 _GALLERY = 6  # thumbnails in a gallery
+_MOST_FOCI = 24
 
 
 class GradePair(NamedTuple):
@@ -114,37 +124,110 @@ def write_report(
         raise InputError(f"{out} exists and is no report. Choose a name that ends in .html.")
     entries, grader = choose_images(project, images, case), ImageGrader.of(project, model)
     title = _title(entries, chosen_by_name=bool(images))
-    held_out, caveats = held_out_grades(project, grader.model), caveats or Caveats()
+    with new_file(Path(out), overwrite) as scratch:
+        page, _ = _case_page(project, title, entries, grader, caveats or Caveats(), progress)
+        scratch.write_bytes(page)
+    return Path(out)
+
+
+def write_reports(
+    project: ProjectReader,
+    out: str | Path,
+    *,
+    images: Sequence[str | ImageEntry] = (),
+    case: str | None = None,
+    model: "Model | ImageGrader | None" = None,
+    overwrite: bool = False,
+    caveats: Caveats | None = None,
+    progress: Progress = no_progress,
+) -> Path:
+    """Write a report for each case into the folder `out`, with an `index.html` of their answers.
+
+    An image without a case has a report of its own. The parameters and the errors are those of
+    `export_results`.
+
+    Returns
+    -------
+    Path
+        The index.
+    """
+    grader, caveats = ImageGrader.of(project, model), caveats or Caveats()
+    cases: dict[object, list[ImageEntry]] = {}
+    for entry in choose_images(project, images, case):
+        cases.setdefault(entry.case or entry.id, []).append(entry)
+    titles = [entries[0].case or entries[0].name for entries in cases.values()]
+    rows: list[tuple[str, str, AreaSummary | None, int]] = []
+    with new_folder(Path(out), overwrite, project_inputs(project)) as stage:
+        (stage / "cases").mkdir()
+        for title, name, entries in zip(
+            titles, distinct_names(titles), cases.values(), strict=True
+        ):
+            own, total = Caveats(), None
+            progress("Writing the reports", len(rows), len(cases))
+            with suppress(InputError):  # No image of this case can be graded; `own` says why.
+                page, total = _case_page(project, title, entries, grader, own, progress)
+                (stage / "cases" / f"{name}.html").write_bytes(page)
+            rows.append((title, f"cases/{quote(name)}.html", total, len(own.unread)))
+            caveats.general = own.general
+            caveats.of_images += own.of_images
+            caveats.unread |= own.unread
+        if not any(total for _, _, total, _ in rows):
+            raise InputError(next(iter(caveats.unread.values())))
+        warnings = list(replace(caveats, of_images=[]))
+        index = render("index.html", rows=rows, warnings=warnings, model=model_facts(grader.model))
+        (stage / "index.html").write_bytes(index)
+    return Path(out, "index.html")
+
+
+def _case_page(
+    project: ProjectReader,
+    title: str,
+    entries: Sequence[ImageEntry],
+    grader: ImageGrader,
+    caveats: Caveats,
+    progress: Progress,
+) -> tuple[bytes, AreaSummary]:
+    held_out = held_out_grades(project, grader.model)
     named = len(entries) > 1  # thumbnails then say which image they come from
     marked: list[Thumbnail] = []
     sections: list[_ImageSection] = []
     severe: list[Thumbnail] = []
     doubtful: list[Thumbnail] = []
     pairs: list[GradePair] = []
-    with new_file(Path(out), overwrite) as scratch:
-        for image in grader.grade_each(project, entries, caveats, progress):
-            progress("Writing the report", len(sections), len(entries))
-            sections.append(_image_section(image, progress))
-            marked += _marked(image, named)
-            severe += _most_severe(image, named)
-            doubtful += _most_doubtful(image, named)
-            pairs += graded_pairs(project, image, held_out)
-        page = render(
-            "case.html",
-            title=title,
-            images=sections,
-            total=AreaSummary.joined([each.summary for each in sections]),
-            warnings=list(caveats),
-            marked=sorted(marked)[: 2 * _GALLERY],
-            severe=sorted(severe)[:_GALLERY],
-            doubtful=sorted(doubtful)[:_GALLERY],
-            agreement=Agreement.of(pairs, image.grade_map.classes) if pairs else None,
-            validation=grader.model.validation,
-            model=model_facts(grader.model),
-        )
-        progress("Writing the report", len(entries), len(entries))
-        scratch.write_bytes(page)
-    return Path(out)
+    foci: list[Thumbnail] = []
+    focus_count = 0
+    for image in grader.grade_each(project, entries, caveats, progress):
+        progress("Writing the report", len(sections), len(entries))
+        sections.append(_image_section(image, progress))
+        marked += _marked(image, named)
+        severe += _most_severe(image, named)
+        doubtful += _most_doubtful(image, named)
+        pairs += graded_pairs(project, image, held_out)
+        found = find_foci(image.grade_map)
+        foci += _focus_thumbnails(image, found, named)
+        focus_count += len(found)
+    total, side = AreaSummary.joined([each.summary for each in sections]), image.grade_map.grid.size
+    page = render(
+        "case.html",
+        title=title,
+        images=sections,
+        total=(total := total.incomplete() if caveats.unread else total),
+        warnings=list(caveats),
+        marked=sorted(marked)[: 2 * _GALLERY],
+        foci=sorted(foci)[:_MOST_FOCI],
+        focus_count=focus_count,
+        seeks_foci=any(
+            each.is_neoplastic and each.name not in total.never_given for each in total.legend
+        ),
+        smallest_focus=_length(side * SMALLEST_FOCUS**0.5, image.cube.pixel_size),
+        severe=sorted(severe)[:_GALLERY],
+        doubtful=sorted(doubtful)[:_GALLERY],
+        agreement=Agreement.of(pairs, image.grade_map.classes) if pairs else None,
+        validation=grader.model.validation,
+        model=model_facts(grader.model),
+    )
+    progress("Writing the report", len(entries), len(entries))
+    return page, total
 
 
 def held_out_grades(project: ProjectReader, model: "Model") -> dict[Place, str]:
@@ -206,7 +289,7 @@ def _image_section(image: GradedImage, progress: Progress) -> _ImageSection:
     caption = (
         f"{cube.width} × {cube.height} pixels, {size}; {cube.bands} bands"
         f"{', calibrated' if cube.calibrated else ''}; shown in {overview.colours}. "
-        "The stronger the colour, the more confident the model; unfamiliar tissue is hatched. "
+        "Colours give the likeliest class; where the model is in doubt, they are hatched. "
         "Glass is left clear, and counts in no area."
     )
     if marks := len(grade_map.marks.on_tissue):
@@ -227,10 +310,34 @@ def _marked(image: GradedImage, named: bool) -> list[Thumbnail]:
     thumbnails = []
     for rank, mark in sorted(ranked, key=lambda pair: pair[0])[: 2 * _GALLERY]:
         picture, box = mark_picture(view, grade_map, mark)
-        pixels = mark.geometry.area
-        area = f"{square_millimetres(pixels, size):.2g} mm²" if size else f"{pixels:,.0f} pixels"
+        area = _area(mark.geometry.area, size)
         lines = (f"x {box.x}, y {box.y}", *([image.entry.name] if named else ()))
         thumbnails.append(Thumbnail(rank, f"{mark.label}, {area}", lines, embedded(picture)))
+    return thumbnails
+
+
+def _area(pixels: float, size: float | None) -> str:
+    return f"{square_millimetres(pixels, size):.2g} mm²" if size else f"{pixels:,.0f} pixels"
+
+
+def _length(pixels: float, size: float | None) -> str:
+    return f"{pixels * size:.0f} µm" if size else f"{pixels:.0f} pixels"
+
+
+def _focus_thumbnails(image: GradedImage, foci: list[Focus], named: bool) -> list[Thumbnail]:
+    """Each focus by its surest tile. Those of a higher grade come first, and then the largest."""
+
+    def rank(focus: Focus) -> float:
+        severity = focus.tissue_class and focus.tissue_class.severity
+        return 1 / (2 + focus.pixels) - (severity or 0)
+
+    view, thumbnails = colour_view(image.cube), []
+    for focus in sorted(foci, key=rank)[:_MOST_FOCI]:
+        area, box = _area(focus.pixels, image.cube.pixel_size), focus.surest
+        title = f"{focus.tissue_class.name}, {area}" if focus.tissue_class else f"Within {area}"
+        note = "model's grade" if focus.is_trusted else "doubtful"
+        lines = (note, f"x {box.x}, y {box.y}", *([image.entry.name] if named else ()))
+        thumbnails.append(Thumbnail(rank(focus), title, lines, embedded(tile_picture(view, box))))
     return thumbnails
 
 
@@ -240,16 +347,9 @@ def _most_severe(image: GradedImage, named: bool) -> list[Thumbnail]:
     severities = [-1 if each.severity is None else each.severity for each in grade_map.classes]
     severity = np.array([*severities, -1])[grade_map.grade]
     rank = -(4 * severity + 2 * (grade_map.status == Status.OK) + grade_map.confidence)
-    return _thumbnails(image, np.flatnonzero((severity >= 0) & _left_to_model(image)), rank, named)
-
-
-def _left_to_model(image: GradedImage) -> np.ndarray:
-    """The graded cells that are mostly tissue, and that no person has decided."""
-    grade_map = image.grade_map
-    if grade_map.grades is None:
-        return np.zeros(len(grade_map.grid), bool)
-    unmarked = ~grade_map.by_person & (grade_map.unmarked > grade_map.marks.pixels)
-    return grade_map.grades.graded & (grade_map.grades.doubt != Doubt.GLASS) & unmarked
+    return _thumbnails(
+        image, np.flatnonzero((severity >= 0) & left_to_model(image.grade_map)), rank, named
+    )
 
 
 def _most_doubtful(image: GradedImage, named: bool) -> list[Thumbnail]:
@@ -260,7 +360,7 @@ def _most_doubtful(image: GradedImage, named: bool) -> list[Thumbnail]:
         cells = np.flatnonzero(grade_map.status == status)
         turn = grade_map.confidence[cells].argsort().argsort().clip(max=_GALLERY - 1)
         rank[cells] = turn + grade_map.confidence[cells]
-    return _thumbnails(image, np.flatnonzero(_left_to_model(image)), rank, named)
+    return _thumbnails(image, np.flatnonzero(left_to_model(image.grade_map)), rank, named)
 
 
 def _thumbnails(

@@ -118,11 +118,24 @@ def metrics(evaluation: Evaluation) -> dict[str, Any]:
             for study in evaluation.studies
         },
         "by_case": [result._asdict() for result in evaluation.by_case()],
+        "case_answers": _plain(asdict(cases)) if (cases := evaluation.case_scores) else None,
+        "learning_curve": [
+            {"cases": count, "accuracy": right}
+            for count, right in evaluation.learning_curve.items()
+        ],
+        "fine_map_dice": evaluation.dice,
         "worst_mistakes": _mistake_rows(evaluation),
         "reliability": {name: bins.tolist() for name, bins in asdict(scores.reliability).items()},
         "roc": {name: _curve(curve) for name, curve in scores.roc.items()},
         "lesion_roc": _curve(scores.lesion_roc) if scores.lesion_roc else None,
     }
+
+
+def _plain(rates: Any) -> Any:
+    """Nested `Rate`s with their fields named, as JSON would drop the names."""
+    if isinstance(rates, dict):
+        return {name: _plain(value) for name, value in rates.items()}
+    return rates and rates._asdict()
 
 
 def _plot(paint: Callable[[Axes], None]) -> str:

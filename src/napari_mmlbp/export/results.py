@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from napari_mmlbp.core.case_answer import Evidence
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import write_csv
 from napari_mmlbp.core.grade_map import GradeMap, square_millimetres
 from napari_mmlbp.core.grid import Grid
 from napari_mmlbp.core.jobs import Progress, no_progress
+from napari_mmlbp.core.predictions import Grades
 from napari_mmlbp.export.destination import distinct_names, new_folder
 from napari_mmlbp.export.figures import overlay_picture
+from napari_mmlbp.export.foci import unmarked_cells
 from napari_mmlbp.export.qupath import write_annotations, write_grade_regions
 from napari_mmlbp.export.tables import AreaSummary, by_case, write_final_grades, write_summaries
 from napari_mmlbp.io.images.ome_writer import TILE, write_ome_tiff
@@ -51,7 +54,9 @@ class GradedImage:
         """The area of each class. Any trace of a class counts as one pixel at least."""
         grade_map, size = self.grade_map, self.cube.pixel_size
         pixels = np.array([round(a.pixels) or int(a.pixels > 0) for a in grade_map.areas()])
-        names = (each.name for each in grade_map.classes)
+        names = [each.name for each in grade_map.classes]
+        marked = frozenset(mark.label for mark in grade_map.marks.on_tissue)
+        grades = grade_map.grades or Grades.pending(grade_map.grid, names, 0)
         return AreaSummary(
             source=str(self.entry.source.path),
             case=self.entry.case,
@@ -59,9 +64,12 @@ class GradedImage:
             pixels=pixels,
             square_mm=pixels * square_millimetres(1, size) if size else None,
             suspected=frozenset(grade_map.suspected()),
-            marked=frozenset(mark.label for mark in grade_map.marks.on_tissue),
+            marked=marked,
             never_given=tuple(name for name in names if name not in grade_map.model_classes),
             warnings=tuple(self.warnings),
+            evidence=Evidence.of_image(
+                grade_map.classes, grades, marked, unmarked_cells(grade_map)
+            ),
         )
 
     def overlay(self, progress: Progress = no_progress) -> Image.Image:
@@ -229,7 +237,9 @@ def export_results(
         write_final_grades(stage / "grades.csv", write_images())
         legend = summaries[0].legend
         write_summaries(stage / "images.csv", summaries, lambda _: caveats.general)
-        write_summaries(stage / "cases.csv", by_case(summaries), case_warnings)
+        partial = {entry.case for entry in caveats.unread if entry.case}
+        cases = [each.incomplete() if each.case in partial else each for each in by_case(summaries)]
+        write_summaries(stage / "cases.csv", cases, case_warnings)
         key = [[n, each.name, each.description, each.colour] for n, each in enumerate(legend, 1)]
         write_csv(stage / "legend.csv", ["value", "name", "description", "colour"], key)
         if lines := [f"{warning}\n" for warning in caveats]:

@@ -3,16 +3,19 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
+from napari_mmlbp.core.case_answer import CaseAnswer, Evidence
 from napari_mmlbp.core.classes import TissueClass
 from napari_mmlbp.core.files import write_csv
 from napari_mmlbp.core.grade_map import DOUBTS, GradeMap
 from napari_mmlbp.core.predictions import Grades, Status
 
+ANSWER_COLUMNS = "answer", "answer_confidence", "answer_status"
 _DIGITS = 6
 
 
@@ -99,12 +102,13 @@ class AreaSummary:
     square_mm: np.ndarray | None
     """None unless every pixel size is known."""
     suspected: frozenset[str]
-    """The likeliest classes of the doubtful cells."""
+    """The likeliest classes of the unmarked tiles."""
     marked: frozenset[str]
     """The classes that a person marked on tissue."""
     never_given: tuple[str, ...]
     """The classes that the model never gives, so that only marks can show them."""
     warnings: tuple[str, ...]
+    evidence: Evidence
     images: int = 1
 
     @classmethod
@@ -121,8 +125,25 @@ class AreaSummary:
             frozenset().union(*(each.marked for each in summaries)),
             first.never_given,
             tuple(dict.fromkeys(warning for each in summaries for warning in each.warnings)),
+            Evidence.joined([each.evidence for each in summaries]),
             len(summaries),
         )
+
+    @cached_property
+    def answer(self) -> CaseAnswer:
+        """The one grade of the image or case, with its confidence and status."""
+        answer = self.evidence.answer()
+        severity = {each.name: each.severity or 0 for each in self.legend}
+        unassessed = (each for each in self.legend if each.name in self.never_given)
+        if any(
+            e.is_neoplastic and severity[e.name] > severity.get(answer.name, 0) for e in unassessed
+        ):
+            return self.incomplete().evidence.answer()
+        return answer
+
+    def incomplete(self) -> "AreaSummary":
+        """The same, for a case of which something could not be graded."""
+        return replace(self, evidence=replace(self.evidence, may_hide_worse=True))
 
     @property
     def shares(self) -> np.ndarray:
@@ -153,8 +174,9 @@ class AreaSummary:
 
     @property
     def highest_suspected(self) -> TissueClass | None:
-        """A class above `highest` that doubtful cells lean to, so that it is not overlooked."""
-        worst = _most_severe([each for each in self.legend if each.name in self.suspected])
+        """A neoplasm above `highest` that some tiles lean to, so that it is not overlooked."""
+        leaned_to = (each for each in self.legend if each.name in self.suspected)
+        worst = _most_severe([each for each in leaned_to if each.is_neoplastic])
         found = [each for each in (self.highest, worst) if each]
         return worst if worst != self.highest and _most_severe(found) == worst else None
 
@@ -195,10 +217,16 @@ def write_summaries(
             *_summary_row(each),
             "; ".join(each.never_given),
             " ".join([*warnings(each), *each.warnings]),
+            *answer_cells(each.answer),
         ]
         for each in summaries
     )
-    write_csv(path, [*header, "never_given", "warnings"], rows)
+    write_csv(path, [*header, "never_given", "warnings", *ANSWER_COLUMNS], rows)
+
+
+def answer_cells(answer: CaseAnswer) -> list[object]:
+    """The values of `ANSWER_COLUMNS`."""
+    return [answer.name, round(answer.confidence, _DIGITS), str(answer.status)]
 
 
 def _summary_row(summary: AreaSummary) -> list[object]:

@@ -27,8 +27,16 @@ from napari_mmlbp.features.tile_checks import copy_notes, find_copies, without_g
 from napari_mmlbp.features.tileset import Tile, TileSet
 from napari_mmlbp.learn.families import Cooccurrence
 from napari_mmlbp.learn.recipes import RECIPES, FeatureSpec, Recipe, find_recipe
-from napari_mmlbp.model.folds import SPLIT_BY_TILE, Grouping, assign_folds, group_tiles
+from napari_mmlbp.model.case_scores import CaseScores, learning_curve, score_cases
+from napari_mmlbp.model.folds import (
+    SPLIT_BY_TILE,
+    UNSEEN_CASES,
+    Grouping,
+    assign_folds,
+    group_tiles,
+)
 from napari_mmlbp.model.metrics import Scores, score, wilson_interval
+from napari_mmlbp.model.pixel_classifier import held_out_overlap, sample_marks
 from napari_mmlbp.model.training import check_classes, check_rows, fit_model
 
 MOST_REPEATS = 100
@@ -91,6 +99,10 @@ class Evaluation:
     status: np.ndarray
     """`(repeat, tile)`."""
     studies: list[Study] = field(default_factory=list)
+    learning_curve: dict[int, float] = field(default_factory=dict)
+    """The accuracy by the number of cases learned from; empty where there are too few."""
+    dice: dict[str, float] = field(default_factory=dict)
+    """By class, the fine map's overlap with held-out marks; empty without drawn marks."""
 
     @property
     def caption(self) -> str:
@@ -138,6 +150,13 @@ class Evaluation:
         truth = np.tile(self.tiles.truth, len(self.probabilities))
         return score(truth, np.concatenate(self.probabilities), self.tiles.class_descriptions)
 
+    @cached_property
+    def case_scores(self) -> CaseScores | None:
+        """Each case's answer against its highest label, if cases were held out whole."""
+        if self.caption != UNSEEN_CASES:
+            return None
+        return score_cases(self.tiles, self.probabilities, self.status)
+
     def by_status(self) -> dict[Status, tuple[float, float]]:
         """For each status that occurs: its share of the tiles, and how many of those are right."""
         masks = {Status(status): self.status == status for status in np.unique(self.status)}
@@ -182,6 +201,7 @@ def evaluate(
     protocol: CrossValidation = CrossValidation(),
     *,
     band_count: int | None = None,
+    in_full: bool = True,
     cache: FeatureCache | None = None,
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
@@ -195,6 +215,8 @@ def evaluate(
     protocol : CrossValidation, optional
     band_count : int, optional
         Each fold chooses this many bands by MDI.
+    in_full : bool
+        Also measure the learning curve and the fine map.
 
     Raises
     ------
@@ -234,7 +256,15 @@ def evaluate(
             probabilities[repeat][np.ix_(held, columns)] = predictions.probabilities
             status[repeat, held] = predictions.status
             progress("Cross-validating", repeat * protocol.folds + fold + 1, steps)
-    return Evaluation(tiles, recipe.name, protocol, grouping, probabilities, status)
+    result = Evaluation(tiles, recipe.name, protocol, grouping, probabilities, status)
+    if not in_full:
+        return result
+    input_spec = infer_input_spec(tiles, cache, band_count)
+    if cells := sample_marks(tiles, input_spec, cache, progress):
+        dice = held_out_overlap(cells, probabilities.mean(axis=0))[0].tolist()
+        result = replace(result, dice=dict(zip(tiles.classes, dice, strict=True)))
+    curve = {} if by_tile else learning_curve(table_for(input_spec), progress)
+    return replace(result, learning_curve=curve)
 
 
 Variants = Iterator[tuple[str, dict[str, Any]]]
@@ -301,7 +331,9 @@ def plan_study(name: str, tiles: TileSet, cache: FeatureCache) -> Callable[..., 
     def run(**usual: Any) -> Study:
         rows = []
         for setting, changes in variants:
-            result = evaluate(**{"tiles": tiles, "cache": cache, **usual, **changes})
+            result = evaluate(
+                **{"tiles": tiles, "cache": cache, "in_full": False, **usual, **changes}
+            )
             rows.append((setting, result.accuracy, result.accuracy_sd))
         return Study(name, title, rows)
 
@@ -325,7 +357,9 @@ def accuracy_by_band_count(
 
     quick = CrossValidation(folds=4, repeats=1)
     for count in possible:
-        result = evaluate(tiles, None, quick, band_count=count, cache=cache, progress=still_at_it)
+        result = evaluate(
+            tiles, None, quick, band_count=count, in_full=False, cache=cache, progress=still_at_it
+        )
         accuracies[count] = result.accuracy
     return accuracies
 
