@@ -24,6 +24,7 @@ _STEPS = 120, 500  # the fewest and the most
 _TILE_WEIGHTS = 0, 0.4, 0.6, 0.8
 _WORTH_TILES = 0.04  # the tiles get a say only where that saves this share of errors
 _RIDGE, _RIDGE_SHARPNESS = 0.1, 2.5
+_INTERCEPT = 10  # a constant feature, so large that the ridge hardly shrinks its weight
 _LEAST_PROBABILITY = 0.01
 
 
@@ -290,15 +291,15 @@ def _tile_weight(cells: MarkedCells, held_out: np.ndarray) -> float:
     """
     cells = cells.of(np.arange(0, len(cells.truth), 1 + len(cells.truth) // 4000))
     folds, classes = cells.folds(4)[0], held_out.shape[1]
-    x, targets = cells.features, 2 * np.eye(classes, dtype=np.float32)[cells.truth] - 1
+    x = np.c_[cells.features, np.full(len(folds), _INTERCEPT, np.float32)]
+    targets = 2 * np.eye(classes, dtype=np.float32)[cells.truth] - 1
     grams = [x[folds == fold].T @ x[folds == fold] for fold in range(folds.max() + 1)]
     logits = np.zeros_like(targets)
     for fold, gram in enumerate(grams):
         held = folds == fold
         system = sum(grams) - gram + _RIDGE * len(x) * np.eye(x.shape[1], dtype=np.float32)
-        usual = targets[~held].mean(axis=0) if not held.all() else 0
-        weights = np.linalg.solve(system, x[~held].T @ (targets[~held] - usual))
-        logits[held] = _RIDGE_SHARPNESS * (x[held] @ weights + usual)
+        weights = np.linalg.solve(system, x[~held].T @ targets[~held])
+        logits[held] = _RIDGE_SHARPNESS * x[held] @ weights
     # In a tile that was too mixed to learn from, the tile's grade tells nothing.
     tiles = np.r_[held_out, np.full((1, classes), 1 / classes)][cells.tile]
     errors = np.array(
