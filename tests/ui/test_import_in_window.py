@@ -10,11 +10,14 @@ import pytest
 import shapely
 from driving import User
 from export_projects import make_project
+from PIL import Image
+from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QFileDialog
 from shapely.geometry import mapping
 
+from napari_mmlbp.io.tables import UnclearColumns, read_table
 from napari_mmlbp.project.labels import Labels
-from napari_mmlbp.ui.dialogs import ClassDialog
+from napari_mmlbp.ui.dialogs import ClassDialog, ask_columns
 from napari_mmlbp.ui.session import close_sessions
 
 pytestmark = pytest.mark.skipif(
@@ -74,3 +77,47 @@ def test_an_outline_of_3000_corners_is_written_on_the_interface_thread(user, tmp
     (outline,) = (each for each in marks if each.kind == "imported" and each.label == "Ca")
     assert outline.geometry.equals(regions["Tumor"])
     assert [each.geometry.area for each in marks if each.label == "Ignore"] == [32 * 32]
+
+
+def test_annotations_beside_an_added_image_are_offered(user, tmp_path):
+    (folder := tmp_path / "slides").mkdir()
+    Image.fromarray(np.full((96, 128, 3), (150, 90, 170), np.uint8)).save(folder / "a.png")
+    Image.fromarray(np.ones((96, 128), np.uint8)).save(folder / "b_mask.png")
+    Image.fromarray(np.full((96, 128, 3), (140, 80, 160), np.uint8)).save(folder / "b.png")
+    (folder / "a.xml").write_text(
+        '<Annotations><Annotation Name="Ca"><Regions><Region Type="1"><Vertices><Vertex X="0" '
+        'Y="0"/><Vertex X="64" Y="32"/></Vertices></Region></Regions></Annotation></Annotations>'
+    )
+    user.controller.set_live(False)
+    beside = user.panel.open("Image").beside
+    assert not beside.isVisible()
+    user.controller.add_images([folder])
+    user.wait()
+    assert "a.png has annotations beside it: a.xml" in user.state.notice.text
+    assert [each.name for each in user.state.project.cubes][-2:] == ["a.png", "b.png"]
+    assert beside.importer.isVisible()
+    beside.importer.click()
+    user.wait()
+    (mark,) = user.state.project.labels.annotations(user.state.entry.id)
+    assert (mark.label, mark.geometry.bounds) == ("Ca", (0, 0, 64, 32))
+
+
+def test_the_column_dialog(qapp, tmp_path):
+    (path := tmp_path / "t.csv").write_text("Bild;Befund;Patient\na;Ca;José", "cp1252")
+    wanted = ["path", "label"], ["case"]
+    with pytest.raises(UnclearColumns) as unclear:
+        read_table(path, *wanted)
+    enabled = []
+
+    def answer():
+        dialog = qapp.activeModalWidget()
+        for name, index in ("path", 1), ("label", 2):
+            enabled.append(dialog.ok.isEnabled())
+            dialog.choices[name].setCurrentIndex(index)
+        dialog.ok.click()
+        dialog.close()
+
+    QTimer.singleShot(0, answer)
+    columns = ask_columns(None, path, unclear.value, *wanted)
+    assert enabled == [False, False]
+    assert read_table(path, *wanted, columns) == [{"path": "a", "label": "Ca", "case": "José"}]

@@ -219,6 +219,7 @@ def _sheets(path: Path) -> dict[str, list[list[Any]]]:
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     sheets = {}
+    has_merges = path.suffix.lower() != ".ods"  # The library cannot give those of ODS.
     with refusing(path):
         check_text_size(path)
         try:
@@ -228,7 +229,8 @@ def _sheets(path: Path) -> dict[str, list[list[Any]]]:
                         SheetTypeEnum.WorkSheet,
                         SheetVisibleEnum.Visible,
                     ):
-                        sheets[each.name] = _unmerged(book.get_sheet_by_name(each.name))
+                        sheet = book.get_sheet_by_name(each.name, load_merged_cells=has_merges)
+                        sheets[each.name] = _unmerged(sheet)
         except CalamineError as error:
             raise InputError(
                 f"{path}: cannot be read as a workbook ({error}). Save it again as .xlsx, "

@@ -26,11 +26,14 @@ class FoundImages:
     """Those of `problems` that the user can settle by answering a question."""
     left_out: list[tuple[Path, str]] = field(default_factory=list)
     notes: dict[Path, tuple[str, ...]] = field(default_factory=dict)
+    annotations: dict[Path, list[Path]] = field(default_factory=dict)
+    """For each image, the annotation files that lie beside it."""
 
     def take(self, source: ImageRef, cube: Cube) -> None:
         """Count in an image that has opened."""
         self.entries.append(ImageEntry.of(source, cube=cube))
         self.notes[source.path] = cube.assumptions
+        self.annotations[source.path] = annotations_beside(source.path)
         self.problems.pop(source.path, None)
 
     def leave_out_references(self) -> None:
@@ -41,10 +44,16 @@ class FoundImages:
         self.entries = [each for each in self.entries if each.source.path not in chosen]
 
     def lines(self, most: int | None = None) -> list[str]:
-        """What failed, was left out and was assumed: all, or the first `most` of each."""
+        """What failed, was left out, was assumed and is offered: all, or `most` of each."""
         paths = (each.source.path for each in self.entries)
         notes = grouped(((path, note) for path in paths for note in self.notes[path]), most)
-        kinds = [*self.problems.values()], describe_left_out(self.left_out, most), notes
+        offers = [
+            f"{each.name} has annotations beside it: {', '.join(file.name for file in files)}. "
+            "Import them in the Image tab."
+            for each in self.entries
+            if (files := self.annotations.get(each.source.path))
+        ]
+        kinds = [*self.problems.values()], describe_left_out(self.left_out, most), notes, offers
         return [line for lines in kinds for line in lines[:most]]
 
     def notice(self) -> Notice:
@@ -56,6 +65,13 @@ class FoundImages:
         return Notice(lead + "\n".join(lines + more), bool(failed))
 
 
+def annotations_beside(image: Path) -> list[Path]:
+    """`annotation_files_beside`, whose readers are imported only now: they are slow to load."""
+    from napari_mmlbp.io.annotations import annotation_files_beside
+
+    return annotation_files_beside(image)
+
+
 def find_images(paths: Sequence[Path], progress: Progress) -> FoundImages:
     """Open each file, and each image in each folder. Raises `InputError` if there is none."""
     found, files = FoundImages(), []
@@ -63,6 +79,9 @@ def find_images(paths: Sequence[Path], progress: Progress) -> FoundImages:
         scan = scan_folder(path) if path.is_dir() else FolderScan([path])
         files += scan.specimens
         found.left_out += scan.left_out
+    masks = {mask for file in files for mask in annotations_beside(file)} - set(paths)
+    found.left_out += [(file, "the label mask of another image") for file in files if file in masks]
+    files = [file for file in files if file not in masks]
     if not files:
         raise InputError(" ".join([f"There is no image in {paths[0]}.", *found.lines(_MOST_SHOWN)]))
     for done, file in enumerate(files):

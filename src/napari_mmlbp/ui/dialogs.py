@@ -1,4 +1,4 @@
-"""The dialogs: choosing files, reading an ambiguous file, exporting and importing."""
+"""The dialogs: choosing files, reading an ambiguous file or table, exporting and importing."""
 
 import time
 from collections import Counter
@@ -22,6 +22,7 @@ from qtpy.QtWidgets import (
     QListWidget,
     QMessageBox,
     QProgressDialog,
+    QPushButton,
     QScrollArea,
     QVBoxLayout,
     QWidget,
@@ -34,6 +35,7 @@ from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.export.destination import is_occupied, safe_name
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images.axes import Ambiguous, Choice
+from napari_mmlbp.io.tables import UnclearColumns
 from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.project.snapshot import ProjectSnapshot
 from napari_mmlbp.review.controller import ReviewController
@@ -49,7 +51,7 @@ _LARGEST_CROP = 1024
 _REMEMBERED: dict[tuple[Path, str], Choice] = {}
 """The answers that the user wants for every file in a folder that raises the same question."""
 _IMPORTING = "Importing annotations"
-_KINDS = "QuPath annotations or label masks (*.geojson *.json *.png *.tif *.tiff)"
+_COLUMN_WORDS = {"path": "Image file", "label": "Class or diagnosis", "case": "Patient or case"}
 
 
 def open_file(parent: QWidget, title: str, kinds: str = "") -> Path | None:
@@ -252,6 +254,70 @@ def _agrees_to_replace(parent: QWidget, path: Path) -> bool:
     return box.exec() == answers.Yes
 
 
+class ColumnDialog(QDialog):
+    """Which of a table's columns name the image, its class and its patient."""
+
+    def __init__(
+        self,
+        parent: QWidget | None,
+        path: Path,
+        unclear: UnclearColumns,
+        required: Sequence[str],
+        optional: Sequence[str] = (),
+    ) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Which column is which?")
+        self.setMinimumWidth(460)
+        self._required = required
+        self.choices: dict[str, ComboBox] = {}
+        offers: list[tuple[str, object]] = [
+            (f"{heading}  (such as {example[:30]})" if example else heading, heading)
+            for heading, example in zip(unclear.headings, unclear.examples, strict=True)
+        ]
+        form = QFormLayout()
+        for name in (*required, *(each for each in optional if each in _COLUMN_WORDS)):
+            self.choices[name] = choice = ComboBox()
+            choice.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+            none = "Choose…" if name in required else "Not in this table"
+            choice.offer([(none, ""), *offers], unclear.guessed.get(name, ""))
+            choice.currentIndexChanged.connect(self._check)
+            form.addRow(_COLUMN_WORDS.get(name, name), choice)
+        answers = QDialogButtonBox.StandardButton
+        buttons = QDialogButtonBox(answers.Cancel)
+        self.ok = QPushButton("OK")
+        buttons.addButton(self.ok, QDialogButtonBox.ButtonRole.AcceptRole)
+        buttons.accepted.connect(self.accept)
+        buttons.rejected.connect(self.reject)
+        column = QVBoxLayout(self)
+        column.addWidget(Text(f"The headings in {path.name} do not say which column is which."))
+        column.addLayout(form)
+        column.addWidget(buttons)
+        self._check()
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The chosen headings, as `read_table` takes them."""
+        return {name: choice.currentData() for name, choice in self.choices.items()}
+
+    def _check(self) -> None:
+        self.ok.setEnabled(all(self.columns[name] for name in self._required))
+
+
+def ask_columns(
+    parent: QWidget | None,
+    path: Path,
+    unclear: UnclearColumns,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+) -> dict[str, str] | None:
+    """The `columns` with which `read_table` can read an unclear table; None if the user cancels."""
+    dialog = ColumnDialog(parent, path, unclear, required, optional)
+    try:
+        return dialog.columns if dialog.exec() else None
+    finally:
+        dialog.deleteLater()
+
+
 class ClassDialog(QDialog):
     """Which of our classes each label in a file stands for."""
 
@@ -303,16 +369,23 @@ class ClassDialog(QDialog):
 
 
 def import_from_file(parent: QWidget, controller: ReviewController) -> None:
-    """Ask for QuPath annotations or a label mask, and add them to the current image."""
+    """Ask for another program's outlines or a label mask, and add them to the current image."""
+    from napari_mmlbp.io.annotations import READERS
+
+    controller.state.need_cube()
+    kinds = f"Outlines or label masks ({' '.join(f'*{ending}' for ending in READERS)})"
+    if path := open_file(parent, "Import annotations", kinds):
+        import_file(parent, controller, path)
+
+
+def import_file(parent: QWidget, controller: ReviewController, path: Path) -> None:
+    """Add a file's regions to the current image, asking about the classes that are unknown."""
     entry = controller.state.need_cube()[0]
-    path = open_file(parent, "Import annotations", _KINDS)
-    if path is None:
-        return
 
     def read(_: Progress) -> "Regions":
-        from napari_mmlbp.io.annotations import read_regions
+        from napari_mmlbp.project.importing import regions_for
 
-        return read_regions(path, (entry.height, entry.width))
+        return regions_for(entry, path)
 
     project = controller.state.project
     controller.jobs.start(

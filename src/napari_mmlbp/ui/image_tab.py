@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from qtpy.QtWidgets import (
@@ -23,6 +23,7 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.units import format_wavelengths
+from napari_mmlbp.review.adding import annotations_beside
 from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.exploring import class_spectra, mean_spectrum
 from napari_mmlbp.spectra.bands import spectral_ranges
@@ -34,10 +35,6 @@ from napari_mmlbp.ui.cube_layers import CUBE, display_of
 from napari_mmlbp.ui.dialogs import open_asking
 from napari_mmlbp.ui.section import PanelWidget, Section, ViewerParts
 from napari_mmlbp.ui.widgets import SPACING, Line, Text, row, rule, tooltip
-
-if TYPE_CHECKING:
-    pass
-
 
 _CHECKING = "Checking the pixels"
 _LIST_HEIGHT = 90
@@ -69,10 +66,12 @@ class ImageSection(Section):
         self.check = self.button(
             "Check every pixel", self._check, "Find damage in the file, and count unusable pixels"
         )
+        self.beside = AnnotationsBeside(controller)
         self.spectrum = SpectrumPlot(controller, view)
         self.corrections = CorrectionsForm(controller)
         self.calibration = CalibrationForm(controller, view)
-        self.add(self.hint, self.facts, self.notes, row(self.colour, self.check), self.spectrum)
+        self.add(self.hint, self.facts, self.notes, self.beside)
+        self.add(row(self.colour, self.check), self.spectrum)
         self.add(rule(), self.corrections, rule(), self.calibration)
         self.last_added = QPlainTextEdit()
         self.last_added.setReadOnly(True)
@@ -127,6 +126,51 @@ class ImageSection(Section):
             display = display_of(layer)
             if display and display.limits is None and layer.metadata[CUBE] is self.state.cube:
                 layer.visible = not layer.visible
+
+
+class AnnotationsBeside(PanelWidget):
+    """Offers to import the annotation files that lie beside the current image."""
+
+    def __init__(self, controller: ReviewController) -> None:
+        super().__init__(controller)
+        self.files: list[Path] = []
+        self.names = Text()
+        self.importer = self.button("Import", self._import, "Add its regions as labels")
+        self.chooser = self.menu_button("Import", self._fill_menu)
+        line = row(self.names, self.importer, self.chooser)
+        line.setStretch(0, 1)
+        self.add(line)
+        self.follow(self._refresh, "cube")
+
+    def _refresh(self) -> None:
+        self._show([])
+        if source := self.state.source:
+            self.controller.jobs.start(
+                f"Looking for annotations {id(self)}",
+                lambda _: annotations_beside(source.path),
+                self.while_alive(partial(self._take, source)),
+                quiet=True,
+            )
+
+    def _take(self, source: ImageRef, files: list[Path]) -> None:
+        if source == self.state.source:
+            self._show(files)
+
+    def _show(self, files: list[Path]) -> None:
+        self.files = files
+        self.names.setText(f"Annotations beside it: {', '.join(each.name for each in files)}")
+        self.importer.setVisible(len(files) == 1)
+        self.chooser.setVisible(len(files) > 1)
+        self.setVisible(bool(files))
+
+    def _import(self) -> None:
+        dialogs.import_file(self, self.controller, self.files[0])
+
+    def _fill_menu(self, menu: QMenu) -> None:
+        for file in self.files:
+            self.menu_item(
+                menu, file.name, partial(dialogs.import_file, self, self.controller, file)
+            )
 
 
 class SpectrumPlot(PanelWidget):
