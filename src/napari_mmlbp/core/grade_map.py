@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -26,8 +26,8 @@ from napari_mmlbp.core.grid import Grid
 from napari_mmlbp.core.predictions import Doubt, Grades, Status
 from napari_mmlbp.core.tissue_mask import ENOUGH_TISSUE, LEAST_TISSUE, TissueMask
 
-GREY, VIOLET, PINK = "#606060", "#3B1C5A", "#FF00C8"
-"""The colours of uncertain, unfamiliar and conflicting cells."""
+GREY, VIOLET = "#606060", "#3B1C5A"
+"""The colours of uncertain and unfamiliar tissue in files that cannot hold a hatch."""
 
 DOUBTS = {
     Status.UNCERTAIN: TissueClass("Uncertain", "the model is not sure enough", GREY),
@@ -38,11 +38,6 @@ DOUBTS = {
 _CLIPPED: WeakKeyDictionary[TissueMask, WeakKeyDictionary[Annotation, Annotation]]
 _CLIPPED = WeakKeyDictionary()
 _FOOTPRINTS: WeakKeyDictionary[Annotation, dict[Grid, tuple]] = WeakKeyDictionary()
-
-RAMP = ("#440154", "#3B528B", "#21918C", "#5EC962", "#FDE725")
-"""Viridis at five points, for values from 0 to 1."""
-_FAINTEST = 0.3
-_TISSUE = "#00C853"
 
 
 class Area(NamedTuple):
@@ -203,28 +198,6 @@ class GradeMap:
         tissue = self.tissue.pixels_of(self.grid) if self.tissue else self.grid.areas()
         left = tissue - self.marks.pixels
         return np.where(left > 0.5, left, 0)
-
-    @cached_property
-    def piece_numbers(self) -> np.ndarray:
-        """Each piece's number in `legend`, or 0; a last 0 stands for background."""
-        model = self._model
-        numbers = model.grade + 1
-        for number, status in enumerate(DOUBTS, len(self.classes) + 1):
-            numbers[model.status == status] = number
-        by_name = {name: number for number, name in enumerate(self._names, 1)}
-        marked = [by_name.get(mark.label, 0) for mark in self.marks.on_tissue]
-        return np.r_[numbers, marked, 0].astype(int)
-
-    @cached_property
-    def piece_probabilities(self) -> np.ndarray:
-        """`(piece + 1, class)`; NaN where there is no grade."""
-        marked = self.piece_numbers[len(self.grid) :, None] == np.arange(1, len(self.classes) + 1)
-        values = np.concatenate([self._model.probabilities, marked])
-        return np.where(self.piece_numbers[:, None] > 0, values, np.nan)
-
-    def pieces_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The piece, shape (row, column), at rising pixel positions; -1 for background."""
-        return pieces_at(self.grid, self.tissue, self.marks, rows, columns)
 
     def unmarked_part(self, region: BaseGeometry) -> BaseGeometry:
         """The tissue in `region` that no mark covers."""
@@ -431,15 +404,6 @@ def make_grade_map(
     )
 
 
-def pieces_at(
-    grid: Grid, tissue: TissueMask | None, marks: Marks, rows: np.ndarray, columns: np.ndarray
-) -> np.ndarray:
-    """`GradeMap.pieces_at`, which does not depend on the grades."""
-    marked = marks.at(rows, columns)
-    pieces = np.where(marked < 0, grid.under(rows, columns), len(grid) + marked)
-    return np.where(tissue.at(rows, columns), pieces, -1) if tissue else pieces
-
-
 def square_millimetres(pixels: float, pixel_size: float) -> float:
     """The area of so many pixels of `pixel_size` µm."""
     return pixels * (pixel_size / 1000) ** 2
@@ -461,6 +425,7 @@ def _renamed(grades: Grades, given: Sequence[str], names: Sequence[str]) -> Grad
         classes=tuple(names),
         probabilities=grades.probabilities @ merge,
         votes=grades.votes @ merge,
+        candidates=grades.candidates @ merge > 0,
         status=grades.status.copy(),
         doubt=grades.doubt.copy(),
     )
@@ -474,6 +439,7 @@ def _without_ignored(grades: Grades, marks: Marks, tissue: TissueMask | None) ->
     sparse, empty = (spoiled & (left < share * areas) for share in (ENOUGH_TISSUE, LEAST_TISSUE))
     grades.status[sparse], grades.doubt[sparse] = Status.UNCERTAIN, Doubt.GLASS
     grades.status[empty], grades.probabilities[empty] = Status.BACKGROUND, 0
+    grades.candidates[empty] = False
     return grades
 
 
@@ -543,47 +509,3 @@ def _without_overlaps(annotations: Sequence[Annotation]) -> list[Annotation]:
         rest = shapes[one].difference(shapely.union_all(shapes[small[overlap & (large == one)]]))
         marks[places[one]] = replace(marks[places[one]], geometry=area_of(rest))
     return [mark for mark in marks if not mark.geometry.is_empty]
-
-
-@dataclass(frozen=True)
-class Look:
-    """What the overlay shows."""
-
-    mode: Literal["grade", "confidence", "probability", "tissue"] = "grade"
-    of_class: str | None = None
-    """Whose probability."""
-    threshold: float = 0.0
-    """Cells of lower confidence are left clear."""
-    opacity: float = 0.5
-    visible: bool = True
-
-
-def rgb(colour: str) -> np.ndarray:
-    """`#RRGGBB` as three numbers from 0 to 1."""
-    return np.frombuffer(bytes.fromhex(colour[1:7]), np.uint8) / 255
-
-
-def piece_colours(grade_map: GradeMap, look: Look | None = None) -> np.ndarray:
-    """`(piece + 1, 4)` RGBA from 0 to 1, before `look.opacity`, for `grade_map.pieces_at`."""
-    look, numbers = look or Look(), grade_map.piece_numbers
-    probabilities = np.nan_to_num(grade_map.piece_probabilities)
-    confidence, names = probabilities.max(axis=1, initial=0), [e.name for e in grade_map.classes]
-    colours = np.ones((len(numbers), 4), np.float32)
-    if look.mode == "tissue":
-        colours[:, :3] = rgb(_TISSUE)
-        colours[len(grade_map.grid) :, 3] = numbers[len(grade_map.grid) :] > 0
-        return colours
-    if look.mode == "confidence":
-        colours[:, :3] = _ramp(confidence)
-    elif look.mode == "probability" and look.of_class in names:
-        colours[:, :3] = _ramp(probabilities[:, names.index(look.of_class)])
-    else:
-        colours[:, :3] = np.array([rgb(each.colour) for each in grade_map.legend])[numbers - 1]
-        colours[:, 3] = np.where(numbers > len(names), 1, _FAINTEST + (1 - _FAINTEST) * confidence)
-    colours[(numbers == 0) | (confidence < look.threshold), 3] = 0
-    return colours
-
-
-def _ramp(values: np.ndarray) -> np.ndarray:
-    stops, channels = np.linspace(0, 1, len(RAMP)), np.array([rgb(each) for each in RAMP]).T
-    return np.stack([np.interp(values, stops, channel) for channel in channels], axis=1)

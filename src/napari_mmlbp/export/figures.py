@@ -13,9 +13,10 @@ from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.classes import BLUE, IGNORE
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.geometry import bounding_box
-from napari_mmlbp.core.grade_map import GradeMap, Look, piece_colours
+from napari_mmlbp.core.grade_map import DOUBTS, GradeMap
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import Progress, no_progress
+from napari_mmlbp.core.look import hatch_swatch, overlay_colours, sample_positions
 from napari_mmlbp.export.tables import AreaSummary
 from napari_mmlbp.model.metrics import Scores
 from napari_mmlbp.spectra.colour import ColourView, colour_view
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 
 _SMALLEST, _LARGEST = 800, 1600  # the longer side of an overview
 _THUMBNAIL = 256  # its longer side, in pixels
-_HATCH = 12  # pixels between lines
 _SMALLEST_MARK = 16  # pixels; a mark that would be smaller gets a ring
 _STRIP = 128  # rows of an overview that are read at once
 _CHANCE: dict[str, Any] = {"color": "grey", "linestyle": ":", "linewidth": 1}
@@ -54,18 +54,10 @@ class PagePicture:
         return self._with_scale_bar(self._tissue.copy())
 
     def graded(self, grade_map: GradeMap) -> Image.Image:
-        """The tissue tinted by grade. Unfamiliar tissue is hatched, and marks are outlined."""
+        """The tissue tinted by its likeliest class. Doubt is hatched, and marks are outlined."""
         grid, picture = grade_map.grid, self._tissue.copy()
-        colours = (
-            (255 * piece_colours(grade_map) * (1, 1, 1, Look().opacity)).round().astype(np.uint8)
-        )
-        rows, columns = (
-            ((np.arange(shown_side) + 0.5) * side / shown_side).astype(int)
-            for shown_side, side in ((picture.height, grid.height), (picture.width, grid.width))
-        )
-        tints = colours[pieces := grade_map.pieces_at(rows, columns)]
-        stripes = np.add.outer(np.arange(len(rows)), np.arange(len(columns))) % _HATCH == 0
-        tints[stripes & (grade_map.piece_numbers[pieces] == len(grade_map.legend))] = 255
+        rows = sample_positions(0, grid.height, picture.height)
+        tints = overlay_colours(grade_map, rows, sample_positions(0, grid.width, picture.width))
         picture.paste(tint := Image.fromarray(tints), mask=tint)
         draw = ImageDraw.Draw(picture)
         for mark in grade_map.marks.on_tissue:
@@ -105,6 +97,9 @@ def overlay_picture(
         row, column = divmod(index, columns)
         x, y = unit + column * (width // columns), image.height + unit * (3 + 2 * row)
         draw.rectangle((x, y, x + unit, y + unit), part.colour, "grey")
+        if (doubt := index - len(summary.legend) + len(DOUBTS)) >= 0:
+            hatch = hatch_swatch(list(DOUBTS)[doubt], unit - 1)
+            picture.paste(Image.fromarray(hatch), (x + 1, y + 1))
         figure = (
             "not assessed" if part.name in summary.never_given and not share else percent(share)
         )

@@ -15,12 +15,14 @@ from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.fine_map import FineMap
 from napari_mmlbp.core.geometry import area_of, stroke
-from napari_mmlbp.core.grade_map import GradeMap, Look
+from napari_mmlbp.core.grade_map import GradeMap
 from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.look import Look
 from napari_mmlbp.core.predictions import Grades
 from napari_mmlbp.core.tissue_mask import TissueMask
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.project.images import ImageEntry
+from napari_mmlbp.project.label_tables import Mark
 from napari_mmlbp.project.snapshot import ProjectSnapshot
 from napari_mmlbp.project.versions import Place
 
@@ -37,26 +39,28 @@ class Tool(Enum):
     """What a click or a drag on the image does."""
 
     INSPECT = "Inspect"
-    REGION = "Region"
-    TILE = "Tile"
+    REGION = "Measure"
     BRUSH = "Brush"
-    OUTLINE = "Outline"
+    WAND = "Wand"
+    POLYGON = "Polygon"
+    OUTLINE = "Lasso"
+    TILE = "Tile"
     ERASE = "Erase"
 
     @property
     def drags(self) -> bool:
         """Whether a drag draws with this tool; with the others it pans."""
-        return self not in (Tool.INSPECT, Tool.TILE)
+        return self not in (Tool.INSPECT, Tool.TILE, Tool.POLYGON)
 
     @property
     def paints(self) -> bool:
         """Whether it is a round brush."""
-        return self in (Tool.BRUSH, Tool.ERASE)
+        return self in (Tool.BRUSH, Tool.WAND, Tool.ERASE)
 
     @property
     def labels(self) -> bool:
         """Whether it gives the chosen class."""
-        return self in (Tool.TILE, Tool.BRUSH, Tool.OUTLINE)
+        return self not in (Tool.INSPECT, Tool.REGION, Tool.ERASE)
 
 
 class Notice(NamedTuple):
@@ -107,14 +111,14 @@ class ReviewState:
     # The user's hand
     tool: Tool = Tool.INSPECT
     chosen_class: str = ""
-    brush_share: float = 0.4
-    """The brush's width as a share of a tile's."""
+    brush_size: int = 24
+    """The brush's width in pixels of the screen, so that zooming in makes it finer."""
     corners: tuple[tuple[float, float], ...] = ()
     """The (y, x) corners of the polygon that is being clicked."""
     point: tuple[float, float] | None = None
     """The inspected (y, x); a position rather than a cell, so that it outlives a change of grid."""
     region: BaseGeometry | None = None
-    """The inspected region."""
+    """The inspected region, or the shape of the selected mark."""
     offer: Place | None = None
     """The doubtful tile that was offered last."""
     look: Look = field(default_factory=Look)
@@ -150,9 +154,21 @@ class ReviewState:
         return self.chosen_class if is_known else next(iter(names), None)
 
     @property
-    def brush_width(self) -> float:
-        """In pixels of the cube."""
-        return self.brush_share * self.project.tile_size
+    def marks(self) -> list[Mark]:
+        """The current image's marks, oldest first, without those of readers who are hidden."""
+        if self.entry is None:
+            return []
+        labels = self.project.labels
+        shown = {each.reader for each in labels.annotations(self.entry.id)}
+        return [each for each in labels.marks(self.entry.id) if each.annotation.reader in shown]
+
+    @property
+    def mark(self) -> Mark | None:
+        """The selected mark: the one whose shape is being inspected."""
+        marks = [] if self.region is None else self.marks
+        same = [each for each in marks if each.annotation.geometry == self.region]
+        # Two readers may have marked the very same tile.
+        return min(same, key=lambda m: m.annotation.geometry is not self.region, default=None)
 
     @property
     def cell(self) -> int | None:
@@ -195,11 +211,11 @@ class ReviewState:
             total.update(known[1] if known and known[0] is labels else labels.counts)
         return total
 
-    def area_drawn(self, path: PointerPath) -> BaseGeometry:
-        """What the tool in hand covers along `path`, in (x, y)."""
+    def area_drawn(self, path: PointerPath, zoom: float = 1) -> BaseGeometry:
+        """What the tool covers along `path`, in (x, y), at `zoom` screen pixels to the pixel."""
         points = [(x + 0.5, y + 0.5) for y, x in path]
         if self.tool.paints:
-            return stroke(points, self.brush_width)
+            return stroke(points, self.brush_size / zoom)
         if len(points) < 3:
             return shapely.Polygon()
         # A hand that goes round more than once must not punch a hole.

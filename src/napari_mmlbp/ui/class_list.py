@@ -1,9 +1,10 @@
 """The classes: a legend, a count of labels and of area, and the way to choose and edit them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor, QResizeEvent
@@ -12,6 +13,8 @@ from qtpy.QtWidgets import (
     QColorDialog,
     QHeaderView,
     QInputDialog,
+    QListWidget,
+    QListWidgetItem,
     QMenu,
     QTreeWidget,
     QTreeWidgetItem,
@@ -20,31 +23,28 @@ from qtpy.QtWidgets import (
 from napari_mmlbp.core.annotations import CONFLICT
 from napari_mmlbp.core.classes import CLASS_SETS, IGNORE, TissueClass, describe, usual_spelling
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.core.grade_map import PINK, Area
+from napari_mmlbp.core.grade_map import Area
+from napari_mmlbp.core.look import PINK, rgb
+from napari_mmlbp.core.predictions import Status
 from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.wording import area_text
 from napari_mmlbp.ui.controls import CLASS_KEYS
 from napari_mmlbp.ui.section import PanelWidget
-from napari_mmlbp.ui.widgets import swatch, tooltip
+from napari_mmlbp.ui.widgets import TABLE_ROW, TABLE_STYLE, Text, row, swatch, tooltip
 
-if TYPE_CHECKING:
-    pass
-
-_ROW_HEIGHT, _ROWS_SHOWN = 18, 8
-_STYLE = f"""
-QTreeWidget::item {{ height: {_ROW_HEIGHT}px; padding: 0; border: none; }}
-QTreeWidget::item:selected {{ background: #4560C8; color: white; }}
-QHeaderView::section {{ padding: 0 2px; border: none; }}
-"""
+_ROWS_SHOWN = 8
 _COLUMNS = "Class", "Key", "Labelled"
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _OWN, _MORE = "+ Use my own classes…", "+ Add a class…"
 _QUESTION = "Names, with commas between them, as in: Tumour, Stroma"
-_DOUBTS = {"uncertain": "not sure enough", "unfamiliar": "unlike training"}
+_DOUBTS = {Status.UNCERTAIN: "not sure enough", Status.UNFAMILIAR: "unlike training"}
+_SEVERITIES = "No lesion", "Benign", "Premalignant", "Malignant"
+_LEAST_COLOUR_DISTANCE = 0.1  # between red, green and blue from 0 to 1
+_VALUE = Qt.ItemDataRole.UserRole
 
 
 class _Row(NamedTuple):
-    colour: str
+    colour: str | Status
     name: str
     description: str
     key: str = ""
@@ -67,19 +67,21 @@ class ClassList(PanelWidget):
         table.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         table.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
         table.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        table.setStyleSheet(_STYLE)
+        table.setStyleSheet(TABLE_STYLE)
         header = cast(QHeaderView, table.header())
-        header.setFixedHeight(_ROW_HEIGHT + 2)
+        header.setFixedHeight(TABLE_ROW + 2)
         for column in (1, 2, 3):
             cast(QTreeWidgetItem, table.headerItem()).setTextAlignment(column, _RIGHT)
         header.setStretchLastSection(False)
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        table.setFixedHeight((_ROWS_SHOWN + 1) * _ROW_HEIGHT + 6)  # so that nothing below it moves
+        table.setFixedHeight((_ROWS_SHOWN + 1) * TABLE_ROW + 6)  # so that nothing below it moves
         table.itemClicked.connect(lambda item: self.guarded(partial(self._pick, item))())
         table.itemDoubleClicked.connect(self.guarded(self._rename))
-        self.add(table)
-        self.follow(self._refresh, "grade_map", "project", "on_tissue", "model")
+        self.ranking = Ranking(controller)
+        self.add(table, self.ranking)
+        self.ranking.hide()
+        self.follow(self._refresh, "grade_map", "project", "on_tissue", "model", "look")
         self.follow(self._select, "chosen_class")
 
     def fill_menu(self, menu: QMenu) -> None:
@@ -87,6 +89,7 @@ class ClassList(PanelWidget):
         labels, name = self.state.project.labels, self.state.label
         self.menu_item(menu, "Add classes…", self._add)
         self.menu_item(menu, "Use my own classes…", partial(self._add, instead=True))
+        self.menu_item(menu, "Rank by severity…", self.ranking.show)
         for title, classes in CLASS_SETS.items():
             names = ", ".join(each.name for each in classes)
             self.menu_item(menu, f"Use {title}: {names}", partial(self._set_classes, classes))
@@ -118,16 +121,15 @@ class ClassList(PanelWidget):
         ]
         if grade_map and grade_map.grades and cube:
             areas = grade_map.areas()
-            rows += [
-                _Row(each.colour, each.name, _DOUBTS[each.name]) for each in areas[len(rows) :]
-            ]
+            rows += [_Row(status, str(status), text) for status, text in _DOUBTS.items()]
             rows = [
                 each._replace(area=_area(area, cube.pixel_size))
                 for each, area in zip(rows, areas, strict=True)
             ]
         ignore = _Row(IGNORE.colour, IGNORE.name, IGNORE.description, "I")
         rows.insert(len(project.labels.classes), ignore)
-        if grade_map and (conflicts := int((grade_map.tile_labels == CONFLICT).sum())):
+        conflicts = int((grade_map.tile_labels == CONFLICT).sum()) if grade_map else 0
+        if conflicts and self.state.look.tiles:
             rows.append(_Row(PINK, "in conflict", "two classes, left out", "", str(conflicts)))
         if len(rows) < _ROWS_SHOWN:
             fresh = not project.labels.used_names() and self.state.model is None
@@ -141,8 +143,8 @@ class ClassList(PanelWidget):
             table.takeTopLevelItem(len(rows))
         items = [table.topLevelItem(i) or QTreeWidgetItem(table) for i in range(len(rows))]
         for position, (item, each) in enumerate(zip(items, rows, strict=True)):
-            if item.data(0, Qt.ItemDataRole.UserRole) != each.colour:
-                item.setData(0, Qt.ItemDataRole.UserRole, each.colour)
+            if item.data(0, _VALUE) != each.colour:
+                item.setData(0, _VALUE, each.colour)
                 item.setIcon(0, swatch(each.colour))
             item.setToolTip(0, tooltip(each.in_full))
             flags = Qt.ItemFlag.ItemIsEnabled
@@ -212,17 +214,72 @@ class ClassList(PanelWidget):
 
     def _recolour(self, chosen: TissueClass) -> None:
         colour = QColorDialog.getColor(QColor(chosen.colour), self)
-        if colour.isValid():
-            new, classes = (
-                replace(chosen, colour=colour.name().upper()),
-                self.state.project.labels.classes,
-            )
-            self._set_classes([new if each == chosen else each for each in classes])
+        if not colour.isValid():
+            return
+        new = replace(chosen, colour=colour.name().upper())
+        classes = self.state.project.labels.classes
+        for other in (*classes, IGNORE):
+            distance = math.dist(rgb(other.colour), rgb(new.colour))
+            if other != chosen and distance < _LEAST_COLOUR_DISTANCE:
+                raise InputError(f"{other.name} has that colour, or nearly. Choose another.")
+        self._set_classes([new if each == chosen else each for each in classes])
 
     def _remove(self, name: str) -> None:
         with self.controller.edit() as project:
             project.labels.delete_class(name)
             self.controller.say(f"{name} and its labels are removed. Undo brings them back.")
+
+
+class Ranking(PanelWidget):
+    """The classes under headings of rising severity. Dragging one to another heading ranks it."""
+
+    def __init__(self, controller: ReviewController) -> None:
+        super().__init__(controller)
+        self.list = QListWidget()
+        self.list.setDragDropMode(QAbstractItemView.DragDropMode.InternalMove)
+        self.list.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.list.setStyleSheet(TABLE_STYLE.replace("QTreeWidget", "QListWidget"))
+        # Queued, since storing refills the list, and Qt is still moving its row.
+        moved = cast(Any, self.list.model()).rowsMoved
+        moved.connect(self._on_moved, Qt.ConnectionType.QueuedConnection)
+        hint = Text("Drag each class under its heading. Reports name the most severe one found.")
+        self.add(row(hint, self.button("Done", self.hide), stretch=0), self.list)
+        self.follow(self._refresh, "labels", lazily=True)
+
+    def _refresh(self) -> None:
+        classes = self.state.project.labels.classes
+        highest = max([len(_SEVERITIES) - 1, *(each.severity or 0 for each in classes)])
+        ranks = {*range(len(_SEVERITIES)), *(each.severity or 0 for each in classes), highest + 1}
+        self.list.clear()
+        for severity in (None, *sorted(ranks)):
+            heading = QListWidgetItem(_heading(severity), self.list)
+            heading.setFlags(Qt.ItemFlag.ItemIsEnabled)
+            heading.setData(_VALUE, severity)
+            (font := heading.font()).setBold(True)
+            heading.setFont(font)
+            for each in classes:
+                if each.severity == severity:
+                    QListWidgetItem(swatch(each.colour), each.name, self.list)
+        self.list.setFixedHeight(self.list.count() * (self.list.sizeHintForRow(0) + 1) + TABLE_ROW)
+
+    def _on_moved(self) -> None:
+        severity, ranks = None, {}
+        for item in filter(None, map(self.list.item, range(self.list.count()))):
+            if item.flags() & Qt.ItemFlag.ItemIsDragEnabled:
+                ranks[item.text()] = severity
+            else:
+                severity = item.data(_VALUE)
+        with self.controller.attempt(), self.controller.edit() as project:
+            classes = project.labels.classes
+            project.labels.set_classes([replace(c, severity=ranks[c.name]) for c in classes])
+        self._refresh()
+
+
+def _heading(severity: int | None) -> str:
+    if severity is None:
+        return "Not ranked"
+    above = severity - len(_SEVERITIES) + 1
+    return _SEVERITIES[severity] if above <= 0 else f"Malignant, higher grade (+{above})"
 
 
 def _area(area: Area, pixel_size: float | None) -> str:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from napari.layers import Image, Surface
@@ -14,16 +14,12 @@ from qtpy.QtWidgets import QToolTip, QWidget
 
 from napari_mmlbp.core.classes import IGNORE
 from napari_mmlbp.review.controller import ReviewController
+from napari_mmlbp.review.readout import point_readout
 from napari_mmlbp.review.state import Tool
-from napari_mmlbp.review.wording import readout
 from napari_mmlbp.ui.cube_view import CubeView
 from napari_mmlbp.ui.napari_internals import borrow_keys
 from napari_mmlbp.ui.overlay import Overlay
 from napari_mmlbp.ui.widgets import tooltip
-
-if TYPE_CHECKING:
-    pass
-
 
 CLICK_REACH = 4  # screen pixels
 TOOL_KEYS = {
@@ -31,6 +27,8 @@ TOOL_KEYS = {
     Tool.REGION: "G",
     Tool.TILE: "T",
     Tool.BRUSH: "B",
+    Tool.WAND: "W",
+    Tool.POLYGON: "P",
     Tool.OUTLINE: "D",
     Tool.ERASE: "E",
 }
@@ -51,6 +49,7 @@ class Controls:
         self._double_clicks: list[Any] = []
         self._panning = False
         self.hovered: tuple[int | None, str] = None, ""
+        self._hovered_at = 0.0, 0.0
         controller.changed.connect(self._on_changed)
         controller.travelled.connect(self._drop_readout)
         cubes.placed.connect(self._suit_canvas)
@@ -84,6 +83,9 @@ class Controls:
         ):
             callbacks.append(hook)
             hooks.callback(callbacks.remove, hook)
+        zoomed = viewer.scene.camera.events.zoom
+        zoomed.connect(self._size_cursor)
+        hooks.callback(zoomed.disconnect, self._size_cursor)
         selected = viewer.layers.selection.events.active
         selected.connect(self._on_selected, position="last")
         hooks.callback(selected.disconnect, self._on_selected)
@@ -120,11 +122,11 @@ class Controls:
     def _on_changed(self, topics: frozenset[str]) -> None:
         if topics & {"tool", "chosen_class"}:
             self.activate_tool()
-        elif topics & {"brush_share", "settings"}:
+        elif topics & {"brush_size"}:
             self._suit_canvas()
         if "cube" in topics:
             self._drop_readout()
-        elif "grade_map" in topics:
+        elif topics & {"grade_map", "look"}:
             self._check_readout()
 
     def activate_tool(self) -> None:
@@ -141,20 +143,31 @@ class Controls:
         tool = state.tool if self._is_ours and not self._panning else Tool.INSPECT
         # Labelling neighbouring tiles quickly must not zoom in.
         zooms = viewer.mouse_double_click_callbacks
-        every = [*self._double_clicks, *zooms]
-        zooms[:], self._double_clicks = (every, []) if tool == Tool.INSPECT else ([], every)
+        every = [each for each in (*self._double_clicks, *zooms) if each != self._close_polygon]
+        ours = [self._close_polygon] if tool == Tool.POLYGON else []
+        zooms[:], self._double_clicks = (every, []) if tool == Tool.INSPECT else (ours, every)
         layer = viewer.layers.selection.active
         if not layer or layer.mode == "pan_zoom":
             viewer.scene.camera.mouse_pan = not tool.drags
-            viewer.cursor.size = state.brush_width * self._cubes.pixel_width
+            self._size_cursor()
             viewer.cursor.style = (
                 "circle" if tool.paints else "standard" if tool == Tool.INSPECT else "cross"
             )
+
+    def _close_polygon(self, _viewer: object, _event: object) -> None:
+        with self._controller.attempt():
+            self._controller.close_polygon()
+
+    def _size_cursor(self, _event: object = None) -> None:
+        state = self._controller.state
+        if self._is_ours and state.tool.paints:
+            self._viewer.cursor.size = state.brush_size / self._viewer.scene.camera.zoom
 
     def _on_press(self, _viewer: object, event: Any) -> Iterator[None]:
         if event.button != 1 or event.modifiers or self._panning or not self._is_ours:
             return
         controller, cube = self._controller, self._controller.state.cube
+        zoom = self._cubes.zoom
         start, reach, path = np.array(event.pos), 0.0, [self._cubes.to_cube(event.position)]
         while event.type != "mouse_release":
             yield
@@ -163,16 +176,16 @@ class Controls:
             if state.tool.drags and self._is_ours and cube is state.cube:
                 path.append(self._cubes.to_cube(event.position))
                 if event.type != "mouse_release":
-                    self._overlay.draw_sketch(state.area_drawn(path), self._sketch_colour())
+                    self._overlay.draw_sketch(state.area_drawn(path, zoom), self._sketch_colour())
         self._overlay.end_sketch()
         if cube is controller.state.cube:
             with controller.attempt(), controller.edit():
                 if controller.state.tool != Tool.INSPECT:
                     controller.set_look(visible=True)
                 if reach < CLICK_REACH:
-                    controller.click(*path[0])
+                    controller.click(*path[0], zoom)
                 elif controller.state.tool.drags:
-                    controller.drag(path)
+                    controller.drag(path, zoom)
         self._overlay.redraw()  # a drag that changed nothing must lose its sketch too
 
     def _sketch_colour(self) -> str:
@@ -180,11 +193,15 @@ class Controls:
         chosen = [each for each in state.project.labels.classes if each.name == state.label]
         return chosen[0].colour if chosen and state.tool.labels else "#FFFFFF"
 
+    def _readout(self, y: float, x: float) -> tuple[int | None, str]:
+        """The cell at a position, and what the overlay shows there."""
+        grade_map, look = self._controller.state.grade_map, self._controller.state.look
+        if grade_map is None or (cell := grade_map.grid.at(y, x)) is None:
+            return None, ""
+        return cell, point_readout(grade_map.by_tile if look.tiles else grade_map, y, x)
+
     def _check_readout(self) -> None:
-        (cell, text), grade_map = self.hovered, self._controller.state.grade_map
-        if cell is not None and not (
-            grade_map and cell < len(grade_map.grid) and readout(grade_map, cell) == text
-        ):
+        if self.hovered[0] is not None and self._readout(*self._hovered_at) != self.hovered:
             self._drop_readout()
 
     def _drop_readout(self) -> None:
@@ -193,14 +210,16 @@ class Controls:
         QToolTip.hideText()
 
     def _on_hover(self, _viewer: object, event: Any) -> None:
-        grade_map, cell, text = self._controller.state.grade_map, None, ""
-        if grade_map and self._is_ours and not event.is_dragging:
-            cell = grade_map.grid.at(*self._cubes.to_cube(event.position))
-            text = "" if cell is None else readout(grade_map, cell)
+        state, cell, text = self._controller.state, None, ""
+        if self._is_ours and not event.is_dragging:
+            self._hovered_at = self._cubes.to_cube(event.position)
+            cell, text = self._readout(*self._hovered_at)
+            if state.corners:
+                self._overlay.draw_corners([*state.corners, self._hovered_at])
         if (cell, text) != self.hovered:
             self.hovered = cell, text
             QToolTip.hideText()  # or the same text would stay where it was
-            quiet = self._controller.state.tool.drags
+            quiet = state.tool.drags or state.tool == Tool.POLYGON
             QToolTip.showText(QCursor.pos(), "" if quiet else tooltip(text, wrap=False))
 
 
@@ -209,9 +228,9 @@ def _key_bindings(controller: ReviewController, activate_tool: Callable[[], None
         controller.clear_selection()
         controller.set_tool(Tool.INSPECT)
 
-    def switch_to_confidence() -> None:
-        shown = controller.state.look.mode == "confidence"
-        controller.set_look(mode="grade" if shown else "confidence", visible=True)
+    def switch_to(mode: str) -> None:
+        shown = controller.state.look.mode == mode
+        controller.set_look(mode="grade" if shown else mode, visible=True)
 
     def on_key(key: str, action: Callable[[], object]) -> Callable[[object], None]:
         def press(_owner: object) -> None:
@@ -229,11 +248,15 @@ def _key_bindings(controller: ReviewController, activate_tool: Callable[[], None
         "I": partial(controller.pick_class, IGNORE.name),
         "N": controller.next_doubt,
         "H": lambda: controller.set_look(visible=not controller.state.look.visible),
-        "U": switch_to_confidence,
+        "U": partial(switch_to, "confidence"),
+        "O": partial(switch_to, "outlines"),
         "L": lambda: controller.set_live(not controller.state.project.settings.live),
-        "[": lambda: controller.set_brush(controller.state.brush_share * 0.8),
-        "]": lambda: controller.set_brush(controller.state.brush_share * 1.25),
+        "[": lambda: controller.set_brush(controller.state.brush_size * 0.8),
+        "]": lambda: controller.set_brush(controller.state.brush_size * 1.25),
         "Escape": let_go,
+        "Enter": controller.close_polygon,
+        "Backspace": controller.delete_last,
+        "Delete": controller.delete_last,
         "PageUp": partial(controller.step_image, -1),
         "PageDown": partial(controller.step_image, +1),
         "Control-Z": controller.undo,

@@ -56,6 +56,7 @@ OVERLAY = "mmlbp_overlay"
 _SHOWING = "Showing the image"
 _MOVES = ("scale", "translate", "rotate", "shear", "affine", "units")
 _TILES_IN_SIGHT = 5
+_LOOKED_MS = 60  # while the view moves, `looked` is sent this often
 _SLIDERS: dict[int, "_BandSlider"] = {}
 
 
@@ -66,6 +67,8 @@ class CubeView:
     """`anchor` is another layer, or has moved."""
     covered = Signal()
     """A layer was added, perhaps above the overlays."""
+    looked = Signal()
+    """The user has panned or zoomed, or the canvas has another size."""
 
     def __init__(self, viewer: "ViewerModel", controller: ReviewController) -> None:
         self.viewer, self._controller = viewer, controller
@@ -84,6 +87,9 @@ class CubeView:
         self._refitting = QTimer()
         self._refitting.setSingleShot(True)
         self._refitting.timeout.connect(self._fit)
+        self._looking = QTimer()
+        self._looking.setSingleShot(True)
+        self._looking.timeout.connect(lambda: self.looked.emit())
         controller.changed.connect(self._on_changed)
         controller.travelled.connect(self.bring_into_sight)
         self._connections = [
@@ -106,6 +112,7 @@ class CubeView:
         """Stop following the viewer."""
         self._settling.stop()
         self._refitting.stop()
+        self._looking.stop()
         for event, slot in self._connections:
             event.disconnect(slot)
 
@@ -127,6 +134,11 @@ class CubeView:
     def pixel_width(self) -> float:
         """The side of a pixel in the viewer's units."""
         return float(np.sqrt(abs(np.linalg.det(self._matrix))))
+
+    @property
+    def zoom(self) -> float:
+        """How many pixels of the screen one of the cube's takes."""
+        return self.viewer.scene.camera.zoom * self.pixel_width
 
     def adopt(self, layer: Layer | None) -> None:
         """Make any image layer the current cube."""
@@ -163,7 +175,7 @@ class CubeView:
             self.covered.emit()
 
     def bring_into_sight(self, box: Box) -> None:
-        """Centre a tile, near enough to judge it by."""
+        """Centre a tile or a mark, near enough to judge it by, and whole."""
         self._wanted = (
             box if self.anchor is None or self._on_show is not self._controller.state.cube else None
         )
@@ -171,8 +183,9 @@ class CubeView:
             return
         self._refitting.stop()
         camera = self.viewer.scene.camera
-        near = min(self.viewer.canvas.size) / (_TILES_IN_SIGHT * box.height * self.pixel_width)
-        camera.zoom = max(camera.zoom, near)
+        room, side = min(self.viewer.canvas.size) / self.pixel_width, max(box.height, box.width)
+        near = room / (_TILES_IN_SIGHT * self._controller.state.project.tile_size)
+        camera.zoom = min(max(camera.zoom, near), 0.9 * room / side)
         camera.center = tuple(self.to_world(box.y + box.height / 2, box.x + box.width / 2))
 
     def _adopt_all(self, layers: list[Image]) -> None:
@@ -265,6 +278,7 @@ class CubeView:
         """An image that the user has not moved goes on filling the canvas."""
         if self.layer is not None and np.allclose(self._view(), self._fitted, rtol=1e-3):
             self._refitting.start(0)
+        self._note_sight()
 
     def _set_layers(self, layers: list[Image]) -> None:
         self._layers = layers
@@ -298,6 +312,8 @@ class CubeView:
         corners = np.array([self.to_cube(each) for each in camera.center[-2:] + signs * reach])
         low, high = np.floor(corners.min(axis=0)), np.ceil(corners.max(axis=0))
         self._controller.in_sight = Box(*map(int, (*low, *(high - low))))
+        if not self._looking.isActive():
+            self._looking.start(_LOOKED_MS)
 
 
 def _is_specimen(layer: Layer) -> bool:

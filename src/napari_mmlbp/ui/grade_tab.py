@@ -4,7 +4,6 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from qtpy.QtCore import QSize, Qt, QTimer
 from qtpy.QtGui import QIcon
@@ -13,15 +12,19 @@ from superqt.utils import signals_blocked
 
 from napari_mmlbp.core.classes import IGNORE
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.core.grade_map import RAMP, GradeMap
+from napari_mmlbp.core.grade_map import GradeMap
+from napari_mmlbp.core.look import RAMP
 from napari_mmlbp.project.versions import Version
 from napari_mmlbp.review.controller import ReviewController
+from napari_mmlbp.review.drawing import BRUSH_SIZES
 from napari_mmlbp.review.exploring import Alike, alike_tiles
+from napari_mmlbp.review.readout import next_step, point_state
 from napari_mmlbp.review.state import Tool
-from napari_mmlbp.review.wording import model_state, next_step, percent, region_state, tile_state
+from napari_mmlbp.review.wording import model_state, percent, region_state
 from napari_mmlbp.ui import dialogs
 from napari_mmlbp.ui.class_list import ClassList
 from napari_mmlbp.ui.controls import CLASS_KEYS, TOOL_KEYS
+from napari_mmlbp.ui.mark_list import MarkList
 from napari_mmlbp.ui.section import JOBS, PanelWidget, Section, ViewerParts
 from napari_mmlbp.ui.widgets import (
     Bar,
@@ -39,15 +42,14 @@ from napari_mmlbp.ui.widgets import (
     tooltip,
 )
 
-if TYPE_CHECKING:
-    pass
-
 _TIPS = {
-    Tool.INSPECT: "Click a tile to see its grade",
-    Tool.REGION: "Draw around a region to see its grade",
-    Tool.TILE: "Label a whole tile with a click",
+    Tool.INSPECT: "Click tissue to see its grade",
+    Tool.REGION: "Draw around a region to see its grade and area; this labels nothing",
     Tool.BRUSH: "Label by painting",
+    Tool.WAND: "Label the similar tissue around a click or a stroke",
+    Tool.POLYGON: "Label by clicking the corners of a region",
     Tool.OUTLINE: "Label by drawing around a region",
+    Tool.TILE: "Label a whole tile with a click",
     Tool.ERASE: "Rub out labels",
 }
 _MODEL_FILES = "Models (*.mmlbp)"
@@ -57,7 +59,12 @@ _STARTER_LIMITS = (
 )
 _VERSIONS_PER_MENU = 15
 _WARNING_STYLE = "border-left: 3px solid #E69F00; padding-left: 2px;"
-_DETAIL = {1: "Tiles side by side", 2: "Finer: 4 times the tiles", 4: "Finest: 16 times the tiles"}
+_DETAIL = {
+    None: "Fine map, which follows the tissue",
+    1: "Tiles",
+    2: "Overlapping tiles: 4 times as many",
+    4: "Overlapping tiles: 16 times as many",
+}
 _STOPS = ", ".join(f"stop: {i / (len(RAMP) - 1)} {colour}" for i, colour in enumerate(RAMP))
 _COUNT, _SIDE = 4, 64
 
@@ -86,10 +93,16 @@ class GradeSection(Section):
         self.advanced: QWidget | None = None
         self.why = self.button("Why this grade?", lambda: self._fold(self.why, self.reasons))
         self.more = self.button("Advanced", self._fold_advanced, "The method and the tile size.")
-        self.why.setCheckable(True)
-        self.more.setCheckable(True)
+        self.marks = MarkList(controller)
+        self.show_marks = self.button(
+            "Marks", lambda: self._fold(self.show_marks, self.marks), "Find, change or delete one."
+        )
+        for button in (self.why, self.show_marks, self.more):
+            button.setCheckable(True)
         self.add(self.hint, self.classes, self.tools, rule(), self.model, self.look, rule())
-        self.add(self.card, row(self.why, self.more, stretch=0), self.reasons)
+        self.add(self.card, row(self.why, self.show_marks, self.more, stretch=0))
+        self.add(self.reasons, self.marks)
+        self.marks.hide()
         self.reasons.hide()
         topics = "tool", "chosen_class", "labels", "point", "offer", "grade_map", "model"
         self.follow(lambda: self.hint.setText(next_step(self.state)), *topics)
@@ -121,23 +134,24 @@ class ToolBar(PanelWidget):
         for button in self.tools.values():
             button.setCheckable(True)
             button.setAutoExclusive(True)
-        self.classes = self.menu_button("Classes", class_menu, "Add, rename, recolour or merge.")
+        self.classes = self.menu_button("Classes", class_menu, "Add, rename, rank or merge.")
         self.undo = self.button("Undo", controller.undo)
         self.redo = self.button("Redo", controller.redo)
-        self.brush = slider(5, 200, "The width of the brush and the eraser ([ and ])")
-        self.brush.valueChanged.connect(lambda value: controller.set_brush(value / 100))
+        self.brush = slider(*BRUSH_SIZES, "The width of the brush, wand and eraser ([ and ])")
+        self.brush.valueChanged.connect(lambda size: controller.set_brush(size))
+        inspect, measure, *drawing = self.tools.values()
         self.add(
-            row(*self.tools.values()),
-            row(self.classes, self.undo, self.redo, " Brush size", self.brush, stretch=4),
+            row(*drawing, " Size", self.brush, stretch=len(drawing) + 1),
+            row(inspect, measure, self.classes, self.undo, self.redo),
         )
-        self.follow(self._show_tool, "tool", "brush_share")
+        self.follow(self._show_tool, "tool", "brush_size")
         self.follow(self._show_history, "labels")
 
     def _show_tool(self) -> None:
         for tool, button in self.tools.items():
             button.setChecked(tool == self.state.tool)
         with signals_blocked(self.brush):
-            self.brush.setValue(round(self.state.brush_share * 100))
+            self.brush.setValue(self.state.brush_size)
 
     def _show_history(self) -> None:
         labels = self.state.project.labels
@@ -231,17 +245,17 @@ class LookBar(PanelWidget):
         super().__init__(controller)
         self.visible = check_box("Overlay", "Show or hide it (H)")
         self.visible.clicked.connect(lambda shown: controller.set_look(visible=shown))
-        self.mode = ComboBox("What the colours mean (U switches to confidence)")
+        self.mode = ComboBox("What the colours mean (O: outlines alone, U: confidence)")
         self.mode.activated.connect(self.guarded(self._choose))
         self.opacity = slider(0, 100, "How strongly the overlay covers the image")
         self.opacity.valueChanged.connect(lambda value: controller.set_look(opacity=value / 100))
-        self.threshold = slider(0, 100, "Leave tiles clear where the model is less sure than this")
+        self.threshold = slider(0, 100, "Leave tissue clear where the model is less sure than this")
         self.threshold.valueChanged.connect(
             lambda value: controller.set_look(threshold=value / 100)
         )
         self.least = QLabel()
         self.least.setMinimumWidth(self.least.fontMetrics().horizontalAdvance("Hide below 100 % "))
-        self.detail = self.menu_button("Detail", self._fill_detail, "Overlapping tiles: slower.")
+        self.detail = self.menu_button("Detail", self._fill_detail, "The fine map, or tiles.")
         self.scale = [QLabel("0"), QLabel(), QLabel("100")]
         self.scale[1].setFixedSize(40, 10)
         self.scale[1].setStyleSheet(f"background: qlineargradient(x1: 0, x2: 1, {_STOPS});")
@@ -254,7 +268,8 @@ class LookBar(PanelWidget):
     def _refresh(self) -> None:
         look, model = self.state.look, self.state.model
         known = dict.fromkeys(self.state.project.class_names(model.classes if model else ()))
-        self._modes: list[tuple[str, str | None]] = [("grade", None), ("confidence", None)]
+        self._modes: list[tuple[str, str | None]] = [("grade", None), ("outlines", None)]
+        self._modes += [("confidence", None)]
         self._modes += [("probability", name) for name in known]
         self._modes += [("tissue", None)]
         texts = [f"Probability of {name}" if name else mode.title() for mode, name in self._modes]
@@ -276,10 +291,16 @@ class LookBar(PanelWidget):
         self.controller.set_look(mode=mode, of_class=name, visible=True)
 
     def _fill_detail(self, menu: QMenu) -> None:
+        shown = self.state.overlap if self.state.look.tiles else None
         for overlap, text in _DETAIL.items():
-            item = self.menu_item(menu, text, partial(self.controller.set_overlap, overlap))
+            item = self.menu_item(menu, text, partial(self._set_detail, overlap))
             item.setCheckable(True)
-            item.setChecked(overlap == self.state.overlap)
+            item.setChecked(overlap == shown)
+
+    def _set_detail(self, overlap: int | None) -> None:
+        with self.controller.edit():
+            self.controller.set_look(tiles=overlap is not None, visible=True)
+            self.controller.set_overlap(overlap or 1)
 
 
 class TileCard(PanelWidget):
@@ -298,7 +319,7 @@ class TileCard(PanelWidget):
 
     def _refresh(self) -> None:
         grade_map, cube, region = self.state.grade_map, self.state.cube, self.state.region
-        cell, text, bars = self.state.cell, "Click a tile with Inspect to see its grade here.", []
+        cell, text, bars = self.state.cell, "Click tissue with Inspect to see its grade here.", []
         if grade_map and cube and region is not None:
             areas = grade_map.areas(region)
             text = region_state(grade_map, areas, cube.pixel_size)
@@ -307,8 +328,8 @@ class TileCard(PanelWidget):
                 for each in areas
                 if each.pixels
             ]
-        elif grade_map and cell is not None:
-            text, bars = tile_state(grade_map, cell), _probabilities(grade_map, cell)
+        elif grade_map and cell is not None and (point := self.state.point):
+            text, bars = point_state(grade_map, *point), _probabilities(grade_map, cell)
         self.summary.setText(text)
         self.bars.set_bars(bars)
         self.accept.setEnabled(cell is not None and bool(bars))

@@ -62,14 +62,15 @@ def fit_slider_labels() -> None:
 
 
 def replace_mesh(
-    layer: Surface, data: tuple[np.ndarray, np.ndarray], colours: np.ndarray, *, resized: bool
+    layer: Surface, data: tuple[np.ndarray, np.ndarray], *, resized: bool, **looks: np.ndarray
 ) -> None:
-    """Give a surface new `(vertices, faces)` and vertex colours, and have it drawn once.
+    """Give a surface new `(vertices, faces)` and `looks`, such as its texture, and draw it once.
 
     Unless its extent is `resized`, only the canvas is told: the viewer would lay out every layer.
     """
     with layer.events.blocker_all():
-        layer.vertex_colors = colours
+        for name, value in looks.items():
+            setattr(layer, name, value)
         layer.data = data
     if resized:
         layer.data = data

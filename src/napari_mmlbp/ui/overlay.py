@@ -1,114 +1,44 @@
 """The layers above the cube: grades, the user's labels, and what is selected or being drawn.
 
-They are meshes of coloured triangles. Unlike an image with one pixel per tile, triangles end
-exactly where a cut-short tile ends, and their number does not depend on the cube's pixels.
+The grades are a picture of the part in sight, with one pixel for each of the screen's, so that its
+cost does not depend on the size of the cube. The rest are meshes. All follow the zoom, so that
+lines and hatches stay thin.
 """
 
-from collections.abc import Iterable
-from dataclasses import replace
-from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+import math
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import shapely
 from napari.layers import Surface
-from numpy.typing import ArrayLike
 from shapely.geometry.base import BaseGeometry
 
 from napari_mmlbp.core.annotations import CONFLICT, Annotation
 from napari_mmlbp.core.classes import IGNORE
-from napari_mmlbp.core.grade_map import PINK, GradeMap, Look, Marks, piece_colours, pieces_at, rgb
-from napari_mmlbp.core.grid import Box, Grid
-from napari_mmlbp.core.predictions import Status
-from napari_mmlbp.core.tissue_mask import TissueMask
+from napari_mmlbp.core.grade_map import GradeMap
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.look import PINK, Look, overlay_colours, rgb, sample_positions
 from napari_mmlbp.review.controller import ReviewController
-from napari_mmlbp.review.state import ReviewState
+from napari_mmlbp.review.state import PointerPath, ReviewState
 from napari_mmlbp.ui.cube_view import OVERLAY, CubeView
+from napari_mmlbp.ui.meshes import (
+    Mesh,
+    box_corners,
+    convex,
+    dots,
+    filled,
+    frames,
+    join,
+    lines,
+    outline,
+)
 from napari_mmlbp.ui.napari_internals import remove_layers, replace_mesh
-
-if TYPE_CHECKING:
-    pass
 
 NAMES = {"grades": "Grades", "labels": "Your labels", "pointer": "Selection"}
 _WHITE, _BLACK = (1, 1, 1, 1), (0, 0, 0, 1)
-_EDGE = np.array([0.65, 0.65, 0.65, 1])  # darkens a colour, so that a line shows on its fill
-_LINE = 0.03  # of a tile's side
-
-
-class Mesh(NamedTuple):
-    """Coloured triangles. `faces` is `(triangle, 3)` indices into `vertices`."""
-
-    vertices: np.ndarray
-    """`(vertex, 2)` as (x, y), where pixel (0, 0) is the square from 0 to 1."""
-    faces: np.ndarray
-    colours: np.ndarray
-    """`(vertex, 4)`."""
-
-
-def join(meshes: Iterable[Mesh]) -> Mesh:
-    """One mesh, in which later parts cover earlier ones."""
-    parts = [convex(np.zeros((0, 3, 2)), (0, 0, 0, 0)), *meshes]
-    starts = np.cumsum([0] + [len(part.vertices) for part in parts[:-1]])
-    return Mesh(
-        np.concatenate([part.vertices for part in parts]),
-        np.concatenate([part.faces + start for part, start in zip(parts, starts, strict=True)]),
-        np.concatenate([part.colours for part in parts]),
-    )
-
-
-def convex(corners: np.ndarray, colours: ArrayLike) -> Mesh:
-    """Fill `(shape, corner, 2)` convex shapes, in one RGBA colour or one for each."""
-    count, sides = corners.shape[:2]
-    fan = np.array([(0, corner, corner + 1) for corner in range(1, sides - 1)])
-    return Mesh(
-        corners.reshape(-1, 2).astype(np.float32),
-        (np.arange(count)[:, None, None] * sides + fan).reshape(-1, 3),
-        np.repeat(np.broadcast_to(np.asarray(colours, np.float32), (count, 4)), sides, axis=0),
-    )
-
-
-def cell_corners(grid: Grid, cells: np.ndarray) -> np.ndarray:
-    """`(cell, 4, 2)`: each cell's corners, clockwise from the top left."""
-    return box_corners(grid.cells(cells))
-
-
-def box_corners(boxes: np.ndarray) -> np.ndarray:
-    """`(box, 4, 2)`: the corners of (y, x, height, width) rows, clockwise from the top left."""
-    unit = np.array([(0, 0), (1, 0), (1, 1), (0, 1)], float)
-    return boxes[:, None, 1::-1] + unit * boxes[:, None, :1:-1]
-
-
-def frames(corners: np.ndarray, outer: float, inner: float, colours: ArrayLike) -> Mesh:
-    """A band inside each rectangle, from `outer` to `inner` pixels in from its edge."""
-    inward = np.array([(1, 1), (-1, 1), (-1, -1), (1, -1)])
-    room = (corners[:, 2] - corners[:, 0])[:, None] / 2
-    out, within = (corners + inward * np.minimum(depth, room) for depth in (outer, inner))
-    sides = np.stack([out, np.roll(out, -1, 1), np.roll(within, -1, 1), within], axis=2)
-    each = np.broadcast_to(np.asarray(colours), (len(corners), 4))
-    return convex(sides.reshape(-1, 4, 2), np.repeat(each, 4, axis=0))
-
-
-def lines(starts: np.ndarray, ends: np.ndarray, width: float, colour: ArrayLike) -> Mesh:
-    """Straight lines between `(line, 2)` points, `width` pixels wide."""
-    along = ends - starts
-    across = along[:, ::-1] * (-1, 1) * width / 2 / np.maximum(np.hypot(*along.T), 1e-9)[:, None]
-    corners = [starts + across, ends + across, ends - across, starts - across]
-    return convex(np.stack(corners, axis=1), colour)
-
-
-def outline(geometry: BaseGeometry, width: float, colour: ArrayLike) -> Mesh:
-    """A line along each of an area's edges, those of its holes too."""
-    rings = shapely.get_rings(shapely.get_parts(geometry))
-    points, ring = shapely.get_coordinates(rings, return_index=True)
-    joined = ring[:-1] == ring[1:]
-    return lines(points[:-1][joined], points[1:][joined], width, colour)
-
-
-def filled(geometry: BaseGeometry, colour: ArrayLike) -> Mesh:
-    """An area in one RGBA colour."""
-    triangles = shapely.constrained_delaunay_triangles(geometry)
-    return convex(shapely.get_coordinates(triangles).reshape(-1, 4, 2)[:, :3], colour)
+_LINE, _CASING = 1.5, 3.5  # screen pixels: a line, and the wider one that sets it off the tissue
+_MARGIN = 100  # screen pixels of grades around the part in sight, so that panning shows no edge
+_LARGEST_PICTURE = 4096  # pixels a side; larger textures fail on some graphics cards
 
 
 class Overlay:
@@ -120,6 +50,10 @@ class Overlay:
         self._drawn: WeakKeyDictionary[Annotation, tuple[object, Mesh]] = WeakKeyDictionary()
         self._drawn_from: dict[str, object] = {}  # by layer, the values that its mesh shows
         self._wishes: dict[int, bool] = {}
+        self._meshes: dict[str, Mesh] = {}
+        self._window = Box(0, 0, 0, 0)  # the part of the cube that the grades cover
+        self._zoom = 1.0  # what the layers are drawn for
+        cubes.looked.connect(self.redraw)
         controller.changed.connect(self._on_changed)
         cubes.placed.connect(self._place)
         cubes.covered.connect(self._raise)
@@ -131,9 +65,7 @@ class Overlay:
     def _on_changed(self, topics: frozenset[str]) -> None:
         if "look" in topics:
             self._show_layers()
-            if (layer := self.layers.get("grades")) and layer.opacity != self._look.opacity:
-                layer.opacity = self._look.opacity
-        if topics & {"grade_map", "look", "point", "region", "offer"}:
+        if topics & {"grade_map", "look", "point", "region", "offer", "corners"}:
             self.redraw()
 
     def wish(self, section: int, grades: bool | None) -> None:
@@ -167,15 +99,22 @@ class Overlay:
         grade_map, entry = state.grade_map, state.entry
         if grade_map is None or entry is None or self._cubes.layer is None:
             return
-        bare = state.tile if state.is_at_offer else None  # left untinted for the user to judge
         annotations, grid = state.project.labels.annotations(entry.id), grade_map.grid
-        if self._is_stale("grades", grade_map, replace(state.look, opacity=1, visible=True), bare):
-            self._draw("grades", _grades(grade_map, state.look, bare))
-        if self._is_stale("labels", annotations, grade_map.tissue, grade_map.classes, grid):
-            regions = self._regions(grade_map, annotations)
-            self._draw("labels", join([*regions, _marks(grade_map)]))
-        if self._is_stale("pointer", state.region, state.point, grid):
-            self._draw("pointer", _selection(state, grade_map))
+        zoom_before = self._zoom
+        self._frame_view(entry.height, entry.width)
+        bare = state.tile if state.is_at_offer else None  # left untinted for the user to judge
+        look = state.look
+        if self._is_stale("grades", grade_map, look, bare, self._window, self._zoom):
+            self._draw_grades(grade_map, look, bare)
+        tiles = (grid, grade_map.tissue) if look.tiles else None
+        if self._is_stale("labels", annotations, grade_map.classes, tiles):
+            framed = [_labelled_tiles(grade_map)] if tiles else []
+            self._draw("labels", join([*framed, *self._outlines(grade_map, annotations)]))
+        if self._is_stale("pointer", state.region, state.point, state.corners, grid):
+            self._draw("pointer", _selection(state))
+        if self._zoom != zoom_before:
+            for kind, mesh in self._meshes.items():
+                self._draw(kind, mesh)
         self.layers["grades"].metadata.update(
             grade_map=grade_map,
             source=entry.source.path,
@@ -186,8 +125,11 @@ class Overlay:
 
     def draw_sketch(self, area: BaseGeometry, colour: str) -> None:
         """Show what a drag has drawn so far, until `end_sketch`."""
-        edge = outline(area, _LINE * self._controller.state.project.tile_size, _BLACK)
-        self._draw("pointer", join([filled(area, (*rgb(colour), 0.6)), edge]))
+        self._draw("pointer", join([filled(area, (*rgb(colour), 0.5)), outline(area, 1, _BLACK)]))
+
+    def draw_corners(self, corners: PointerPath) -> None:
+        """Show an unfinished polygon with the corner that the next click would add."""
+        self._draw("pointer", _open_polygon(corners))
 
     def end_sketch(self) -> None:
         """Have the next `redraw` show the selection in place of the sketch."""
@@ -198,50 +140,81 @@ class Overlay:
         before, self._drawn_from[kind] = self._drawn_from.get(kind), content
         return before != content or self.layers.get(kind) not in self._viewer.layers
 
-    def _regions(self, grade_map: GradeMap, annotations: tuple[Annotation, ...]) -> list[Mesh]:
-        colours, line = (
-            {each.name: each.colour for each in (*grade_map.classes, IGNORE)},
-            _LINE * grade_map.grid.size,
-        )
-        regions = [each for each in annotations if not each.is_tile]
-        for each in regions:
-            style = colours[each.label], line
-            if each not in self._drawn or self._drawn[each][0] != style:
-                colour, shape = rgb(colours[each.label]), each.geometry.simplify(line / 4)
-                parts = [filled(shape, (*colour, 0.45))] if each.kind == "brush" else []
-                parts += [outline(shape, line, np.append(colour, 1) * _EDGE)]
-                self._drawn[each] = style, join(parts)
-        return [self._drawn[each][1] for each in regions]
+    def _frame_view(self, height: int, width: int) -> None:
+        """Choose the zoom and the window to draw for, unless those in use still serve."""
+        zoom, sight = self._cubes.zoom, self._controller.in_sight or Box(0, 0, height, width)
+
+        def around(margin: int) -> Box:
+            top, left = np.clip(np.subtract(sight[:2], margin), 0, (height - 1, width - 1))
+            ends = np.add(sight[:2], sight[2:]) + margin
+            bottom, right = np.clip(ends, (top + 1, left + 1), (height, width))
+            return Box(*map(int, (top, left, bottom - top, right - left)))
+
+        def holds(outer: Box, inner: Box) -> bool:
+            ends = np.add(outer[:2], outer[2:]) >= np.add(inner[:2], inner[2:])
+            return outer.y <= inner.y and outer.x <= inner.x and bool(ends.all())
+
+        fits = holds(Box(0, 0, height, width), self._window) and holds(self._window, around(0))
+        if not (fits and math.isclose(zoom, self._zoom, rel_tol=1e-3)):
+            self._zoom, self._window = zoom, around(math.ceil(_MARGIN / zoom))
+
+    def _draw_grades(self, grade_map: GradeMap, look: Look, bare: Box | None) -> None:
+        window, picture = self._window, np.zeros((1, 1, 4), np.uint8)
+        if look.visible:
+            rows, columns = (
+                sample_positions(start, side, min(math.ceil(side * self._zoom), _LARGEST_PICTURE))
+                for start, side in ((window.y, window.height), (window.x, window.width))
+            )
+            picture = overlay_colours(grade_map, rows, columns, look)
+            if bare:
+                down = slice(*np.searchsorted(rows, (bare.y, bare.y + bare.height)))
+                picture[down, slice(*np.searchsorted(columns, (bare.x, bare.x + bare.width)))] = 0
+        places = np.array([(0, 0)] * 3 + [(0, 1), (1, 1), (1, 0), (0, 0)], np.float32)
+        self._show("grades", convex(box_corners(window), _WHITE), texture=picture, texcoords=places)
+
+    def _outlines(self, grade_map: GradeMap, annotations: tuple[Annotation, ...]) -> list[Mesh]:
+        """Each mark's edge in its class's colour, cased in white."""
+        colours = {each.name: each.colour for each in (*grade_map.classes, IGNORE)}
+        for each in annotations:
+            colour = colours[each.label]
+            if each not in self._drawn or self._drawn[each][0] != colour:
+                shape = each.geometry.simplify(0.25)
+                edge = outline(shape, _CASING, _WHITE), outline(shape, _LINE, _dark(colour))
+                self._drawn[each] = colour, join(edge)
+        return [self._drawn[each][1] for each in annotations]
 
     def _draw(self, kind: str, mesh: Mesh) -> None:
+        self._meshes[kind] = mesh
+        self._show(kind, mesh)
+
+    def _show(self, kind: str, mesh: Mesh, **looks: np.ndarray) -> None:
         # With the cube's corners in every mesh, no layer's extent ever changes.
         entry = self._controller.state.need_cube()[0]
         size = np.array([entry.width, entry.height], np.float32)
         mesh = join([convex(np.array([[(0, 0), (0, 0), size]]), (0, 0, 0, 0)), mesh])
-        data = np.clip(mesh.vertices, 0, size)[:, ::-1] - 0.5, mesh.faces
-        layer = self.layers.get(kind)
+        data = np.clip(mesh.vertices(self._zoom), 0, size)[:, ::-1] - 0.5, mesh.faces
+        layer, looks = self.layers.get(kind), {"vertex_colors": mesh.colours, **looks}
         if layer is None or layer not in self._viewer.layers:
-            self._add(kind, data, mesh.colours)
+            self._add(kind, data, looks)
         elif not all(
-            map(np.array_equal, (layer.vertices, layer.vertex_colors), (data[0], mesh.colours))
+            np.array_equal(getattr(layer, name), value)
+            for name, value in {"vertices": data[0], **looks}.items()
         ):
             resized = not np.array_equal(layer.vertices[2], data[0][2])
-            replace_mesh(layer, data, mesh.colours, resized=resized)
+            replace_mesh(layer, data, resized=resized, **looks)
 
-    def _add(self, kind: str, data: tuple[np.ndarray, np.ndarray], colours: np.ndarray) -> None:
+    def _add(self, kind: str, data: tuple[np.ndarray, np.ndarray], looks: dict[str, Any]) -> None:
         layer = self.layers[kind] = Surface(
             data,
-            vertex_colors=colours,
             name=NAMES[kind],
             shading="none",
             blending="translucent_no_depth",
-            opacity=self._look.opacity if kind == "grades" else 1.0,
             visible=self._is_visible(kind),
             metadata={OVERLAY: kind},
+            **looks,
             **self._cubes.placement(),
         )
         if kind == "grades":
-            layer.events.opacity.connect(lambda _: self._controller.set_look(opacity=layer.opacity))
             layer.events.visible.connect(self._on_eye)
         selected = self._viewer.layers.selection.active
         self._viewer.layers.append(layer)
@@ -273,71 +246,44 @@ class Overlay:
             layers.selection.active = selected
 
 
-def _selection(state: ReviewState, grade_map: GradeMap) -> Mesh:
-    """A white line edged in black around the inspected region, or the inspected tile and cell."""
-    line, parts = _LINE * grade_map.grid.size, []
+def _dark(colour: str) -> np.ndarray:
+    """RGBA of a class's colour, darkened so that a line shows on its tint."""
+    return np.append(0.7 * rgb(colour), 1)
+
+
+def _selection(state: ReviewState) -> Mesh:
+    """A white line edged in black around the inspected region, or just outside the tile."""
+    if state.corners:
+        return _open_polygon(state.corners)
     if state.region is not None:
-        parts = [outline(state.region, 3 * line, _BLACK)]
-        parts += [outline(state.region, 1.5 * line, _WHITE)]
-    elif state.point and state.cell is not None:
-        for grid in {grade_map.tiles, grade_map.grid}:
-            corners = cell_corners(grid, np.array([grid.at(*state.point)]))
-            width = _LINE * grid.step
-            parts += [frames(corners, 0, 3 * width, _BLACK)]
-            parts += [frames(corners, 0.7 * width, 2.3 * width, _WHITE)]
-    return join(parts)
-
-
-def _grades(grade_map: GradeMap, look: Look, bare: Box | None) -> Mesh:
-    colours, cells = piece_colours(grade_map, look), len(grade_map.grid)
-    if bare:
-        colours[grade_map.grid.touching(bare)] = 0
-    if grade_map.tissue is None:
+        return join([outline(state.region, _CASING, _BLACK), outline(state.region, _LINE, _WHITE)])
+    if state.point is None or state.tile is None:
         return join([])
-    corners, pieces = _pieces(grade_map.tissue, grade_map.grid, grade_map.marks)
-    tinted = colours[pieces, 3] > 0
-    strange = (colours[:cells, 3] > 0) & (grade_map.status == Status.UNFAMILIAR)
-    crossed = cell_corners(grade_map.grid, np.flatnonzero(strange & (look.mode != "tissue")))
-    slashes = lines(crossed[:, 3], crossed[:, 1], 2 * _LINE * grade_map.grid.step, _WHITE)
-    return join([convex(corners[tinted], colours[pieces[tinted]]), slashes])
+    corners, point = box_corners(state.tile), np.array([state.point[::-1]]) + 0.5
+    parts = [frames(corners, -_CASING, 0, _BLACK), frames(corners, -1 - _LINE, -1, _WHITE)]
+    return join(parts if state.is_at_offer else [*parts, *_handles(point)])
 
 
-@lru_cache(maxsize=1)
-def _pieces(tissue: TissueMask, grid: Grid, marks: Marks) -> tuple[np.ndarray, np.ndarray]:
-    """Rectangles that cover the tissue, as corners, and the piece that each belongs to."""
-    top, left = (
-        np.union1d(np.arange(0, side, tissue.grid.step), np.arange(0, side, grid.step))
-        for side in (grid.height, grid.width)
-    )
-    bottom, right = np.r_[top[1:], grid.height], np.r_[left[1:], grid.width]
-    pieces = pieces_at(grid, tissue, marks, (top + bottom) // 2, (left + right) // 2)
-    # A rectangle is a run along a row, stretched down over the rows that repeat it.
-    starts = np.diff(pieces, axis=1, prepend=-2) != 0
-    row, first = np.nonzero(starts)
-    last = np.nonzero(np.roll(starts, -1, axis=1))[1]
-    order = np.lexsort((row, last, first, pieces[row, first]))
-    row, first, last = row[order], first[order], last[order]
-    runs = np.c_[row - np.arange(len(row)), first, last, pieces[row, first]]
-    heads = np.flatnonzero(np.diff(runs, axis=0, prepend=-2).any(axis=1))
-    y, x, tails = top[row[heads]], left[first[heads]], np.r_[heads[1:], len(row)] - 1
-    boxes = np.c_[y, x, bottom[row[tails]] - y, right[last[heads]] - x]
-    return box_corners(boxes), runs[heads, 3]
+def _handles(points: np.ndarray) -> list[Mesh]:
+    return [dots(points, 6, _BLACK), dots(points, 4, _WHITE)]
 
 
-def _marks(grade_map: GradeMap) -> Mesh:
-    """A frame with a folded corner on each labelled tile, and a cross on each conflict."""
-    tiles, line = grade_map.tiles, _LINE * grade_map.grid.size
-    cells = np.flatnonzero(grade_map.tile_labels >= 0)
-    palette = np.array([(*rgb(each.colour), 1) for each in grade_map.classes]).reshape(-1, 4)
-    corners, colours = cell_corners(tiles, cells), palette[grade_map.tile_labels[cells]]
-    folds = corners[:, :1] + (corners[:, [0, 1, 3]] - corners[:, :1]) / 4
-    crossed = cell_corners(tiles, np.flatnonzero(grade_map.tile_labels == CONFLICT))
+def _open_polygon(corners: PointerPath) -> Mesh:
+    points = np.array(corners)[:, ::-1] + 0.5
+    sides = (lines(points[:-1], points[1:], *pen) for pen in ((_CASING, _BLACK), (_LINE, _WHITE)))
+    return join([*sides, *_handles(points)])
+
+
+def _labelled_tiles(grade_map: GradeMap) -> Mesh:
+    """A frame on each labelled tile, and a cross on each that is marked with two classes."""
+    tiles, labels = grade_map.tiles, grade_map.tile_labels
+    palette = np.array([_dark(each.colour) for each in grade_map.classes]).reshape(-1, 4)
+    framed = box_corners(tiles.cells(np.flatnonzero(labels >= 0)))
+    crossed = box_corners(tiles.cells(np.flatnonzero(labels == CONFLICT)))
     return join(
         [
-            convex(folds, _WHITE),
-            lines(folds[:, 1], folds[:, 2], line, colours * _EDGE),
-            frames(corners, 0, line, colours * _EDGE),
-            lines(crossed[:, 0], crossed[:, 2], 2 * line, (*rgb(PINK), 1)),
-            lines(crossed[:, 1], crossed[:, 3], 2 * line, (*rgb(PINK), 1)),
+            frames(framed, 0, _LINE, palette[labels[labels >= 0]]),
+            lines(crossed[:, 0], crossed[:, 2], _LINE, (*rgb(PINK), 1)),
+            lines(crossed[:, 1], crossed[:, 3], _LINE, (*rgb(PINK), 1)),
         ]
     )

@@ -24,9 +24,17 @@ from qtpy.QtWidgets import (
 )
 from superqt import QElidingLabel
 
+from napari_mmlbp.core.look import hatch_swatch
+from napari_mmlbp.core.predictions import Status
 from napari_mmlbp.review.job_runner import JobRunner
 
 SPACING = 4
+TABLE_ROW = 18
+TABLE_STYLE = f"""
+QTreeWidget::item {{ height: {TABLE_ROW}px; padding: 0; border: none; }}
+QTreeWidget::item:selected {{ background: #4560C8; color: white; }}
+QHeaderView::section {{ padding: 0 2px; border: none; }}
+"""
 _ARROW_AND_PADDING = 42
 _ROW, _FIGURE = 16, 52
 
@@ -168,10 +176,13 @@ def caption(text: str) -> str:
     return text.replace("&", "&&")
 
 
-def swatch(colour: str) -> QIcon:
-    """A square of one colour, which keeps it in a selected row."""
-    pixmap = QPixmap(QSize(12, 12))
-    pixmap.fill(QColor(colour))
+def swatch(colour: str | Status) -> QIcon:
+    """A square of one colour, or of a doubt's hatch, which keeps its look in a selected row."""
+    if isinstance(colour, Status):
+        pixmap = thumbnail(hatch_swatch(colour, 12), 12)
+    else:
+        pixmap = QPixmap(QSize(12, 12))
+        pixmap.fill(QColor(colour))
     icon = QIcon(pixmap)
     icon.addPixmap(pixmap, QIcon.Mode.Selected)
     return icon

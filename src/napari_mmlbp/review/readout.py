@@ -1,0 +1,84 @@
+"""What the tool in hand does, and what lies under the pointer, in words for a pathologist."""
+
+import math
+
+import numpy as np
+
+from napari_mmlbp.core.grade_map import DOUBTS, GradeMap
+from napari_mmlbp.core.predictions import Doubt, Grades, Status
+from napari_mmlbp.review.state import ReviewState, Tool
+from napari_mmlbp.review.wording import percent
+
+_TOOL_HINTS = {
+    Tool.INSPECT: "Click tissue to see its grade. If it is wrong, press the right class's key.",
+    Tool.REGION: "Draw around a region to see its grade and area. Hold Space to move the image.",
+    Tool.TILE: "Click tiles to label them {}. Drag to move the image.",
+    Tool.BRUSH: "Paint over tissue that is {}. Zoom in for a finer brush; hold Space to move.",
+    Tool.WAND: "Click or stroke tissue that is {}: the mark spreads to similar tissue nearby.",
+    Tool.POLYGON: "Click corners around tissue that is {}. Double-click or press Enter to finish.",
+    Tool.OUTLINE: "Draw around tissue that is {}. Hold Space to move the image.",
+    Tool.ERASE: "Rub out labels. Hold Space to move the image.",
+}
+
+
+def next_step(state: ReviewState) -> str:
+    """What to do now, with the tool in hand."""
+    if state.cube is None:
+        return "Open an image to begin."
+    if state.is_at_offer:
+        return "Press A to accept this grade, a class's key to correct it, or N to skip it."
+    if state.model is None and state.tool == Tool.INSPECT:
+        return "Click a class below, then paint over tissue of that class."
+    return _TOOL_HINTS[state.tool].format(state.label or "…")
+
+
+def point_readout(grade_map: GradeMap, y: float, x: float) -> str:
+    """The map's class at a position in the image, in a few words; empty until it has one."""
+    row, column = np.array([[math.floor(y + 0.5)], [math.floor(x + 0.5)]])
+    number, best, confidence, marked = (each.item() for each in grade_map.at(row, column))
+    if marked:
+        return f"{grade_map.classes[best - 1].name if best else 'Ignore'} (your label)"
+    if not number:
+        is_glass = grade_map.tissue and not grade_map.tissue.at(row, column).item()
+        is_left_out = grade_map.status[grade_map.grid.under(row, column)] == Status.BACKGROUND
+        return "background" if is_glass or is_left_out else ""
+    grade = f"{grade_map.classes[best - 1].name} {percent(confidence / 255)}"
+    doubt = number - len(grade_map.classes) - 1
+    return f"{grade}, {list(DOUBTS)[doubt]}" if doubt >= 0 else grade
+
+
+def point_state(grade_map: GradeMap, y: float, x: float) -> str:
+    """The map's class at a position in the image, then its tile's grade on another line."""
+    if (cell := grade_map.grid.at(y, x)) is None:
+        return ""
+    here, tile = point_readout(grade_map, y, x), tile_state(grade_map, cell)
+    return f"Here: {here}.\n{tile}" if here else tile
+
+
+def tile_state(grade_map: GradeMap, cell: int) -> str:
+    """A cell's label or grade, and how far to trust it, in a sentence or two."""
+    grades = grade_map.grades
+    if grade_map.by_person[cell]:
+        mine = grade_map.classes[grade_map.grade[cell]].name
+        if grades is None or not grades.graded[cell]:
+            return f"You labelled this tile {mine}."
+        theirs = grades.classes[grades.grade[cell]]
+        opinion = "agrees" if theirs == mine else f"says {theirs}; your label stands"
+        return f"You labelled this tile {mine}. The model {opinion}."
+    if grade_map.conflict[cell]:
+        return "This tile has marks of two classes, so it is not among the labelled tiles."
+    if grades is None:
+        return "This tile has no grade. Press a class's key to label this tile."
+    status = Status(grades.status[cell])
+    if not grades.graded[cell]:
+        return f"Tile: {status.meaning}"
+    because = Doubt(grades.doubt[cell]).meaning
+    meaning = f"{str(status).capitalize()}, because {because}." if because else status.meaning
+    return f"Tile: {_grade(grades, cell)}. {meaning}"
+
+
+def _grade(grades: Grades, cell: int) -> str:
+    """As in "BH, 90 %", or "Normal or BH (BH 60 %)" where several cannot be ruled out."""
+    name, sure = grades.classes[grades.grade[cell]], percent(grades.confidence[cell])
+    names = grades.candidate_names(cell)
+    return f"{' or '.join(names)} ({name} {sure})" if len(names) > 1 else f"{name}, {sure}"

@@ -1,0 +1,70 @@
+"""The list of the current image's marks, in which one can be found, reclassed or deleted."""
+
+from functools import partial
+from typing import cast
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QHeaderView, QMenu, QTreeWidget, QTreeWidgetItem
+
+from napari_mmlbp.core.classes import IGNORE
+from napari_mmlbp.review.controller import ReviewController
+from napari_mmlbp.review.wording import area_text, counted
+from napari_mmlbp.ui.section import PanelWidget
+from napari_mmlbp.ui.widgets import TABLE_STYLE, Line, row, swatch, tooltip
+
+_ID = Qt.ItemDataRole.UserRole
+_KINDS = {"brush": "stroke", "accepted": "accepted grade"}
+
+
+class MarkList(PanelWidget):
+    """One row for each mark, newest first. A click selects the mark and brings it into sight."""
+
+    def __init__(self, controller: ReviewController) -> None:
+        super().__init__(controller)
+        self.table = table = QTreeWidget()
+        table.setHeaderLabels(["Class", "Mark", "Area", "Reader"])
+        table.setRootIsDecorated(False)
+        table.setUniformRowHeights(True)
+        table.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        table.setStyleSheet(TABLE_STYLE)
+        table.setFixedHeight(130)
+        cast(QHeaderView, table.header()).setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+        table.itemClicked.connect(
+            lambda item: self.guarded(partial(controller.select_mark, item.data(0, _ID)))()
+        )
+        self.count = Line()
+        self.reclass = self.menu_button("Change class", self._fill_menu, "Or press its key.")
+        self.delete = self.button("Delete", controller.delete_mark, "Undo brings it back (Delete)")
+        self.add(table, row(self.count, self.reclass, self.delete, stretch=0))
+        self._items: dict[str, QTreeWidgetItem] = {}
+        self.follow(self._refresh, "labels", "cube", lazily=True)
+        self.follow(self._select, "region", lazily=True)
+
+    def _refresh(self) -> None:
+        labels, cube, marks = self.state.project.labels, self.state.cube, self.state.marks
+        icons = {each.name: swatch(each.colour) for each in (*labels.classes, IGNORE)}
+        size = cube.pixel_size if cube else None
+        self._items = {}
+        self.table.clear()
+        for mark in reversed(marks):
+            drawn, pixels = mark.annotation, mark.annotation.geometry.area
+            area = area_text(pixels, size) if size else f"{pixels:,.0f} pixels"
+            texts = [drawn.label, _KINDS.get(drawn.kind, drawn.kind), area, drawn.reader or ""]
+            item = self._items[mark.id] = QTreeWidgetItem(self.table, texts)
+            item.setIcon(0, icons[drawn.label])
+            item.setToolTip(0, tooltip(drawn.comment))
+            item.setData(0, _ID, mark.id)
+        self.table.setColumnHidden(3, not any(mark.annotation.reader for mark in marks))
+        self.count.setText(f"{counted(len(marks), 'mark')} on this image")
+        self._select()
+
+    def _select(self) -> None:
+        mark = self.state.mark
+        self.table.setCurrentItem(self._items.get(mark.id) if mark else None)
+        self.reclass.setEnabled(mark is not None)
+        self.delete.setEnabled(mark is not None)
+
+    def _fill_menu(self, menu: QMenu) -> None:
+        for each in (*self.state.project.labels.classes, IGNORE):
+            item = self.menu_item(menu, each.name, partial(self.controller.reclass_mark, each.name))
+            item.setIcon(swatch(each.colour))
