@@ -31,9 +31,12 @@ def use_all_of(folder, read_only):
             project.versions.places(version)
             project.versions.training_set(version).tile_set(project.cubes, project.folder, ())
         project.tiles()
-        while not read_only and labels.redo():
-            pass
-        while not read_only and labels.undo():
+        while not read_only and labels.redoable:
+            labels.work_as(labels.redoable.reader)
+            labels.redo()
+        while not read_only and labels.undoable:
+            labels.work_as(labels.undoable.reader)
+            labels.undo()
             project.tile_counts()
         for entry in () if read_only else project.cubes:
             label_tile(project, entry.id, 0, "Ca")

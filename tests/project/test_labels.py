@@ -166,10 +166,12 @@ def test_one_reader_never_changes_anothers_marks(project):
     labels.annotate(1, [Annotation(shapely.box(0, 0, 64, 64), "Ca", reader="Ann")])
     (first,) = labels.marks(1)
     labels.annotate(1, [Annotation(shapely.box(0, 0, 64, 64), "BH", "brush", reader="Bo")])
-    labels.erase(1, shapely.box(0, 0, 32, 64), reader="Bo")
+    with labels.on_behalf_of("Bo"):
+        labels.erase(1, shapely.box(0, 0, 32, 64))
     labels.erase(1, shapely.box(0, 0, 64, 64))
     assert labels.undoable == ("erasing", 1, "Bo")
-    labels.set_comment(1, first.id, "sure")
+    with labels.on_behalf_of("Ann"):
+        labels.set_comment(1, first.id, "sure")
     with Project(project.folder, read_only=True) as again:
         found = [(a.reader, a.geometry.area, a.comment) for a in again.labels.annotations(1)]
     assert found == [("Ann", 4096, "sure"), ("Bo", 2048, "")]

@@ -111,6 +111,7 @@ def test_an_interrupted_migration_leaves_format_1_whole(tmp_path, monkeypatch):
 
 def test_format_2_keeps_readers_comments_bands_look_and_model(tmp_path):
     with Project(copy_of("format-2", tmp_path)) as project:
+        project.labels.work_as(project.labels.redoable.reader)
         project.labels.redo()
         assert [
             (each.label, each.reader, each.comment, each.geometry.area)

@@ -63,12 +63,12 @@ def test_earlier_work_is_offered_at_the_next_start(viewer, qtbot):
     close_sessions()
 
     qtbot.addWidget(panel := ReviewPanel(*review_in(ViewerModel())))
-    assert panel.start_page.resume.text().startswith("Continue unnamed work")
-    panel.start_page.resume.click()
+    assert panel.recent.buttons[0].text().startswith("Continue unnamed work")
+    panel.recent.buttons[0].click()
     settle(panel.controller)
     assert (len(labels_of(panel.state.project)), panel.state.notice.text) == (24, "")
     np.testing.assert_array_equal(panel.view.cubes.layer.data, two_textures())
-    assert panel.start_page.resume.isHidden()
+    assert panel.recent.buttons[0].isHidden()
 
 
 def test_opening_a_file_again_shows_it_once_and_as_the_project_reads_it(viewer, tmp_path):

@@ -43,6 +43,8 @@ def model_warnings(project: ProjectReader, model: "Model") -> Iterator[str]:
         )
     if project.version and project.version.id == model.id and (stale := project.stale_parts()):
         yield f"The model is older than the last change of the project's {' and '.join(stale)}."
+    elif project.version and project.version.fingerprint and project.version.id == model.id:
+        yield from filter(None, [project.whose_labels()])
     if is_guessing(model):
         yield "On held-out tiles the model was no better than guessing."
     yield from weakness(model)

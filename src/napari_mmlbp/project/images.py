@@ -52,6 +52,11 @@ class ImageEntry:
         """The content, and which array of the file it is."""
         return self.fingerprint, self.source.variable, self.source.plane
 
+    @property
+    def digest(self) -> str:
+        """A hash of `identity`, which gives no name away."""
+        return hashlib.sha256(repr(self.identity).encode()).hexdigest()[:32]
+
 
 class ImageList:
     """A project's entries in the order they were added: iterate, or index by id.
@@ -246,9 +251,19 @@ class ProjectImages(ImageList):
 
     def set_case(self, cube: int, case: str | None) -> None:
         """Name the patient. Spellings that differ only in capitals or spaces are one case."""
-        case = " ".join((case or "").split())
-        others = {each.case.casefold(): each.case for each in self if each.case and each.id != cube}
-        self._update(cube, case=others.get(case.casefold(), case) or None)
+        self.set_cases({cube: case})
+
+    def set_cases(self, cases: Mapping[int, str | None]) -> None:
+        """`set_case` for several images, by id, in one write."""
+        known = {e.case.casefold(): e.case for e in self if e.case and e.id not in cases}
+        tidy = {cube: " ".join((case or "").split()) for cube, case in cases.items()}
+        with self._database.guard:
+            self._store(
+                [
+                    replace(self[cube], case=known.setdefault(case.casefold(), case) or None)
+                    for cube, case in tidy.items()
+                ]
+            )
 
     def set_reviewed(self, cube: int, reviewed: bool) -> None:
         """Mark an image as done with, so that the search for doubtful tiles passes it over."""
@@ -270,7 +285,10 @@ class ProjectImages(ImageList):
         )
 
     def relink(self, cube: int, path: Path) -> None:
-        """Point an entry at its file's new place. Any other file is refused."""
+        """Point an entry at its file's new place. Any other file is refused.
+
+        Other missing images that moved with it, under the same root folder, are relinked too.
+        """
         entry = self[cube]
         source = moved(entry.source, path)
         if not has_fingerprint(source, entry.fingerprint):
@@ -278,8 +296,14 @@ class ProjectImages(ImageList):
                 f"{source.path.name} is not the image that was labelled as {entry.name}: "
                 "its content differs."
             )
-        self._update(cube, source=source)
-        self._upgrade([self[cube]])
+        moves = list(zip(entry.source.path.parents, source.path.parents, strict=False))
+        lost = [each for each in self if each.id != cube and self.is_missing(each.id)]
+        found = filter(None, parallel_map(lambda each: _moved_along(each, moves), lost))
+        self._upgrade(self._store([replace(entry, source=source), *found]))
+
+    def set_sources(self, sources: Mapping[int, ImageRef]) -> None:
+        """Point entries, by id, at copies of their files that the caller has just made."""
+        self._store([replace(self[cube], source=source) for cube, source in sources.items()])
 
     def links_from(self, folder: Path) -> list[tuple[str, int]]:
         """Each entry's stored source and id, for a copy of the project in `folder`."""
@@ -317,6 +341,21 @@ class ProjectImages(ImageList):
         return stored
 
 
+def _moved_along(entry: ImageEntry, moves: Sequence[tuple[Path, Path]]) -> ImageEntry | None:
+    """`entry` at its new place, if one of these (old, new) folders leads to the same content."""
+    for old, new in moves:
+
+        def shifted(path: Path, old: Path = old, new: Path = new) -> Path:
+            is_lost = path.is_relative_to(old) and not path.exists()
+            return new / path.relative_to(old) if is_lost else path
+
+        source = with_paths(entry.source, shifted)
+        with suppress(InputError, OSError):  # It stays missing, and says so when it is opened.
+            if source.path.exists() and has_fingerprint(source, entry.fingerprint):
+                return replace(entry, source=source)
+    return None
+
+
 def _pixel_hash(cube: Cube) -> str:
     """Tell cubes apart by all of their pixels if those are in memory, or else by nine patches."""
     digest = hashlib.sha256(repr((cube.data.shape, cube.wavelengths, cube.pixel_size)).encode())
@@ -336,8 +375,13 @@ def with_paths(source: ImageRef, change: Callable[[Path], Path]) -> ImageRef:
 
 
 def link(source: ImageRef, folder: Path) -> str:
-    """`source` as JSON, with its paths both relative to the project's folder and in full."""
-    return json.dumps({"relative": source.to_json(folder), "absolute": source.to_json()})
+    """`source` as JSON, with its paths both relative to the project's folder and in full.
+
+    An image within the project needs no full path, which would tell where the project was made.
+    """
+    relative = source.to_json(folder)
+    is_own = all(path.parent == folder / OWN_CUBES for path in _paths(source).values())
+    return json.dumps({"relative": relative, "absolute": relative if is_own else source.to_json()})
 
 
 def follow(text: str, folder: Path) -> ImageRef:

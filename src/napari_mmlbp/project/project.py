@@ -18,6 +18,7 @@ from napari_mmlbp.project import database
 from napari_mmlbp.project.images import OWN_CUBES, ProjectImages
 from napari_mmlbp.project.labels import Labels
 from napari_mmlbp.project.migrations import migrate
+from napari_mmlbp.project.readers import CONSENSUS, find_reader
 from napari_mmlbp.project.snapshot import (
     ProjectReader,
     ProjectSettings,
@@ -54,7 +55,7 @@ class Project(ProjectReader):
     """Each change is on the disk when its call returns, or it raises and changes nothing.
 
     Only one writer can have a project open. `read_only` gives the project as it is at that
-    moment, whoever has it open.
+    moment, whoever has it open, and with every reader's labels whoever works blind.
 
     Raises
     ------
@@ -71,7 +72,7 @@ class Project(ProjectReader):
         if not is_project(self.folder):
             raise InputError(f"{folder} is not a project: it has no {database.FILE_NAME}.")
         self._database = database.Database(self.folder, read_only, migrate)
-        self._cells = {}
+        self._cells, self._read_only, self._stored = {}, read_only, ProjectSettings()
         self._snapshot: ProjectSnapshot | None = None
         try:
             stored = self._database.rows("SELECT source, height, width FROM cubes")
@@ -79,7 +80,7 @@ class Project(ProjectReader):
             self.cubes = ProjectImages(self.folder, self._database)
             self.labels = Labels(self._database, self._fix_tile_size)
             self.versions = Versions(self.folder, self._database)
-            self.settings = self._read_settings()
+            self._take(self._read_settings())
             if self.settings.bands and not self.settings.band_layout and not read_only:
                 with suppress(database.SaveError):  # the next opening tries again
                     self.configure(band_layout=self._first_layout())
@@ -90,7 +91,7 @@ class Project(ProjectReader):
     @classmethod
     def create(cls, folder: Path | str) -> Self:
         """Make a project with the colorectal classes, in a folder that is new or empty."""
-        _refuse_occupied(Path(folder))
+        refuse_occupied(Path(folder))
         database.create(Path(folder))
         project = cls(folder)
         project.labels.start_with(CLASS_SETS["Colorectal"])
@@ -126,8 +127,13 @@ class Project(ProjectReader):
         Raises
         ------
         InputError
-            If a value does not suit its setting.
+            If a value does not suit its setting, or the model is to change while a reader is blind.
         """
+        if self.settings.view == "blind" and changes.keys() & {"model", "live"}:
+            raise InputError("The model is hidden while you work blind. See the reader's menu.")
+        if "reader" in changes:
+            named = (*self._stored.readers, changes["reader"])
+            changes.setdefault("readers", tuple(dict.fromkeys(filter(None, named))))
         if "bands" in changes:
             bands = () if changes["bands"] is None else tuple(map(int, changes["bands"]))
             cube = changes.get("cube", self.settings.cube)
@@ -137,18 +143,39 @@ class Project(ProjectReader):
             changes.update(bands=bands or None, band_layout=layout)
         with self._database.guard:
             try:
-                settings = _SETTINGS.validate_python(vars(replace(self.settings, **changes)))
+                settings = _SETTINGS.validate_python(vars(replace(self._stored, **changes)))
             except ValidationError as error:
                 first = error.errors()[0]
                 raise InputError(f"The setting {first['loc'][0]}: {first['msg']}.") from error
-            if settings == self.settings:
+            if settings == self._stored:
                 return
             with self._database.transaction() as connection:
                 connection.executemany(
                     "INSERT OR REPLACE INTO settings VALUES (?, ?)",
                     [(name, json.dumps(value)) for name, value in asdict(settings).items()],
                 )
-            self.settings = settings
+            self._take(settings)
+
+    def _take(self, stored: ProjectSettings) -> None:
+        """Follow the stored settings. A blind reader's project has no model, and trains none."""
+        before, self._stored, self.settings = self._stored, stored, stored
+        if self._read_only:
+            self.settings = replace(stored, view="everyone")
+        elif stored.view == "blind":
+            self.settings = replace(stored, model=None, live=False)
+        if (stored.reader, stored.view) != (before.reader, before.view):
+            self.labels.work_as(stored.reader, alone=self.settings.view != "everyone")
+
+    def rename_reader(self, name: str) -> None:
+        """Rename the reader at work, on all their marks. Raises `InputError` if the name is taken."""
+        old = self.settings.reader
+        new = find_reader(name, (each for each in self.readers if each != old))
+        if new != old:
+            if new is None or new in (*self.readers, CONSENSUS) or old == CONSENSUS:
+                raise InputError(f"The name {CONSENSUS if old == CONSENSUS else name} is taken.")
+            self.labels.rename_reader(old, new)
+            others = (each for each in self._stored.readers if each != old)
+            self.configure(reader=new, readers=(*others, new))
 
     def use_model(self, model: "Model", *, trained_here: bool = True) -> Version:
         """Keep `model` as a new version, and make it the one in use."""
@@ -168,7 +195,7 @@ class Project(ProjectReader):
         All of it is on the disk when this returns, so the original may then be deleted.
         """
         folder = Path(folder).resolve()
-        _refuse_occupied(folder)
+        refuse_occupied(folder)
         if folder.is_relative_to(self.folder):
             raise InputError(f"{folder} is inside the project. Choose another place.")
         scratch = folder.with_name(f".{uuid.uuid4().hex[:12]}.unfinished")
@@ -216,6 +243,7 @@ class Project(ProjectReader):
         return band_layout(self.cubes.image(entry.id)) if entry else None
 
 
-def _refuse_occupied(folder: Path) -> None:
+def refuse_occupied(folder: Path) -> None:
+    """Raise `InputError` unless `folder` is new or empty."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists already. Choose a new name or an empty folder.")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import compress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cachetools import LRUCache, cached
 from pydantic import Field, NonNegativeInt
@@ -27,8 +27,9 @@ from napari_mmlbp.core.tissue_mask import TissueMask
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.tileset import MIN_TILES, MarkedImage, Settings, Tile, TileSet
 from napari_mmlbp.image_ref import ImageRef
-from napari_mmlbp.project.images import ImageList
+from napari_mmlbp.project.images import ImageEntry, ImageList
 from napari_mmlbp.project.labels import LabelList
+from napari_mmlbp.project.readers import reader_name, without_rivals
 from napari_mmlbp.project.versions import (
     LabelledTile,
     TrainingFingerprint,
@@ -60,6 +61,17 @@ class ProjectSettings:
     """The number of the model version in use."""
     overlay: Mapping[str, bool | float | str | None] = field(default_factory=dict)
     """How the overlay looks, by the name of each of its options."""
+    reader: str | None = None
+    """Who is at work; None until someone gives a name."""
+    readers: tuple[str, ...] = ()
+    """Everyone who has been, with or without leaving a mark."""
+    view: Literal["everyone", "own", "blind"] = "everyone"
+    """Whose labels count: every reader's, or only those of `reader`, who may also be blind to
+    the model."""
+    held_back: tuple[int, ...] = ()
+    """The ids of the images that are kept for testing: no model learns from their labels."""
+    originals: tuple[tuple[int, int, str], ...] = ()
+    """In an anonymised copy: each image's id, with the id and digest of its original."""
 
 
 def suitable_tile_size(height: int, width: int) -> int:
@@ -138,6 +150,8 @@ class ProjectReader:
         grid, marks = grades.grid if grades else self.grid(cube), self.labels.annotations(cube)
         tiles = replace(grid, overlap=1)
         labelled = self.cell_labels(cube) if tiles == self.grid(cube) else label_cells(marks, tiles)
+        if len({mark.reader for mark in marks}) > 1:
+            marks = without_rivals(marks, self.labels.classes)
         given = self.class_names(grades.classes) if grades else ()
         return make_grade_map(
             self.labels.classes,
@@ -160,6 +174,33 @@ class ProjectReader:
             grid, labels = self.grid(entry.id), self.cell_labels(entry.id)
             for cell, annotation in zip(labels.cells.tolist(), labels.annotations, strict=True):
                 yield LabelledTile(entry, cell, grid.window(cell), annotation)
+
+    @property
+    def readers(self) -> tuple[str | None, ...]:
+        """Everyone who has a mark or has been at work. None is a reader who gave no name."""
+        settings = self.settings
+        return tuple(dict.fromkeys((*self.labels.readers, *settings.readers, settings.reader)))
+
+    @property
+    def teaching_images(self) -> list[ImageEntry]:
+        """The images that are not kept for testing."""
+        held_back = set(self.settings.held_back)
+        return [entry for entry in self.cubes if entry.id not in held_back]
+
+    def whose_labels(self) -> str:
+        """Whose labels training uses, in words; empty unless there are several readers."""
+        if len(self.labels.readers) < 2:
+            return ""
+        images = [entry.id for entry in self.teaching_images]
+        readers = {mark.reader for cube in images for mark in self.labels.annotations(cube)}
+        names = ", ".join(reader_name(each) for each in self.labels.readers if each in readers)
+        disputed = sum(len(self.cell_labels(cube).conflicts) for cube in images)
+        left_out = f" It leaves out {disputed:,} tile(s) under two classes." * bool(disputed)
+        return f"Training uses the labels of {names or 'no one'}.{left_out}"
+
+    def _teaching_tiles(self) -> list[LabelledTile]:
+        held_back = set(self.settings.held_back)
+        return [tile for tile in self.labelled_tiles() if tile.entry.id not in held_back]
 
     def has_synthetic_labels(self) -> bool:
         """Whether any labels lie on a synthetic image, as the samples say in their names."""
@@ -194,12 +235,12 @@ class ProjectReader:
         from napari_mmlbp.features.tissue_detection import find_tissue
 
         unread = self.unread_images()
-        tiles = [tile for tile in self.labelled_tiles() if tile.entry.id not in unread]
+        tiles = [tile for tile in self._teaching_tiles() if tile.entry.id not in unread]
         cache = cache or FeatureCache()
         tiles = list(compress(tiles, shows_tissue(self.tiles(tiles).tiles, cache, progress)))
         counts, taken = Counter(t.annotation.label for t in tiles), {t.place for t in tiles}
         short = {name for name in self.labels.used_names() if counts[name] < MIN_TILES}
-        for entry in (each for each in self.cubes if short and each.id not in unread):
+        for entry in (each for each in self.teaching_images if short and each.id not in unread):
             marks, grid = self.labels.annotations(entry.id), self.grid(entry.id)
             for name in sorted(short & {mark.label for mark in marks if not mark.is_tile}):
                 tissue = find_tissue(self.cubes.open(entry.id), cache, progress)
@@ -216,10 +257,11 @@ class ProjectReader:
         return replace(tiles, tiles=tuple(replace(tile, vetted=True) for tile in tiles.tiles))
 
     def tiles(self, only: list[LabelledTile] | None = None) -> TileSet:
-        """`labelled_tiles`, or `only` some of them, in that order and ready for training."""
-        chosen = list(self.labelled_tiles()) if only is None else only
+        """The `labelled_tiles` of `teaching_images`, or `only` these, ready for training."""
+        chosen = self._teaching_tiles() if only is None else only
         images = {cube: self.cubes.image(cube) for cube in {each.entry.id for each in chosen}}
-        for entry in self.cubes:  # A mark too small to label a tile still teaches the fine map.
+        # A mark too small to label a tile still teaches the fine map.
+        for entry in self.teaching_images:
             if entry.id not in images and self.labels.annotations(entry.id):
                 with suppress(InputError):
                     images[entry.id] = self.cubes.image(entry.id)
@@ -234,6 +276,7 @@ class ProjectReader:
                 bands=self.bands_in(images[chosen[0].entry.id]) if chosen else self.settings.bands,
                 classes=tuple(name for name in self.labels.names if name in used),
             ),
+            notes=tuple(filter(None, [self.whose_labels(), self._testing_note()])),
             described=self.labels.classes,
             marked=tuple(
                 MarkedImage(image, self.cubes[cube].case, self.labels.annotations(cube))
@@ -241,13 +284,17 @@ class ProjectReader:
             ),
         )
 
+    def _testing_note(self) -> str:
+        count = len(self.cubes) - len(self.teaching_images)
+        return f"Left out, kept for testing: {count:,} image(s)." * bool(count)
+
     def fingerprint(self, **changes: Any) -> TrainingFingerprint:
         """Hashes of what a model trained now would rest on. A version with another is stale.
 
         `changes` are to settings that are about to change.
         """
         settings = replace(self.settings, **changes)
-        labelled = [(entry, self.cell_labels(entry.id)) for entry in self.cubes]
+        labelled = [(entry, self.cell_labels(entry.id)) for entry in self.teaching_images]
         labelled = [(entry, labels) for entry, labels in labelled if len(labels.cells)]
         cases = [entry.case for entry, _ in labelled]  # who belongs together counts, not names
         parts: dict[str, object] = {
@@ -260,7 +307,7 @@ class ProjectReader:
                 settings.tile_folder,
             ),
         }
-        marks = (self.labels.annotations(entry.id) for entry in self.cubes)
+        marks = (self.labels.annotations(entry.id) for entry in self.teaching_images)
         parts["labels as drawn"] = [
             [m.digest for m in own if not m.is_tile] for own in marks if own
         ]

@@ -12,6 +12,8 @@ from napari_mmlbp.project.database import FILE_NAME, is_free
 from napari_mmlbp.project.project import Project, is_project
 from napari_mmlbp.project.snapshot import ProjectReader
 
+_RECENT, _MOST_RECENT = "last-project.txt", 8
+
 
 def _home() -> Path:
     return (user_folder() / "unnamed").resolve()
@@ -30,6 +32,7 @@ def is_unnamed(folder: Path) -> bool:
 def has_work(project: ProjectReader) -> bool:
     """Whether anything was ever done in `project` beyond looking at cubes."""
     edited = project.labels.undoable or project.labels.redoable or len(project.versions)
+    edited = edited or project.settings.readers or project.settings.view != "everyone"
     return bool(edited or any(each.case or each.reviewed for each in project.cubes))
 
 
@@ -42,16 +45,21 @@ def put_away(project: Project, *, copied: bool = False) -> None:
 
 
 def remember(folder: Path) -> None:
-    """Note a named project as the one to offer at the next start."""
-    with suppress(OSError), replacing(user_folder() / "last-project.txt") as scratch:
-        scratch.write_text(str(folder), encoding="utf-8")
+    """Note a named project among the recent ones."""
+    recent = list(dict.fromkeys([folder, *_recent()]))[:_MOST_RECENT]
+    with suppress(OSError, UnicodeError), replacing(user_folder() / _RECENT) as scratch:
+        scratch.write_text("\n".join(map(str, recent)), encoding="utf-8")
+
+
+def _recent() -> list[Path]:
+    with suppress(OSError, UnicodeError):
+        return list(map(Path, (user_folder() / _RECENT).read_text(encoding="utf-8").splitlines()))
+    return []
 
 
 def earlier_work() -> list[Path]:
-    """Unnamed projects with work in them and the last named one, newest first, unless in use."""
-    folders = list(_home().glob("*"))
-    with suppress(OSError, UnicodeDecodeError):
-        folders.append(Path((user_folder() / "last-project.txt").read_text(encoding="utf-8")))
+    """Unnamed projects with work in them and recent named ones, newest first, unless in use."""
+    folders = [*_home().glob("*"), *_recent()]
     found = [each for each in folders if is_project(each) and is_free(each) and _is_offered(each)]
     return sorted(found, key=last_change, reverse=True)
 

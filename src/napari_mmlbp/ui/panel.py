@@ -4,7 +4,6 @@ import time
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
 
 from qtpy.QtCore import QSize, Qt
 from qtpy.QtWidgets import QLineEdit, QMenu, QTabWidget, QVBoxLayout, QWidget
@@ -13,15 +12,14 @@ from napari_mmlbp.project import unnamed
 from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.wording import counted
-from napari_mmlbp.ui import dialogs
+from napari_mmlbp.study.labelling import images_of_case, label_images
+from napari_mmlbp.study.survey import is_table
+from napari_mmlbp.ui import dialogs, readers, study_setup
 from napari_mmlbp.ui.section import Footer, PanelWidget, Section, ViewerParts
 from napari_mmlbp.ui.widgets import ComboBox, Line, caption, check_box, row, tooltip
 
-if TYPE_CHECKING:
-    pass
-
-
 PLUGIN = "napari-mmlbp"
+_MOST_RECENT = 3
 SECTIONS = {
     "Image": "napari_mmlbp.ui.image_tab:ImageSection",
     "Bands": "napari_mmlbp.ui.bands_tab:BandsSection",
@@ -34,7 +32,10 @@ SECTIONS = {
 
 def make_section(title: str, controller: ReviewController, view: ViewerParts) -> Section:
     """Import and build one of `SECTIONS`."""
-    return resolve_name(SECTIONS[title])(controller, view)
+    section = resolve_name(SECTIONS[title])(controller, view)
+    if title == "Validate":
+        section.column.insertWidget(0, readers.AgreementView(controller))
+    return section
 
 
 class ReviewPanel(PanelWidget):
@@ -60,7 +61,9 @@ class ReviewPanel(PanelWidget):
         self.column.setContentsMargins(4, 0, 4, 0)
         self.add(self.header, self.start_page)
         self.column.addWidget(self.tabs, 1)
-        self.add(self.footer)
+        # Below the tabs, so that no tab moves into their place when they come and go.
+        self.recent, self.remarks = RecentProjects(controller), readers.Remarks(controller)
+        self.add(self.recent, self.remarks, self.footer)
         self.open("Grade")
         self.tabs.currentChanged.connect(
             self.guarded(lambda: self.open(list(SECTIONS)[self.tabs.currentIndex()]))
@@ -92,7 +95,13 @@ class Header(PanelWidget):
         self.case = QLineEdit()
         self.case.setPlaceholderText("patient code")
         self.case.setToolTip(tooltip("Images of one patient are never split in validation."))
-        self.case.setFixedWidth(100)
+        self.case.setFixedWidth(90)
+        self.reader = self.menu_button(
+            "", partial(readers.fill_reader_menu, self), "Who is at work"
+        )
+        self.label_all = self.menu_button(
+            "Label all", self._fill_labels, "Give all of this image or case one class."
+        )
         self._case_of: int | None = None
         self.case.textEdited.connect(self.guarded(self._store_case))
         self.case.editingFinished.connect(self.case.clearFocus)
@@ -106,8 +115,8 @@ class Header(PanelWidget):
         self.reviewed = check_box("Reviewed", "Done with this image: the queue passes it over.")
         self.reviewed.clicked.connect(self.guarded(self._store_reviewed))
         self.add(
-            row(self.menu, self.title, "Case", self.case, stretch=1),
-            row(self.back, self.cubes, self.on, self.reviewed, stretch=1),
+            row(self.menu, self.title, self.reader, "Case", self.case, stretch=1),
+            row(self.back, self.cubes, self.on, self.label_all, self.reviewed, stretch=1),
         )
         self.follow(self._refresh, "cube", "project", "on_tissue")
 
@@ -126,6 +135,8 @@ class Header(PanelWidget):
         self.reviewed.setChecked(bool(entry and entry.reviewed))
         self.cubes.setEnabled(bool(listed))
         self.case.setEnabled(entry is not None)
+        self.label_all.setEnabled(entry is not None)
+        self.reader.setText(caption(f"{readers.reader_caption(project)} ▾"))
         self.reviewed.setEnabled(entry is not None)
         for widget in (self.back, self.on):
             widget.setEnabled(len(listed) > (entry is not None))
@@ -147,9 +158,32 @@ class Header(PanelWidget):
             with self.controller.edit() as project:
                 project.cubes.set_reviewed(entry.id, self.reviewed.isChecked())
 
+    def _fill_labels(self, menu: QMenu) -> None:
+        project, entry = self.state.project, self.state.entry
+        groups = {"This image": [entry.id]} if entry else {}
+        if entry and entry.case and len(ids := images_of_case(project, entry.case)) > 1:
+            groups[f"All {len(ids):,} images of {entry.case}"] = ids
+        for title, images in groups.items():
+            menu.addSeparator()
+            for name in project.labels.names:
+                self.menu_item(menu, f"{title}: {name}", partial(self._label_all, images, name))
+
+    def _label_all(self, images: list[int], name: str) -> None:
+        with self.controller.edit() as project:
+            kept = ", ".join({each.label: None for each in label_images(project, images, name)})
+            stays = f" Your {kept} within stays." * bool(kept)
+            self.controller.say(f"Labelled {counted(len(images), 'image')} as {name}.{stays}")
+
+    def _toggle_testing(self) -> None:
+        if entry := self.state.entry:
+            with self.controller.edit() as project:
+                project.configure(
+                    held_back=tuple(sorted({*project.settings.held_back} ^ {entry.id}))
+                )
+
     def _fill_menu(self, menu: QMenu) -> None:
         controller, layers = self.controller, self._view.viewer.layers
-        self.menu_item(menu, "Add images…", partial(add_images, self))
+        self.menu_item(menu, "Add images or a table of them…", partial(add_images, self))
         self.menu_item(menu, "Add a folder of images…", partial(add_folder, self))
         self.menu_item(
             menu,
@@ -162,7 +196,20 @@ class Header(PanelWidget):
             partial(dialogs.import_from_file, self, controller),
         )
         remove = self.menu_item(menu, "Take this image off the list", controller.remove_image)
-        remove.setEnabled(controller.state.entry is not None)
+        testing = self.menu_item(menu, "Keep this image for testing", self._toggle_testing)
+        testing.setCheckable(True)
+        testing.setChecked(self.state.image_id in self.state.project.settings.held_back)
+        split = self.menu_item(
+            menu,
+            "Split this microarray into its cores…",
+            partial(study_setup.split_microarray, self, controller),
+        )
+        for item in (remove, testing, split):
+            item.setEnabled(controller.state.entry is not None)
+        menu.addSeparator()
+        for text, anonymise in (("Pack the project…", False), ("Pack it anonymised…", True)):
+            self.menu_item(menu, text, partial(readers.pack, self, anonymise=anonymise))
+        self.menu_item(menu, "Merge a colleague's labels…", partial(readers.merge, self))
         menu.addSeparator()
         self.menu_item(menu, "Save the project as…", self._save_as)
         self.menu_item(menu, "Open a project…", partial(open_project, self))
@@ -181,19 +228,25 @@ class Header(PanelWidget):
 def continuation(folder: Path) -> str:
     """The words that offer to go on with the project in `folder`."""
     when = time.strftime("%d %b, %H:%M", time.localtime(unnamed.last_change(folder)))
-    return f"Continue {'unnamed work' if unnamed.is_unnamed(folder) else folder.name[:24]} ({when})"
+    return f"Continue {'unnamed work' if unnamed.is_unnamed(folder) else folder.name[:32]} ({when})"
 
 
 def add_images(part: PanelWidget) -> None:
-    """Ask for image files, and add them to the project."""
-    if paths := dialogs.open_files(part, "Add images"):
+    """Ask for image files or a table of them, and add them to the project."""
+    paths = dialogs.open_files(part, "Add images, or a table of them")
+    if any(map(is_table, paths)):
+        study_setup.set_up_study(part, part.controller, paths)
+    elif paths:
         part.controller.add_images(paths)
 
 
 def add_folder(part: PanelWidget) -> None:
-    """Ask for a folder, and add its images to the project."""
+    """Ask for a folder, and add its images to the project with their cases and labels."""
     if folder := dialogs.open_folder(part, "Add a folder of images"):
-        part.controller.add_images([folder])
+        if study_setup.is_study(folder):
+            study_setup.set_up_study(part, part.controller, [folder])
+        else:
+            part.controller.add_images([folder])
 
 
 def open_project(part: PanelWidget) -> None:
@@ -202,20 +255,34 @@ def open_project(part: PanelWidget) -> None:
         part.controller.open_project(folder)
 
 
+class RecentProjects(PanelWidget):
+    """The latest projects by name, for as long as the open one is empty."""
+
+    def __init__(self, controller: ReviewController) -> None:
+        super().__init__(controller)
+        self.buttons = [
+            self.button(continuation(folder), partial(controller.open_project, folder), str(folder))
+            for folder in unnamed.earlier_work()[:_MOST_RECENT]
+        ]
+        self.add(*self.buttons)
+        self.follow(self._refresh, "project")
+
+    def _refresh(self) -> None:
+        project = self.state.project
+        is_empty = not (len(project.cubes) or unnamed.has_work(project))
+        for button in self.buttons:
+            button.setVisible(is_empty and unnamed.is_unnamed(project.folder))
+
+
 class StartPage(PanelWidget):
-    """What shows in place of an image: ways to open one, resume work or find a moved file."""
+    """What shows in place of an image: ways to open one, or to find a moved file."""
 
     def __init__(self, controller: ReviewController, view: ViewerParts) -> None:
         super().__init__(controller)
         self._viewer = view.viewer
-        self._earlier = unnamed.earlier_work()[:1]
-        self.resume = self.button("", lambda: controller.open_project(self._earlier[0]))
-        self.resume.setStyleSheet("font-weight: bold;")
-        if self._earlier:
-            self.resume.setText(caption(continuation(self._earlier[0])))
         self.starts = [
             self.button("Open images…", partial(add_images, self)),
-            self.button("Folder…", partial(add_folder, self), "Add every image in a folder."),
+            self.button("Folder…", partial(add_folder, self), "Add a study: or drop it here."),
             self.button("Project…", partial(open_project, self), "Open a saved project."),
             self.menu_button("Samples", self._fill_samples),
         ]
@@ -225,13 +292,11 @@ class StartPage(PanelWidget):
             self._trust,
             "If only its header was edited, the labels still fit.",
         )
-        self.add(self.resume, row(*self.starts), row(self.relink, self.trust))
+        self.add(row(*self.starts), row(self.relink, self.trust))
         self.follow(self._refresh, "cube", "project")
 
     def _refresh(self) -> None:
         controller, project = self.controller, self.state.project
-        fresh = unnamed.is_unnamed(project.folder) and not unnamed.has_work(project)
-        self.resume.setVisible(fresh and self._earlier not in ([], [project.folder]))
         for button in self.starts:
             button.setVisible(not len(project.cubes))
         lost = controller.state.entry if controller.state.cube is None else None

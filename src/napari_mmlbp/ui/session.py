@@ -7,6 +7,7 @@ import atexit
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from qtpy.compat import isalive
 from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QMainWindow, QVBoxLayout, QWidget
 
@@ -19,6 +20,7 @@ from napari_mmlbp.ui.napari_internals import unwrapped
 from napari_mmlbp.ui.overlay import Overlay
 from napari_mmlbp.ui.panel import ReviewPanel, make_section
 from napari_mmlbp.ui.section import ViewerParts
+from napari_mmlbp.ui.study_setup import StudyDrops
 from napari_mmlbp.ui.widgets import Courier
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ class Session:
         self.controller = controller = ReviewController()
         controller.ask = open_asking
         self._courier, self._watching = Courier(controller.jobs), False
+        self._drops: StudyDrops | None = None
         follow_cubes(viewer)
         cubes = CubeView(viewer, controller)
         overlay = Overlay(controller, cubes)
@@ -42,12 +45,13 @@ class Session:
         controller.jobs.start("Getting ready", _import_ahead, quiet=True)
 
     def end_with_window_of(self, widget: QWidget) -> None:
-        """Let go of the project when the main window that holds `widget` closes."""
+        """Take studies dropped on the main window of `widget`, and close when that does."""
         parent = widget.parentWidget()
         while parent is not None and not isinstance(parent, QMainWindow):
             parent = parent.parentWidget()
         if parent is not None and not self._watching:
             self._watching = True
+            self._drops = StudyDrops(parent, self.controller)
             parent.destroyed.connect(lambda: self.close())
 
     def close(self) -> None:
@@ -55,6 +59,8 @@ class Session:
         if _SESSIONS.get(id(self.view.viewer)) is self:
             del _SESSIONS[id(self.view.viewer)]
             self._courier.retire()
+            if self._drops is not None and isalive(self._drops):
+                self._drops.deleteLater()
             self.view.controls.close()
             self.view.cubes.close()
             self.controller.close()

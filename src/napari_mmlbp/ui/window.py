@@ -24,13 +24,14 @@ def window_obstacle() -> str | None:
 
 
 def open_window(path: Path | str | None = None) -> "napari.Viewer":
-    """Open a project, a cube or a folder of cubes, or nothing, and return without waiting."""
+    """Open a project, an image, a study's folder or table, or nothing; return without waiting."""
     import napari
     import numpy as np
 
     from napari_mmlbp.project.project import Project, is_project
     from napari_mmlbp.ui.panel import PLUGIN
     from napari_mmlbp.ui.session import session_of
+    from napari_mmlbp.ui.study_setup import is_study, set_up_study
 
     if path is not None and not Path(path).exists():
         raise InputError(f"{path}: there is no such file or folder.")
@@ -41,12 +42,14 @@ def open_window(path: Path | str | None = None) -> "napari.Viewer":
     controller = session_of(viewer).controller
     if project:
         controller.use_project(project)
-    elif path is not None:
+    elif path is not None and not is_study(Path(path)):
         controller.add_images([Path(path)])
     dock, _ = viewer.window.add_plugin_dock_widget(PLUGIN, "Review")
     window = dock.window()
     window.setGeometry(window.screen().availableGeometry())  # for want of a window manager
     window.showMaximized()
+    if path is not None and not project and is_study(Path(path)):
+        set_up_study(window, controller, [Path(path)])
     return viewer
 
 
