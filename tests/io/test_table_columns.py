@@ -91,6 +91,12 @@ def test_a_slide_id_gives_way_to_a_file_name(tmp_path):
     assert (table[0]["path"], table.unused) == ("a.png", ["slide_id"])
 
 
+def test_an_image_called_slide_is_no_heading(tmp_path):
+    (tmp_path / "t.csv").write_text("Bild;Fall\nslide;7\nother;8")
+    with pytest.raises(UnclearColumns, match="Bild, Fall"):
+        read_table(tmp_path / "t.csv", ["path"])
+
+
 def test_any_column_can_be_named(tmp_path):
     text = "Liste, Mai\nBild;Befund;Fall;label\na;Ca;7;printed"
     table = read(tmp_path / "t.csv", text, path="bild", label="Befund", case="Fall")

@@ -102,3 +102,11 @@ def test_only_the_open_planes_regions_are_taken(project, tmp_path, axes, lengths
     assert imported(project, features, project.cubes.add(ImageRef(path, plane=plane))) == [
         (label, 1024)
     ]
+
+
+def test_our_own_export_without_a_plane_fits_any(project, tmp_path):
+    pixels = np.zeros((2, 2, *SHAPE), np.uint8)
+    tifffile.imwrite(path := tmp_path / "a.ome.tif", pixels, metadata={"axes": "ZCYX"})
+    ours = {"mmlbp_kind": "outline", "mmlbp_label": "Ca"}
+    features = [feature(classification="Ca", metadata=ours), feature(1, classification="BH")]
+    assert imported(project, features, project.cubes.add(ImageRef(path, plane=2))) == [("Ca", 1024)]

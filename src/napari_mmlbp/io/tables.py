@@ -141,7 +141,10 @@ def read_table(
     readings: tuple[Callable[[str], str], ...] = (str.casefold, _meaning, _loose_meaning)
     for reading in readings:
         for key, top in tops.items():
+            widths = [len(list(filter(None, cells))) for cells in top]
             for position, cells in enumerate(top):
+                if reading is _loose_meaning and widths[position] <= max([0, *widths[:position]]):
+                    continue  # It is a row of the table, whose image is called "slide" or "scan".
                 if named <= set(_folded(cells)) and unnamed <= set(map(reading, cells)):
                     body = islice(layouts[key](), position + 1, None)
                     table = _table(path, body, cells, wanted, given)
@@ -164,7 +167,7 @@ def _no_header(
 ) -> InputError:
     def likeness(rows: list[list[str]]) -> tuple[int, int]:
         filled = list(filter(None, rows[0]))
-        known = sum(_loose_meaning(cell) in _OTHER_NAMES for cell in filled)
+        known = sum(_meaning(cell) in _OTHER_NAMES for cell in filled)
         return known if len(filled) > 1 else 0, len(filled)
 
     needed = [

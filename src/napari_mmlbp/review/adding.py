@@ -79,9 +79,10 @@ def find_images(paths: Sequence[Path], progress: Progress) -> FoundImages:
         scan = scan_folder(path) if path.is_dir() else FolderScan([path])
         files += scan.specimens
         found.left_out += scan.left_out
-    masks = {mask for file in files for mask in annotations_beside(file)} - set(paths)
-    found.left_out += [(file, "the label mask of another image") for file in files if file in masks]
-    files = [file for file in files if file not in masks]
+    beside = {each for file in files for each in annotations_beside(file)} - set(paths)
+    found.left_out = [(file, why) for file, why in found.left_out if file not in beside]
+    found.left_out += [(f, "the label mask of another image") for f in files if f in beside]
+    files = [file for file in files if file not in beside]
     if not files:
         raise InputError(" ".join([f"There is no image in {paths[0]}.", *found.lines(_MOST_SHOWN)]))
     for done, file in enumerate(files):

@@ -79,7 +79,7 @@ def _area(roi: ImagejRoi, outlines: list) -> shapely.Geometry:
         return mended(reduce(shapely.symmetric_difference, areas, shapely.Polygon()))
     if roi.roitype in _OUTLINED:
         return polygon(outlines[0])
-    left, top, right, bottom = roi.left, roi.top, roi.right, roi.bottom
+    left, top, right, bottom = map(float, (roi.left, roi.top, roi.right, roi.bottom))
     if roi.subpixelrect:
         left, top, right, bottom = roi.xd, roi.yd, roi.xd + roi.widthd, roi.yd + roi.heightd
     corners = [(left, top), (right, top), (right, bottom), (left, bottom)]

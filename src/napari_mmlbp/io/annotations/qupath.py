@@ -80,16 +80,25 @@ def parse_geojson(path: Path, documents: list[bytes], plane: tuple[int, int] | N
         try:
             waiting += reversed(_field(_field(feature, "properties", dict), "childObjects", list))
             geometry = _field(feature, "geometry", dict) if "geometry" in feature else feature
-            area, position = _area(geometry), _field(geometry, "plane", dict)
+            area = _area(geometry)
             if area.is_empty:
                 skipped[WITHOUT_AREA] += 1
-            elif tuple(position.get(axis) or 0 for axis in "zt") != (plane or (0, 0)):
+            elif not _lies_on(feature, geometry, plane or (0, 0)):
                 skipped[OTHER_PLANE] += 1
             else:
                 regions.append(_region(area, feature))
         except DamageError as error:
             raise InputError(f"{path.name}: object {number} is damaged ({error}).") from error
     return Regions(path, regions, skipped)
+
+
+def _lies_on(feature: dict[str, Any], geometry: dict[str, Any], plane: tuple[int, int]) -> bool:
+    """QuPath leaves out the first plane. An object of ours that states none fits any plane."""
+    stated = _field(geometry, "plane", dict)
+    metadata = _field(_field(feature, "properties", dict), "metadata", dict)
+    if not stated and any(key.startswith("mmlbp_") for key in metadata):
+        return True
+    return tuple(stated.get(axis) or 0 for axis in "zt") == plane
 
 
 def _members(node: Any, key: str) -> Iterator[Any]:
