@@ -1,7 +1,8 @@
 """How the window responds, in steps of napari's own band slider.
 
 The project has five synthetic 16 x 2048 x 2048 cubes of five cases, with 200 labelled tiles of 128
-pixels on each. Every time runs from the mouse or key event until the canvas has been painted.
+pixels on each; the last rows are of a new project with one such cube and a few strokes.
+Every time runs from the mouse or key event until the canvas has been painted.
 Needs a display; on a server, run it under `xvfb-run -s "-screen 0 1366x768x24"`.
 """
 
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import napari
 import numpy as np
+import shapely
 from qtpy.QtCore import QTimer
 from timing import duration, table
 
@@ -32,6 +34,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from driving import User, pause
 
 CUBES, LABELLED, SIDE, TILE = 5, 200, 2048, 128
+REGIONS = phantom("colorectal", 0, (SIDE, SIDE)).regions
 
 
 def build(folder: Path) -> None:
@@ -79,13 +82,13 @@ class Stopwatch:
         assert self._painted > start and not self._user.controller.state.notice.is_error
         return self._painted - start, float(np.diff(self._ticks).max())
 
-    def time_to_new_grades(self, action: Callable[[], object]) -> tuple[float, float, float]:
-        """Seconds to the first paint of other grades than before, then as `time`."""
+    def time_to_new(self, field: str, action: Callable[[], object]) -> tuple[float, float, float]:
+        """Seconds to the first paint with another value in a field of the state, then as `time`."""
         controller, paints = self._user.controller, []
-        before = controller.state.grades
+        before = getattr(controller.state, field)
 
         def note() -> None:
-            if controller.state.grades is not before:
+            if getattr(controller.state, field) not in (before, None):
                 paints.append(time.perf_counter())
 
         self._user.canvas.frameSwapped.connect(note)
@@ -97,6 +100,26 @@ class Stopwatch:
         """The median time, and the longest freeze of any run."""
         times, freezes = zip(*(self.time(lambda n=n: action(n)) for n in range(runs)), strict=True)
         return statistics.median(times), max(freezes)
+
+
+def start_stroke(user: User, name: str, place: int) -> Callable[[], None]:
+    """Paint down the first cube's strip of a class; the function returned lets the button go."""
+    rows = (400 + 300 * place, 550 + 300 * place)
+    middles = [REGIONS[name].intersection(shapely.box(0, y, SIDE, y + 1)).centroid for y in rows]
+    user.controller.pick_class(name)
+    return user.hold(*((each.y, each.x) for each in middles))
+
+
+def strokes(user: User, watch: Stopwatch) -> tuple[float, float]:
+    """The median time from a stroke's end to the retrained fine map, and the longest freeze."""
+    runs = [
+        watch.time_to_new("fine_map", start_stroke(user, name, place))
+        for place in (1, 2, 3)
+        for name in REGIONS
+    ]
+    user.key("Escape")
+    first, _, freezes = zip(*runs, strict=True)
+    return statistics.median(first), max(freezes)
 
 
 def measure(user: User) -> Iterator[tuple[str, float, float]]:
@@ -118,12 +141,22 @@ def measure(user: User) -> Iterator[tuple[str, float, float]]:
     yield "correction → own label shown", *watch.median(correct, 5)
     controller.set_live(True)
     user.wait()
-    runs = [watch.time_to_new_grades(partial(correct, n)) for n in range(7)]
+    runs = [watch.time_to_new("grades", partial(correct, n)) for n in range(7)]
     first, last, freezes = zip(*runs, strict=True)
     yield "correction → first tiles of the retrained model", statistics.median(first), max(freezes)
     yield "correction → overlay of the retrained model", statistics.median(last), max(freezes)
+    yield "stroke → fine map repainted in sight, 5 cubes", *strokes(user, watch)
     yield "next doubtful tile, first time", *watch.time(lambda: user.key("N"))
     yield "next cube, graded", *watch.median(lambda _: user.key("PageDown"), 3)
+
+    first = user.state.project.cubes[1].source
+    controller.use_project(Project.create(user.state.project.folder.with_name("strokes")))
+    controller.add_images([first.path])
+    user.wait()
+    for name in REGIONS:
+        start_stroke(user, name, 0)()
+    user.wait()
+    yield "stroke → fine map repainted in sight, 1 cube", *strokes(user, watch)
 
 
 def main() -> None:

@@ -72,16 +72,25 @@ class User:
         QApplication.sendEvent(self.canvas, event)
 
     def drag(self, *pixels):
+        self.hold(*pixels)()
+
+    def hold(self, *pixels):
+        """Drag, and return a function that lets the button go."""
         first, *rest = path = [self.on_screen(*pixel) for pixel in pixels]
         self.mouse(QEvent.Type.MouseButtonPress, first, LEFT, LEFT)
         for at in rest:
             pause(0.015)  # vispy and napari drop moves that come faster
             self.mouse(QEvent.Type.MouseMove, at, NONE, LEFT)
             pause(0.015)
-        self.mouse(QEvent.Type.MouseButtonRelease, path[-1], LEFT, NONE)
+        return lambda: self.mouse(QEvent.Type.MouseButtonRelease, path[-1], LEFT, NONE)
 
     def click(self, y, x):
         self.drag((y, x))
+
+    def double_click(self, y, x):
+        self.click(y, x)
+        self.mouse(QEvent.Type.MouseButtonDblClick, at := self.on_screen(y, x), LEFT, LEFT)
+        self.mouse(QEvent.Type.MouseButtonRelease, at, LEFT, NONE)
 
     def hover(self, y, x):
         pause(0.02)

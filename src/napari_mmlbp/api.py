@@ -16,11 +16,15 @@ from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.learn.recipes import Recipe
 from napari_mmlbp.model import evaluation, training
 from napari_mmlbp.model.evaluation import CrossValidation, Evaluation, plan_study
+from napari_mmlbp.model.external_validation import evaluate_model
 from napari_mmlbp.model.model import Model
+from napari_mmlbp.model.scale import at_scale
+from napari_mmlbp.model.teaching import teach
 from napari_mmlbp.project.project import Project, is_project
 from napari_mmlbp.samples.starter import find_model
 
 Tiles = TileSet | str | PathLike[str]
+ModelOrPath = Model | str | PathLike[str]
 Bands = str | Sequence[int] | None
 
 
@@ -89,6 +93,7 @@ def train(
     tile: int | None = None,
     bands: Bands = None,
     search: str = "coarse",
+    base: ModelOrPath | None = None,
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
 ) -> Model:
@@ -102,6 +107,9 @@ def train(
         A name in `RECIPES`; "default" unless a project or an export names another.
     search : {"coarse", "full"}, optional
         For recipes with SVMs; "full" is the paper's grid.
+    base : Model or path, optional
+        Teach this model the tiles, in place of starting anew. It keeps its classes, recipe, bands
+        and tile size.
     mapper : Mapper, optional
         From `cluster`; by default, every core of this machine measures the tiles.
 
@@ -110,6 +118,10 @@ def train(
     InputError
         If the tiles cannot give a model. It says what to add or mend.
     """
+    if base is not None:
+        base = _settled(base, recipe=recipe, tile=tile, bands=bands, search=search != "coarse")
+        tiles = read_tiles(tiles, progress=progress)
+        return teach(base, tiles, progress=progress, mapper=mapper)
     tiles = read_tiles(tiles, tile, bands, progress=progress)
     return training.train(tiles, recipe, search=search, progress=progress, mapper=mapper)
 
@@ -125,10 +137,11 @@ def evaluate(
     repeats: int = CrossValidation.repeats,
     search: str = CrossValidation.search,
     studies: Sequence[str] = (),
+    model: ModelOrPath | None = None,
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
 ) -> Evaluation:
-    """Cross-validate a recipe, learning everything inside each fold.
+    """Cross-validate a recipe, learning everything inside each fold; or test a finished model.
 
     Parameters
     ----------
@@ -140,6 +153,8 @@ def evaluate(
         With no more cases than folds, each case is held out once.
     studies : sequence of str, optional
         Any of "recipes", "resolution", "cooccurrence", "bands" and "ranges".
+    model : Model or path, optional
+        Test this model as it is, on tiles of two classes or more. Nothing is learned.
 
     Raises
     ------
@@ -147,6 +162,17 @@ def evaluate(
         If the tiles cannot give a model, or one of the studies.
     """
     protocol, cache = CrossValidation(split, folds, repeats, search), FeatureCache()
+    if model is not None:
+        folding = {"split, folds, repeats or search": protocol != CrossValidation()}
+        model = _settled(model, recipe=recipe, tile=tile, bands=bands, studies=studies, **folding)
+        tiles = read_tiles(tiles, progress=progress)
+        result = evaluate_model(model, tiles, cache=cache, progress=progress, mapper=mapper)
+        if len(result.tiles.counts) < 2:
+            raise InputError(
+                f"Every tile is labelled {result.tiles.classes[0]}, so a model that gave nothing "
+                "else would score 100 %. Label tiles of two classes or more."
+            )
+        return result
     tiles = read_tiles(tiles, tile, bands, progress=progress)
     training.check_classes(tiles)
     tiles = without_glass(tiles, cache, progress)
@@ -160,6 +186,27 @@ def evaluate(
     return replace(result, studies=done)
 
 
-def load_model(path: str | PathLike[str]) -> Model:
-    """The model in a `.mmlbp` file, or the starter model by its name, "colorectal-he"."""
-    return find_model(path)
+def _settled(model: ModelOrPath, **choices: object) -> Model:
+    """The model, unless choices are given that it would have to ignore."""
+    if given := [name for name, value in choices.items() if value]:
+        raise InputError(f"A finished model takes no choice of {', '.join(given)}. Leave that out.")
+    return model if isinstance(model, Model) else find_model(model)
+
+
+def load_model(path: str | PathLike[str], scale: float | None = None) -> Model:
+    """The model in a `.mmlbp` file, or a starter model by its name, such as "colorectal-he".
+
+    Parameters
+    ----------
+    path : path or str
+    scale : float, optional
+        Take every image to be magnified so many times as much as the model's training images,
+        from 0.25 to 16. By default pixel sizes give the scale, or else it is found from the image.
+
+    Raises
+    ------
+    InputError
+        If the file is missing or damaged, or the scale is out of range.
+    """
+    model = find_model(path)
+    return model if scale is None else at_scale(model, scale)

@@ -2,10 +2,10 @@ import numpy as np
 import shapely
 from reviewing import HEIGHT, TILE, WIDTH, label_tile
 
-from napari_mmlbp.core.grade_map import GREY, Look, piece_colours, rgb
 from napari_mmlbp.core.grid import Grid
-from napari_mmlbp.core.predictions import Grades, Status
-from napari_mmlbp.review.wording import readout, region_state
+from napari_mmlbp.core.predictions import Doubt, Grades, Status
+from napari_mmlbp.review.readout import point_readout, point_state
+from napari_mmlbp.review.wording import region_state
 
 
 def all_ca(overlap=1):
@@ -20,7 +20,7 @@ def test_a_person_overrules_the_model_and_areas_count_cut_short_cells(project):
     grades.status[[1, 2]] = Status.UNCERTAIN, Status.BACKGROUND
     label_tile(project, 1, 8, "BH")
     grade_map = project.grade_map(1, grades)
-    assert [readout(grade_map, cell) for cell in (0, 1, 2, 8)] == [
+    assert [point_readout(grade_map, 5, TILE * cell + 5) for cell in (0, 1, 2, 8)] == [
         "Ca 80 %",
         "Ca 80 %, uncertain",
         "background",
@@ -51,12 +51,12 @@ def test_a_region_gets_the_grade_of_most_of_it_and_names_anything_worse(project)
     )
 
 
-def test_colours_show_grade_confidence_and_doubt(project):
+def test_a_click_names_every_candidate_and_why_a_tile_is_unfamiliar(project):
     grades = all_ca()
-    grades.status[[1, 2]] = Status.UNCERTAIN, Status.BACKGROUND
-    label_tile(project, 1, 3, "BH")
+    grades.status[:2] = Status.UNCERTAIN, Status.UNFAMILIAR
+    grades.candidates[0], grades.doubt[1] = (True, False, True), Doubt.STAIN
     grade_map = project.grade_map(1, grades)
-    expected = [(*rgb("#D55E00"), 0.86), (*rgb(GREY), 1), (*rgb("#0072B2"), 1)]
-    np.testing.assert_allclose(piece_colours(grade_map)[[0, 1, 63]], expected, atol=1e-6)
-    assert piece_colours(grade_map)[2, 3] == 0
-    assert np.flatnonzero(piece_colours(grade_map, Look(threshold=0.9))[:, 3]).tolist() == [63]
+    assert point_state(grade_map, 5, 5).startswith(
+        "Here: Ca 80 %, uncertain.\nTile: BH or Ca (Ca 80 %). Uncertain"
+    )
+    assert point_state(grade_map, 5, 40).endswith(f"Unfamiliar, because {Doubt.STAIN.meaning}.")

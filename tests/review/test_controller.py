@@ -16,8 +16,9 @@ from napari_mmlbp.io.images.ome_writer import write_ome_tiff
 from napari_mmlbp.project.project import Project
 from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.exploring import alike_tiles, class_histograms, class_spectra
+from napari_mmlbp.review.readout import tile_state
 from napari_mmlbp.review.state import Tool
-from napari_mmlbp.review.wording import model_state, tile_state
+from napari_mmlbp.review.wording import model_state
 
 
 @pytest.fixture

@@ -32,7 +32,7 @@ pytestmark = pytest.mark.skipif(
     reason="needs a display with OpenGL",
 )
 CONTROL = Qt.KeyboardModifier.ControlModifier
-YELLOW, FRAME = (240, 228, 66), (138, 61, 0)  # the fill of IN, and the frame of a tile labelled Ca
+YELLOW, RED = (240, 228, 66), (213, 94, 0)  # the colours of IN and Ca
 
 
 @pytest.fixture
@@ -76,7 +76,8 @@ def test_two_strokes_give_an_overlay_that_can_be_inspected_corrected_and_undone(
     bars = user.grade.card.bars.bars
     assert [bar.name for bar in bars] == ["BH", "Ca"]
     assert bars[1].parts[0][1] > 0.5
-    assert user.grade.card.summary.text().startswith("Ca, ")
+    assert user.grade.card.summary.text().startswith("Here: Ca ")
+    assert "\nTile: Ca, " in user.grade.card.summary.text()
 
     user.key("2")
     user.grade.look.opacity.setValue(100)
@@ -100,18 +101,84 @@ def test_a_stroke_draws_each_layer_at_most_once_until_the_new_grades_arrive(trai
     pause(0.02)
     user.mouse(QEvent.Type.MouseMove, end := user.on_screen(112, 90), NONE, LEFT)
     pause(0.05)
-    old, draw = user.state.grades, overlay._draw
+    old, draw = user.state.grades, overlay._show
 
-    def noted(kind, mesh):
+    def noted(kind, mesh, **looks):
         if user.state.grades is old:
             drawn.append(kind)
-        draw(kind, mesh)
+        draw(kind, mesh, **looks)
 
-    monkeypatch.setattr(overlay, "_draw", noted)
+    monkeypatch.setattr(overlay, "_show", noted)
     user.mouse(QEvent.Type.MouseButtonRelease, end, LEFT, NONE)
     user.wait()
     assert sorted(drawn) == ["grades", "labels", "pointer"]
     assert user.state.grades is not old
+
+
+def test_the_brush_and_the_lines_keep_their_width_on_the_screen(working):
+    user, camera, widths, lines = working, working.viewer.scene.camera, [], []
+    for factor, y in ((1, 40), (4, 100)):
+        camera.zoom *= factor
+        user.key("B")
+        user.click(y, 130)
+        left, _, right, _ = user.state.marks[-1].annotation.geometry.bounds
+        widths.append((right - left) * camera.zoom)
+        user.key("Q")
+        user.key("H")
+        user.click(112, 144)
+        pause(0.2)
+        row, column = user.on_screen(112, 127.5).astype(int)
+        across = user.viewer.screenshot(flash=False)[row, column - 20 : column + 20, 0]
+        lines.append(np.ptp(np.flatnonzero(across == 0)) + 1)
+    assert widths == pytest.approx([24, 24], abs=0.5)
+    assert all(2 <= width <= 4 for width in lines)
+
+
+def test_the_overlay_follows_a_pan_beyond_what_was_in_sight(trained):
+    user, camera = trained, trained.viewer.scene.camera
+    user.controller.set_look(opacity=1)
+    camera.zoom *= 12
+    for pixel, colour in (((40, 20), (0, 114, 178)), ((50, 220), RED)):
+        camera.center = pixel
+        pause(0.3)
+        assert user.colours_at(pixel) == [colour]
+
+
+def test_a_polygon_is_clicked_and_its_mark_found_reclassed_and_deleted(working):
+    user, marks = working, working.grade.marks
+    user.key("P")
+    for corner in ((20, 20), (20, 100), (150, 200)):
+        user.click(*corner)
+    user.key("Backspace")
+    user.double_click(80, 100)
+    for corner in ((120, 20), (120, 60), (160, 60)):
+        user.click(*corner)
+    user.key("Return")
+    areas = [each.annotation.geometry.area for each in user.state.marks]
+    assert areas == pytest.approx([80 * 60 / 2, 40 * 40 / 2], rel=0.05)
+
+    user.press(user.grade.show_marks)
+    row = marks.table.visualItemRect(marks.table.topLevelItem(1)).center()
+    QTest.mouseClick(marks.table.viewport(), LEFT, pos=row)
+    assert user.viewer.scene.camera.center[-2:] == pytest.approx((50, 60), abs=2)
+    user.choose(marks.reclass, "Ca")
+    assert [each.annotation.label for each in user.state.marks] == ["BH", "Ca"]
+    user.key("Delete")
+    assert marks.count.text() == "1 mark on this image"
+
+
+def test_the_brush_leaves_no_square_after_a_change_of_project(working, tmp_path):
+    user = working
+    user.viewer.mouse_over_canvas = True
+    user.key("B")
+    user.hover(100, 100)
+    user.controller.use_project(make_project(tmp_path / "other"))
+    user.wait()
+    user.key("B")
+    user.hover(60, 60)
+    under_brush = user.colours_at((60, 60))
+    user.hover(150, 200)
+    assert user.colours_at((60, 60)) == under_brush
 
 
 def test_panning_is_never_a_click_and_drawing_never_pans(working):
@@ -159,9 +226,11 @@ def test_clicks_and_overlay_are_exact_to_the_edge_of_any_layer(user, place):
     user.click(191.8, 255.8)
     user.key("Escape")
     assert labels_of(user.state.project) == {62: "Ca"}
-    inside = user.colours_at((HEIGHT - 0.7, WIDTH - 0.7), (191.7, 270), (199, 255.7))
-    outside = user.colours_at((HEIGHT - 0.3, 270), (197, WIDTH - 0.3), (191.3, 270), (199, 255.3))
-    assert inside == [FRAME] * 3
+    pause(0.2)
+    gap = 5 / user.view.cubes.zoom  # clear of the mark's outline
+    inside = user.colours_at((HEIGHT - 0.5 - gap, 265), (191.5 + gap, 270), (199, 255.5 + gap))
+    outside = user.colours_at((HEIGHT - 0.3, 270), (197, WIDTH - 0.3), (191.5 - gap, 270))
+    assert inside == [RED] * 3
     assert all(len(set(colour)) == 1 for colour in outside)
 
 
@@ -317,7 +386,7 @@ def test_every_button_and_key_is_safe_at_any_time(request, user, state):
         assert not section.scroller.horizontalScrollBar().isVisible()
     after()
     press_everything(user, user.panel.footer, after)
-    for key in [*"1290QGTBDEANHHULL", "PageDown", "BracketLeft", "Escape"]:
+    for key in [*"1290QGTBWPDEANHHUOLL", "Return", "Delete", "PageDown", "BracketLeft", "Escape"]:
         user.key(key)
         assert "went wrong" not in user.state.notice.text
     user.viewer.dims.ndisplay = 3

@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from napari_mmlbp.cli import predict
 from napari_mmlbp.cli.options import (
@@ -11,7 +12,11 @@ from napari_mmlbp.cli.options import (
 from napari_mmlbp.cli.output import (
     progress_bar,
 )
+from napari_mmlbp.cli.scale import add_scale_option
 from napari_mmlbp.core.errors import InputError
+
+if TYPE_CHECKING:
+    from napari_mmlbp.model.model import Model
 
 
 def add_commands(commands: argparse._SubParsersAction) -> None:
@@ -24,6 +29,13 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
 def _add_train(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser("train", help="train a model on labelled tiles")
     parser.add_argument("--out", type=Path, required=True, metavar="MODEL", help="a .mmlbp file")
+    parser.add_argument(
+        "--from",
+        dest="model",
+        metavar="MODEL",
+        help="add the tiles to what this model knows: a .mmlbp file, or a starter model's name",
+    )
+    add_scale_option(parser)
     add_learning_options(parser)
     parser.set_defaults(run=_train)
 
@@ -32,28 +44,53 @@ def _train(options: argparse.Namespace) -> None:
     from napari_mmlbp.api import train
     from napari_mmlbp.batch.cluster import cluster
     from napari_mmlbp.model.metrics import uncertainty
+    from napari_mmlbp.model.scale import at_scale
 
     out = options.out
     if out.is_dir() or (out.exists() and out.stat().st_size and not _is_model(out)):
         raise InputError(f"{out}: exists and is not a model. Give another name for --out.")
     with cluster(options.scheduler) as mapper, progress_bar() as progress:
+        base = _finished_model(options, "--from")
         tiles = labelled_tiles(options, progress)
         model = train(
-            tiles, options.recipe, search=options.search, progress=progress, mapper=mapper
+            tiles,
+            options.recipe,
+            search=options.search,
+            base=base,
+            progress=progress,
+            mapper=mapper,
         )
+    if options.scale:  # It is that of these tiles, not of every image that the model will grade.
+        model = at_scale(model, None)
     model.save(out)
     counts = ", ".join(f"{name} {count}" for name, count in model.tile_counts.items())
     cases = f" from {model.case_count} case(s)" if model.case_count else ""
     for note in model.notes:
         print(note)
     total, validation = sum(model.tile_counts.values()), model.validation
-    print(f"Trained '{model.recipe}' on {total} tiles of {model.tile_size} pixels{cases}.")
+    if base:
+        print(f"Taught {options.model} {total - sum(base.tile_counts.values())} more tiles.")
+    else:
+        print(f"Trained '{model.recipe}' on {total} tiles of {model.tile_size} pixels{cases}.")
     bands = f"{len(model.band_labels)} of {model.extractor.input_spec.cube_bands}"
     print(f"Tiles: {counts}. Bands: {bands}.")
     print(
         f"Accuracy {validation.caption}: {100 * validation.accuracy:.1f} % ({uncertainty(model)})"
     )
     print(f"Saved {out}")
+
+
+def _finished_model(options: argparse.Namespace, flag: str) -> "Model | None":
+    """The model that the option `flag` names, at the scale of `--scale`."""
+    from napari_mmlbp.api import load_model
+
+    if options.model is None:
+        if options.scale is not None:
+            raise InputError(f"--scale is relative to a model, so it needs {flag}.")
+        return None
+    if options.tile or options.bands:
+        raise InputError(f"With {flag}, the model settles --tile and --bands. Leave them out.")
+    return load_model(options.model, options.scale)
 
 
 def _is_model(path: Path) -> bool:
@@ -64,7 +101,7 @@ def _is_model(path: Path) -> bool:
 
 
 def _add_evaluate(commands: argparse._SubParsersAction) -> None:
-    parser = commands.add_parser("evaluate", help="measure a recipe by cross-validation")
+    parser = commands.add_parser("evaluate", help="cross-validate a recipe, or test a model")
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="for metrics.json and report.html")
     add(
@@ -82,6 +119,12 @@ def _add_evaluate(commands: argparse._SubParsersAction) -> None:
         choices=("recipes", "resolution", "cooccurrence", "bands", "ranges"),
         help="add one of the papers' studies; may be given several times",
     )
+    add(
+        "--model",
+        metavar="MODEL",
+        help="test this model as it is: a .mmlbp file, or a starter model's name",
+    )
+    add_scale_option(parser)
     add_learning_options(parser)
     parser.set_defaults(run=_evaluate)
 
@@ -94,6 +137,7 @@ def _evaluate(options: argparse.Namespace) -> None:
 
     check_evaluation_folder(options.out)
     with cluster(options.scheduler) as mapper, progress_bar() as progress:
+        model = _finished_model(options, "--model")
         result = evaluate(
             labelled_tiles(options, progress),
             options.recipe,
@@ -102,6 +146,7 @@ def _evaluate(options: argparse.Namespace) -> None:
             repeats=options.repeats,
             search=options.search,
             studies=options.study,
+            model=model,
             progress=progress,
             mapper=mapper,
         )

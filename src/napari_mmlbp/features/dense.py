@@ -22,6 +22,7 @@ from napari_mmlbp.core.geometry import bounding_box, rasterise
 from napari_mmlbp.core.grid import Box, Grid
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.input_spec import InputSpec
+from napari_mmlbp.features.instruments import model_bands
 from napari_mmlbp.features.quality import fill_missing
 from napari_mmlbp.features.tissue_detection import find_tissue
 from napari_mmlbp.texture.structure import MAP_NAMES, halved, merged, stain_planes, structure_maps
@@ -79,8 +80,9 @@ class DenseImage:
     """
 
     def __init__(self, cube: Cube, spec: InputSpec, cache: FeatureCache) -> None:
-        self._cube, self._spec, self._cache = cube, spec, cache
-        self._bands, self._zoom = spec.match(cube), spec.window_size(cube) / spec.tile_size
+        self._cube, self._bands, made = model_bands(spec, cube)
+        self._spec, self._cache = spec, cache
+        self._zoom = spec.window_size(cube) / spec.tile_size
         self._tissue = find_tissue(cube, cache)
         self.step = CELL * self._zoom
         height, width = (max(1, round(side / self._zoom)) for side in (cube.height, cube.width))
@@ -88,7 +90,8 @@ class DenseImage:
         self.blocks = Grid(*self.cells.shape, BLOCK)
         boxes = np.ceil(self.blocks.cells() * self.step).astype(int)
         self._has_tissue = (self._tissue.pixels(boxes) > 0).reshape(self.blocks.shape)
-        described = cube.key, self._bands, self._zoom, len(spec.ranges[0])
+        bands = spec.bands if made else self._bands
+        described = cube.key, bands, self._zoom, len(spec.ranges[0])
         self._key = hashlib.blake2b(repr(described).encode(), digest_size=12).hexdigest()
 
     def tissue_blocks(self) -> list[Block]:

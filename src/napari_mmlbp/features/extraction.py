@@ -7,7 +7,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import groupby
 from math import isqrt
 from typing import NamedTuple
@@ -26,6 +26,7 @@ from napari_mmlbp.core.jobs import (
 from napari_mmlbp.features import quality
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.input_spec import Band, InputSpec
+from napari_mmlbp.features.instruments import model_bands
 from napari_mmlbp.features.tileset import TileSet
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.lazy import CACHE_BYTES, chunks_of
@@ -40,6 +41,7 @@ _BLOCK_SIDE_TILES = 4
 
 _FEATURES_VERSION = 1
 """Of what every feature means. Cached rows and model ids depend on it."""
+_NOT_OF_ROWS = {"learned_at", "pixel_size_is_estimate"}
 _LAST_VISIBLE_NM = 750
 Mapper = Callable[[Callable, Iterable], Iterator]
 """An ordered `map`: `jobs.parallel_map` on this machine, or one that uses a cluster."""
@@ -154,8 +156,14 @@ class FeatureExtractor:
     def key(self) -> str:
         """Equal for extractors that give equal rows."""
         recipe = self.recipe.model_dump_json(by_alias=True)
-        text = f"{_FEATURES_VERSION}{recipe}{self.input_spec.model_dump_json()}"
+        spec = self.input_spec.model_dump_json(exclude=_NOT_OF_ROWS, exclude_defaults=True)
+        text = f"{_FEATURES_VERSION}{recipe}{spec}"
         return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
+
+    def with_window(self, cube: Cube, side: int) -> "FeatureExtractor":
+        """The extractor that makes one tile of `side` pixels of `cube`."""
+        spec = self.input_spec.with_window(cube, side)
+        return self if spec is self.input_spec else _extractor_for(self.recipe, spec)
 
     def cache_keys(self, image: ImageRef, windows: Iterable[Box]) -> Iterator[str]:
         """The key of each window's row in a `FeatureCache`."""
@@ -237,6 +245,9 @@ class FeatureExtractor:
         if not np.isfinite(row).all():
             raise InputError("A tile holds values too large to be light. Is a no-data value unset?")
         return row
+
+
+_extractor_for = lru_cache(maxsize=32)(FeatureExtractor)  # naming its columns takes milliseconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -353,8 +364,8 @@ def _tasks(batches: Iterable[Batch], enough: int) -> Iterator[list[Batch]]:
 def _measure(extractor: FeatureExtractor, task: list[Batch]) -> dict[int, np.ndarray]:
     rows = {}
     for image, windows in task:
-        cube, spec = image.open(), extractor.input_spec
-        bands, side = spec.match(cube), spec.window_size(cube)
+        cube, bands, _ = model_bands(extractor.input_spec, image.open())
+        side = extractor.input_spec.window_size(cube)
         pixels = read_windows(cube, list(windows.values()), bands)
         for number, values in zip(windows, pixels, strict=True):
             try:

@@ -1,7 +1,8 @@
 """What a model needs of a cube (bands, scale, calibration), and inferring that from its tiles."""
 
+import hashlib
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Self
 
@@ -36,6 +37,7 @@ MOST_ENLARGEMENT, MOST_REDUCTION = 4, 16
 
 _SAMPLED_TILES = 24
 _PATCH = 32
+_MOST_REMEMBERED = 20_000  # a model file's header has room for these
 
 
 class Band(BaseModel):
@@ -72,6 +74,12 @@ class InputSpec(BaseModel):
     calibrated: bool
     tile_size: int = Field(ge=SMALLEST_TILE, le=LARGEST_TILE)
     pixel_size: float | None = Field(gt=0)
+    pixel_size_is_estimate: bool = False
+    """Whether `pixel_size` was judged from the tissue, since the training images give none."""
+    scale: float | None = Field(default=None, ge=1 / MOST_ENLARGEMENT, le=MOST_REDUCTION)
+    """An image's pixels to one of the model's, where that is set. It overrules pixel sizes."""
+    learned_at: tuple[tuple[str, Annotated[int, Field(ge=8, le=2**14)]], ...] = ()
+    """The `image_digest` of each training image larger than a tile, with its `window_size`."""
 
     @model_validator(mode="after")
     def _bands_agree(self) -> Self:
@@ -180,6 +188,8 @@ class InputSpec(BaseModel):
         InputError
             If the cube's pixels are over 16 times finer or 4 times coarser than the model's.
         """
+        if self.scale:
+            return round(self.tile_size * self.scale)
         if not (self.pixel_size and cube.pixel_size):
             return self.tile_size
         ratio = self.pixel_size / cube.pixel_size
@@ -190,6 +200,23 @@ class InputSpec(BaseModel):
             )
         same = 1 / SAME_PIXEL_SIZE <= ratio <= SAME_PIXEL_SIZE
         return self.tile_size if same else round(self.tile_size * ratio)
+
+    def with_window(self, cube: Cube, side: int) -> "InputSpec":
+        """This spec at the scale that makes `side` pixels of `cube` one tile."""
+        if side == self.window_size(cube):
+            return self
+        return self.model_copy(update={"scale": side / self.tile_size})
+
+    def remembering(self, sides: Mapping[ImageRef, int], cache: FeatureCache) -> "InputSpec":
+        """This spec with training images, each with its window's side, added to `learned_at`."""
+        learned = dict(self.learned_at)
+        for image, side in sides.items():
+            cube = header(image, cache, image.key)
+            is_settled = self.pixel_size and cube.pixel_size and side == self.window_size(cube)
+            is_tile = cube.height == cube.width == side == self.tile_size
+            if not (is_settled or is_tile) and len(learned) < _MOST_REMEMBERED:
+                learned[image_digest(image, cache)] = side
+        return self.model_copy(update={"learned_at": tuple(sorted(learned.items()))})
 
     def resampled(self, values: np.ndarray, side: int) -> np.ndarray:
         """A model tile from the middle `side` pixels of a window; a short one is mirrored out."""
@@ -264,7 +291,17 @@ def infer_input_spec(
     else:
         rejected = {} if first.rgb else screen_bands(patches, sorted(bad))
         chosen = tuple(band for band in range(first.bands) if band not in rejected)
-    return _spec_for(first, chosen, size, every.pixel_size, _value_spans(first, patches))
+    spec = _spec_for(first, chosen, size, every.pixel_size, _value_spans(first, patches))
+    return spec.remembering({i: spec.window_size(cube) for i, cube in headers.items()}, cache)
+
+
+def image_digest(image: ImageRef, cache: FeatureCache) -> str:
+    """A short hash of an image's shape and middle pixels, by which a model knows it again."""
+    cube = header(image, cache, key := image.key)
+    height, width = min(cube.height, _PATCH), min(cube.width, _PATCH)
+    middle = Box((cube.height - height) // 2, (cube.width - width) // 2, height, width)
+    content = repr(cube.data.shape).encode() + _values(image, middle, cache, key).tobytes()
+    return hashlib.blake2b(content, digest_size=6).hexdigest()
 
 
 def header(image: ImageRef, cache: FeatureCache, key: str) -> Cube:
@@ -280,9 +317,13 @@ def _patch(tile: Tile, cache: FeatureCache, image_key: str) -> np.ndarray:
     """The middle of a tile, flattened, with NaN for missing pixels."""
     margin = (tile.box.height - _PATCH) // 2
     box = Box(tile.box.y + margin, tile.box.x + margin, _PATCH, _PATCH)
+    return _values(tile.image, box, cache, image_key)
+
+
+def _values(image: ImageRef, box: Box, cache: FeatureCache, image_key: str) -> np.ndarray:
     key = f"patch {image_key} {box.y} {box.x}"
     if (values := cache.get([key])[0]) is None:
-        cube = tile.image.open()
+        cube = image.open()
         values = as_float(cube, cube.read(box)).ravel()
         cache.put({key: values})
     return values

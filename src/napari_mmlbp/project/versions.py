@@ -91,6 +91,10 @@ class TrainingSet:
     tile_folder: str | None = None
     """Whose tiles followed those of the project."""
     tile_size: Length | None = None
+    base: str | None = None
+    """The id of the loaded model that the tiles taught; None if they alone gave the version."""
+    scale: float | None = None
+    """The scale that the user had set."""
 
     def __post_init__(self) -> None:
         if not {tile[0] for tile in self.tiles} <= {cube[0] for cube in self.cubes}:
@@ -218,6 +222,13 @@ class VersionList:
     def training_set(self, version: Version) -> TrainingSet:
         """What a version learned from. A snapshot knows it for the model in use alone."""
         return self._learned[version.number]
+
+    def base(self, version: Version | None) -> Version | None:
+        """The loaded model that a version is, or was taught from, if any."""
+        if version is None or version.fingerprint is None:
+            return version
+        wanted = self.training_set(version).base
+        return next((each for each in self if each.id == wanted and not each.fingerprint), None)
 
     def places(self, version: Version) -> list[Place]:
         """Where the tiles that a version learned from lie, in order; those of a folder follow."""

@@ -22,7 +22,7 @@ from napari_mmlbp.core.classes import describe
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.fine_map import FineMap
-from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.grid import Box, Grid
 from napari_mmlbp.core.jobs import Progress
 from napari_mmlbp.core.predictions import Grades, Predictions
 from napari_mmlbp.core.tissue_mask import Coverage
@@ -44,6 +44,9 @@ OPENING, FINDING_TISSUE = "Opening the image", "Finding the tissue"
 TRAINING, GRADING = "Training", "Grading"
 _LOADING, _GRADING_ONE = "Loading the model", "Grading one tile"
 _KEEPING = "Copying the image into the project"
+
+_Batch = tuple[Grid, tuple[str, ...], tuple[np.ndarray, Predictions]]
+"""An image's grid and `grading_notes`, and some of its cells with their predictions."""
 
 
 class ReviewController(Drawing):
@@ -461,8 +464,15 @@ class ReviewController(Drawing):
     # Training
 
     def train(self) -> None:
+        """Teach a loaded model the labels of all images; without one, `train_alone`."""
+        self._train(self._project.settings.tile_folder, live=False, base=self._base())
+
+    def train_alone(self) -> None:
         """Train on the labels of all images, and on the project's tile folder if it has one."""
         self._train(self._project.settings.tile_folder, live=False)
+
+    def _base(self) -> Version | None:
+        return self._project.versions.base(self._project.version)
 
     @action
     def train_with_folder(self, folder: Path | None) -> None:
@@ -475,21 +485,45 @@ class ReviewController(Drawing):
     @action
     def set_live(self, live: bool) -> None:
         """Retrain after every change, or stop to."""
-        if live and self._project.stale_parts():
+        if live and (self._project.stale_parts() or self._state.is_loaded):
             self._tried = None
         self._project.configure(live=live)
 
     def load_model(self, name_or_path: str | Path) -> None:
-        """Use a model from a file, unless it cannot grade the current image."""
+        """Use a model from a file, unless it cannot grade the current image. Live teaches it."""
         state = self._state
 
         def done(new: training.NewModel) -> None:
             self._adopt_classes(new.model.classes, new.model.tile_size)
             self._use_model(new)
+            self._tried = None
+            if folder := self._project.settings.tile_folder:
+                self._project.configure(tile_folder=None)
+                self.say(f"The loaded model takes the place of the tile folder {folder}.")
 
         self.jobs.start(
             TRAINING,
             lambda _: training.load_model(state.project, name_or_path, state.cube),
+            done,
+            task=_LOADING,
+        )
+
+    def set_scale(self, scale: float | None) -> None:
+        """Take every image to be magnified `scale` times as much as the model's; None finds it."""
+        state, model = self._state, self._state.need_model()
+        if scale == model.extractor.input_spec.scale:
+            return
+
+        def done(new: training.NewModel) -> None:
+            self._use_model(new)
+            if state.is_loaded:
+                self._tried = None
+            elif self._base():  # The labels must teach it again, at the new scale.
+                self._train(None, live=True, base=self._base())
+
+        self.jobs.start(
+            TRAINING,
+            lambda _: training.rescale_model(state.project, model, scale),
             done,
             task=_LOADING,
         )
@@ -509,13 +543,14 @@ class ReviewController(Drawing):
     def _train_if_stale(self) -> None:
         # A run under way ends first, or steady clicking would never see a result.
         project = self._state.project
-        if self.jobs.is_running(TRAINING) or not project.settings.live or self._state.is_loaded:
+        if self.jobs.is_running(TRAINING) or not project.settings.live:
             return
-        if project.fingerprint() != self._tried and (project.tile_counts() or project.version):
-            self._train(project.settings.tile_folder, live=True)
+        is_trained = project.version and not self._state.is_loaded
+        if project.fingerprint() != self._tried and (project.tile_counts() or is_trained):
+            self._train(project.settings.tile_folder, live=True, base=self._base())
 
     @action
-    def _train(self, path: str | None, *, live: bool) -> None:
+    def _train(self, path: str | None, *, live: bool, base: Version | None = None) -> None:
         project, read = self._refresh().project, self._tile_folder
         self._tried = project.fingerprint()
         is_read = live and read and read[:2] == (path, project.settings.tile_size)
@@ -525,7 +560,7 @@ class ReviewController(Drawing):
                 self._adopt_classes(new.model.classes, new.model.tile_size)
                 self.say(" ".join(new.model.notes))
             self._tried, self._tile_folder = new.fingerprint, new.folder
-            self._set(unread=new.unread, on_tissue=new.on_tissue)
+            self._set(unread=new.unread, on_tissue=new.on_tissue or self._state.on_tissue)
             self._project.configure(tile_folder=path)
             self._use_model(new, live=live)
 
@@ -535,10 +570,12 @@ class ReviewController(Drawing):
                 self.complain(message)
             self._train_if_stale()
 
-        work = partial(
-            training.train_model, project, read if is_read else path, self.cache, live=live
+        work = (
+            partial(training.teach_model, project, base)
+            if base
+            else partial(training.train_model, project, read if is_read else path)
         )
-        self.jobs.start(TRAINING, work, done, failed=failed)
+        self.jobs.start(TRAINING, partial(work, self.cache, live=live), done, failed=failed)
 
     def _use_model(self, new: training.NewModel, *, live: bool = False) -> None:
         versions = self._project.versions
@@ -549,14 +586,18 @@ class ReviewController(Drawing):
         self._set(model=new.model, training_problem="")
 
     def _adopt_classes(self, classes: tuple[str, ...], tile_size: int) -> None:
-        """Take on a model's classes; a project with no labels yet takes its tile size too."""
+        """Add a model's classes after the project's, so that each class keeps its key.
+
+        A project with no labels takes its tile size, and drops a class list that it shares nothing
+        with, such as that of another organ.
+        """
         labels = self._project.labels
         unknown = [name for name in classes if labels.class_for(name) is None]
-        if labels.used_names():
+        if not labels.used_names():
+            self._project.configure(tile_size=tile_size)
+        if labels.used_names() or len(unknown) < len(classes):
             labels.add_classes(unknown)
-            return
-        self._project.configure(tile_size=tile_size)
-        if unknown:
+        else:
             labels.set_classes(describe(classes))
 
     # Grading
@@ -586,31 +627,30 @@ class ReviewController(Drawing):
         def failed(message: str) -> None:
             self._set(grades=None, fine_map=None, grading_problem=message)
 
-        try:
-            model.check(cube)
-        except InputError as error:
-            failed(str(error))
-            return
-        grid = model.grid(cube, state.overlap)
-
-        def work(progress: Progress) -> Iterator[tuple[np.ndarray, Predictions] | FineMap]:
+        def work(progress: Progress) -> Iterator[_Batch | FineMap]:
             from napari_mmlbp.model.prediction import predict_cells
+            from napari_mmlbp.model.scale import grading_notes
 
+            model.check(cube)
+            notes, grid = grading_notes(model, cube, cache), model.grid(cube, state.overlap)
+            if wanted is not None and state.grades and state.grades.grid != grid:
+                return  # the wanted cells are those of another grid
             how: dict[str, Any] = {"cache": cache, "first": lambda: self.in_sight}
             grades = model.pending(grid, tissue)
             for batch in predict_cells(model, cube, grid, wanted, progress=progress, **how):
                 grades.fill(*batch)
-                yield batch
+                yield grid, notes, batch
             if wanted is None:
                 yield from model.fine_maps(cube, grades, progress=progress, **how)
 
-        def publish(batch: tuple[np.ndarray, Predictions] | FineMap) -> None:
+        def publish(result: _Batch | FineMap) -> None:
             grades, fine = self._state.grades, self._state.fine_map
-            if isinstance(batch, FineMap):
-                self._set(fine_map=batch, mapped_by=model.id)
+            if isinstance(result, FineMap):
+                self._set(fine_map=result, mapped_by=model.id)
                 return
+            grid, notes, batch = result
             if grades is None or self._state.graded_by != model.id or grades.grid != grid:
-                grades = model.pending(grid, tissue)
+                grades = replace(model.pending(grid, tissue), notes=notes)
                 self._set(fine_map=fine if fine and fine.classes == model.classes else None)
             self._set(grades=(grades := grades.updated(*batch)), graded_by=model.id)
             if grades.status.all() and self._before and self._before.grid == grid:

@@ -1,10 +1,12 @@
-"""The jobs that give a review its model: training, loading a file, or restoring a version.
+"""The jobs that give a review its model: training, teaching, loading a file, or restoring one.
 
 Each reads a snapshot, writes at most the model's own file, and returns a `NewModel`.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,11 +15,20 @@ from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.tileset import MIN_TILES, TileSet
+from napari_mmlbp.features.tileset import MIN_TILES, MarkedImage, Settings, TileSet
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.project.images import ImageEntry, link
 from napari_mmlbp.project.snapshot import ProjectSnapshot
-from napari_mmlbp.project.versions import LabelledTile, TrainingFingerprint, TrainingSet, Version
+from napari_mmlbp.project.versions import (
+    LabelledTile,
+    Place,
+    TrainingFingerprint,
+    TrainingSet,
+    Version,
+)
 
 if TYPE_CHECKING:
+    from napari_mmlbp.model.evaluation import Evaluation
     from napari_mmlbp.model.model import Model
 
 
@@ -59,6 +70,7 @@ def train_model(
     InputError
         If fewer than two classes have enough tiles.
     """
+    from napari_mmlbp.model.scale import at_scale
     from napari_mmlbp.model.training import train
 
     if isinstance(folder, str):
@@ -70,7 +82,9 @@ def train_model(
         if usable and live:
             _measure_ahead(project.training_tiles(usable), cache, progress)
         raise
-    model = train(tiles, cache=cache, progress=progress)
+    scale = project.versions.training_set(project.version).scale if project.version else None
+    scale = None if project.versions.base(project.version) else scale
+    model = at_scale(train(tiles, robust=not live, cache=cache, progress=progress), scale)
     progress("Saving the model", 1, 1)
     project.versions.write(model)
     path = folder.path if folder else None
@@ -78,16 +92,121 @@ def train_model(
     counts: dict[int, Counter[str]] = defaultdict(Counter)
     for tile in usable:
         counts[tile.entry.id][tile.annotation.label] += 1
+    learned = TrainingSet.of(own, tiles.settings, project.folder, path, size)
     return NewModel(
         model,
         fingerprint=project.fingerprint(tile_folder=path, tile_size=size),
-        training_set=TrainingSet.of(own, tiles.settings, project.folder, path, size),
+        training_set=replace(learned, scale=scale),
         folder=folder._replace(tile_size=size) if folder else None,
         unread=tuple(project.unread_images().values()),
         on_tissue={
             each.id: (project.cell_labels(each.id), counts[each.id]) for each in project.cubes
         },
     )
+
+
+def teach_model(
+    project: ProjectSnapshot, base: Version, cache: FeatureCache, progress: Progress, *, live: bool
+) -> NewModel:
+    """Add the project's labels to a loaded model. Live gives it back as it is if none can teach.
+
+    Raises
+    ------
+    InputError
+        If no label can teach it, unless `live`.
+    """
+    from napari_mmlbp.model import teaching
+
+    model = base_model(project, base)
+    marked, ids, unfit = marks_for(project, model, project.teaching_images)
+    tiles = teaching.cut_for(model, marked, cache, progress)
+    tiles = teaching.in_model_classes(model, tiles, project.class_names(model.classes))
+    short = teaching.too_few(model, tiles)
+    tiles = tiles.subset(n for n, tile in enumerate(tiles.tiles) if tile.label not in short)
+    if not len(tiles):
+        if live:
+            return NewModel(model, base, project.fingerprint(), unread=unfit)
+        advice = (
+            f"To teach the model, label one of its tiles, or {MIN_TILES} of a new class. "
+            "Under Validate you can train on your labels alone."
+        )
+        raise InputError(" ".join([*unfit[:1], advice]))
+    taught = teaching.fit_taught(model, tiles, cache, progress)
+    progress("Saving the model", 1, 1)
+    project.versions.write(taught)
+    entries = (project.cubes[ids[image]] for image in tiles.by_image)
+    learned = TrainingSet(
+        [(ids[tile.image], tile.box, tile.label) for tile in tiles.tiles],
+        [(each.id, link(each.source, project.folder), each.case) for each in entries],
+        tiles.settings,
+        base=base.id,
+    )
+    return NewModel(taught, None, project.fingerprint(), learned, unread=unfit)
+
+
+def base_model(project: ProjectSnapshot, base: Version) -> "Model":
+    """The model of a loaded version. It is kept, with the scales that it has found."""
+    return _kept_model(project.versions.path(base.id))
+
+
+@lru_cache(maxsize=1)
+def _kept_model(path: Path) -> "Model":
+    from napari_mmlbp.model.model import load_model
+
+    return load_model(path)
+
+
+def marks_for(
+    project: ProjectSnapshot, model: "Model", entries: Iterable[ImageEntry]
+) -> tuple[TileSet, dict[ImageRef, int], tuple[str, ...]]:
+    """The marks on those of `entries` that fit `model`, their ids, and why others are left out."""
+    marked, ids, unfit = [], {}, []
+    for entry in entries:
+        if marks := project.labels.annotations(entry.id):
+            try:
+                model.check((image := project.cubes.image(entry.id).held_open()).open())
+            except InputError as error:
+                unfit.append(f"The labels of one image are left out. {error}")
+                continue
+            marked.append(MarkedImage(image, entry.case, marks))
+            ids[image] = entry.id
+    settings = Settings(classes=project.labels.names)
+    tiles = TileSet((), settings, described=project.labels.classes, marked=tuple(marked))
+    return tiles, ids, tuple(unfit)
+
+
+def evaluate_base(
+    project: ProjectSnapshot, base: Version, cache: FeatureCache, progress: Progress
+) -> tuple["Evaluation", list[Place]]:
+    """Test a loaded model, as it was loaded, on all the project's labels; and each tile's place.
+
+    Raises
+    ------
+    InputError
+        If no label covers one of its tiles.
+    """
+    from napari_mmlbp.model.external_validation import evaluate_model
+
+    model = base_model(project, base)
+    tiles, ids, unfit = marks_for(project, model, project.cubes)
+    names, tiles = project.class_names(model.classes), replace(tiles, notes=unfit)
+    result = evaluate_model(model, tiles, names=names, cache=cache, progress=progress)
+    return result, [Place(ids[tile.image], tile.box) for tile in result.tiles.tiles]
+
+
+def rescale_model(project: ProjectSnapshot, model: "Model", scale: float | None) -> NewModel:
+    """The model in use at another scale; for a taught one, the loaded model behind it."""
+    from napari_mmlbp.model.scale import at_scale
+
+    version = project.version
+    assert version is not None
+    base = project.versions.base(version)
+    model = at_scale(base_model(project, base) if base else model, scale)
+    project.versions.write(model)
+    if base:
+        return NewModel(model)
+    learned = replace(project.versions.training_set(version), scale=scale)
+    return NewModel(model, None, version.fingerprint, learned)
 
 
 def load_model(project: ProjectSnapshot, name_or_path: str | Path, cube: Cube | None) -> NewModel:
@@ -111,12 +230,17 @@ def restore_model(
     """Read a version's model, or train it again from `learned` if its file was thinned out."""
     if not version.live or project.versions.path(version.id).exists():
         return NewModel(project.versions.load(version), version)
+    from napari_mmlbp.model.scale import at_scale
+    from napari_mmlbp.model.teaching import fit_taught
     from napari_mmlbp.model.training import train
 
     path = learned.tile_folder
     outside = _read_folder(path, learned.tile_size, cache, progress).tiles.tiles if path else ()
     tiles = learned.tile_set(project.cubes, project.folder, outside)
-    model = train(tiles, cache=cache, progress=progress)
+    if learned.base:
+        model = fit_taught(_kept_model(project.versions.path(learned.base)), tiles, cache, progress)
+    else:
+        model = at_scale(train(tiles, robust=False, cache=cache, progress=progress), learned.scale)
     model = replace(model, pixel_classifier=project.versions.pixel_classifier(version))
     project.versions.write(model)
     return NewModel(

@@ -49,13 +49,24 @@ def model_state(state: ReviewState, jobs: JobRunner) -> tuple[str, bool]:
     from napari_mmlbp.model.metrics import accuracy_in_words
 
     warnings = _warnings(state, jobs)
+    notes = state.grades.notes if state.grades else ()
     if state.is_loaded:
         accuracy = f"Loaded model: {accuracy_in_words(state.model, _MAKERS)}."
-        fixed = "It does not learn from your labels; Train replaces it."
-        return " ".join([accuracy, *warnings, fixed]), bool(warnings)
+        live = state.project.settings.live
+        how = "Your labels teach it." if live else "Press Train to teach it your labels."
+        return " ".join([accuracy, *warnings, *notes, how]), bool(warnings)
     change = [] if state.regraded is None else [f"{counted(state.regraded, 'tile')} changed grade."]
     accuracy = f"{accuracy_in_words(state.model, tested_on(state))}."
-    return " ".join([accuracy, *(warnings or change)]), bool(warnings)
+    if taught := taught_tiles(state):
+        accuracy = f"Loaded model, taught with {counted(taught, 'tile')} of yours. {accuracy}"
+    return " ".join([accuracy, *(warnings or change), *notes]), bool(warnings)
+
+
+def taught_tiles(state: ReviewState) -> int:
+    """How many of the project's tiles have taught a loaded model; they lead its `held_out`."""
+    version = state.project.version
+    learned = state.project.versions.training_set(version) if version else None
+    return len(learned.tiles) if learned and learned.base else 0
 
 
 def tested_on(state: ReviewState) -> str:
@@ -67,7 +78,7 @@ def tested_on(state: ReviewState) -> str:
 
 def _warnings(state: ReviewState, jobs: JobRunner) -> list[str]:
     project, model = state.project, state.need_model()
-    warnings = weakness(model) if state.is_loaded else list(state.unread[:1])
+    warnings = [*state.unread[:1], *(weakness(model) if state.is_loaded else ())]
     if jobs.is_running(TRAINING):
         return warnings
     marked = project.labels.used_names()
@@ -75,8 +86,11 @@ def _warnings(state: ReviewState, jobs: JobRunner) -> list[str]:
         remedy = state.training_problem or "Press Train."
         warnings.append(f"Out of date: the {' and '.join(stale)} changed. {remedy}")
     elif unknown := [name for name in never_given(project, model) if name in marked]:
-        why = "is not one of the model's classes" if state.is_loaded else "needs more tiles"
+        is_fixed = state.is_loaded and not project.settings.live
+        why = "is not one of the model's classes" if is_fixed else "needs more tiles"
         warnings.append(f"{', '.join(unknown)} {why}, so the model never gives that grade.")
+    if state.is_loaded and state.training_problem:
+        warnings.append(state.training_problem)
     if is_guessing(model):
         warnings.append("No better than guessing: label more tiles, in several places.")
     if state.grades and state.is_graded:

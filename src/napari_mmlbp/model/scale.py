@@ -1,0 +1,219 @@
+"""The scale at which a model grades an image, and finding it where a pixel size is unknown.
+
+A few tiles are measured at one scale after another, half an octave apart. The scale at which
+their texture lies nearest to that of the training tiles wins.
+"""
+
+import threading
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cache as remembered
+from typing import TYPE_CHECKING, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from cachetools import LRUCache, cached
+
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Grid
+from napari_mmlbp.core.jobs import Progress, no_progress, single_threaded_algebra
+from napari_mmlbp.core.tissue_mask import Coverage
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.extraction import FeatureExtractor, extract
+from napari_mmlbp.features.input_spec import (
+    MOST_ENLARGEMENT,
+    MOST_REDUCTION,
+    InputSpec,
+    image_digest,
+)
+from napari_mmlbp.features.instruments import model_bands
+from napari_mmlbp.features.tissue_detection import find_tissue
+from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.model.base_learners import BaseLearner, log_neighbour_distance
+
+if TYPE_CHECKING:
+    from napari_mmlbp.model.prediction import Predictor
+
+FINDING_SCALE = "Finding the scale"
+SEARCHED = 2 ** (np.arange(-2, 7) / 2)
+"""The scales that are tried, from a half to 8."""
+_LEAST_GAIN, _LEAST_GAIN_NEARBY = 0.15, 0.25
+"""How much nearer, in log squared distance, another scale must be to displace the model's own.
+One that is next to it needs more, since tissues differ by that much at one magnification."""
+_FEWEST_PROBES, _MOST_PROBES, _TILES_PER_PROBE = 2, 8, 8
+_REFERENCE_TILES = 400
+
+_Model = TypeVar("_Model", bound="Predictor")
+
+
+class Source(Enum):
+    """What settled a scale."""
+
+    SET = auto()
+    PIXEL_SIZES = auto()
+    LEARNED = auto()
+    ONE_TILE = auto()
+    FOUND = auto()
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How many of an image's pixels make the `side` of one tile of a model with this `spec`."""
+
+    side: int
+    source: Source
+    spec: InputSpec
+
+    @property
+    def factor(self) -> float:
+        """The image's magnification as a multiple of the model's."""
+        return self.side / self.spec.tile_size
+
+    def __str__(self) -> str:
+        size, factor = self.spec.pixel_size, self.factor
+        if self.source == Source.PIXEL_SIZES:
+            estimate = " (an estimate)" * self.spec.pixel_size_is_estimate
+            why = f"from the image's pixel size and the model's {size:.3g} µm{estimate}"
+        elif self.source == Source.FOUND:
+            pixels = f", which suggests pixels of about {size / factor:.2g} µm" if size else ""
+            why = f"found from the image{pixels}"
+        else:
+            why = {
+                Source.SET: "as set by hand",
+                Source.LEARNED: "as when the model learned from this image",
+                Source.ONE_TILE: "since the image is exactly one tile",
+            }[self.source]
+        return f"Scale: {round(factor, 2):g} × the model's magnification, {why}."
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The scale in a sentence, unless it is the model's own or follows from exact sizes."""
+        if self.source == Source.PIXEL_SIZES:
+            return (str(self),) * self.spec.pixel_size_is_estimate
+        return (str(self),) * (self.factor != 1 or self.source == Source.SET)
+
+
+def at_scale(model: _Model, scale: float | None) -> _Model:
+    """`model`, taking every image to be magnified `scale` times as much as its training images.
+
+    With None, pixel sizes give the scale, or else it is found from each image.
+
+    Raises
+    ------
+    InputError
+        Unless `scale` is from 0.25 to 16.
+    """
+    if scale is not None and not 1 / MOST_ENLARGEMENT <= scale <= MOST_REDUCTION:
+        raise InputError(
+            f"The scale must be from {1 / MOST_ENLARGEMENT} to {MOST_REDUCTION}, not {scale:g}."
+        )
+    spec = model.extractor.input_spec
+    if scale == spec.scale:
+        return model
+    spec = spec.model_copy(update={"scale": scale and float(scale)})
+    return replace(model, extractor=FeatureExtractor(model.extractor.recipe, spec))
+
+
+def find_scale(
+    model: "Predictor",
+    cube: Cube,
+    cache: FeatureCache | None = None,
+    progress: Progress = no_progress,
+) -> Scale:
+    """The scale at which `model` grades `cube`. It depends on those two alone.
+
+    Parameters
+    ----------
+    model : Model
+    cube : Cube
+    cache : FeatureCache, optional
+        Keeps the tissue mask and the tiles that are tried, which grading can then use.
+    progress : Progress, optional
+
+    Raises
+    ------
+    InputError
+        If the cube does not fit the model, or cannot be read.
+    """
+    if scale := known_scale(model, cube):
+        return scale
+    spec, cache = model.extractor.input_spec, cache or FeatureCache()
+    learned = spec.learned_at and dict(spec.learned_at).get(image_digest(ImageRef.of(cube), cache))
+    if learned:
+        scale = Scale(learned, Source.LEARNED, spec)
+    else:
+        scale = Scale(_search(model, cube, cache, progress), Source.FOUND, spec)
+    with _LOCK:
+        _FOUND.setdefault(model, LRUCache(4096))[cube.key] = scale
+    return scale
+
+
+def grading_notes(
+    model: "Predictor", cube: Cube, cache: FeatureCache | None = None
+) -> tuple[str, ...]:
+    """How a cube's bands and scale are brought to the model's, as sentences for the user."""
+    bands = model_bands(model.extractor.input_spec, cube)
+    return (*bands.notes, *find_scale(model, cube, cache).notes)
+
+
+_FOUND: WeakKeyDictionary["Predictor", LRUCache[str, Scale]] = WeakKeyDictionary()
+_LOCK = threading.Lock()
+
+
+def known_scale(model: "Predictor", cube: Cube) -> Scale | None:
+    """What `find_scale` gives, if that takes no reading of pixels."""
+    spec = model.extractor.input_spec
+    if spec.scale or (spec.pixel_size and cube.pixel_size):
+        return Scale(spec.window_size(cube), Source.SET if spec.scale else Source.PIXEL_SIZES, spec)
+    if cube.height == cube.width == spec.tile_size:
+        return Scale(spec.tile_size, Source.ONE_TILE, spec)
+    with _LOCK:
+        return _FOUND[model].get(cube.key) if model in _FOUND else None
+
+
+def _search(model: "Predictor", cube: Cube, cache: FeatureCache, progress: Progress) -> int:
+    """The side of the best window: go from the model's own, while the tiles get more familiar."""
+    own, room = model.extractor.input_spec.tile_size, min(cube.height, cube.width)
+    sides = sorted({min(round(own * scale), room) for scale in SEARCHED})
+    if room < own:  # the model's own tile would be mirrored out
+        sides.append(own)
+    tissue, image = find_tissue(cube, cache, progress), ImageRef.of(cube)
+    count = cube.height * cube.width // (own**2 * _TILES_PER_PROBE)
+    count = min(max(count, _FEWEST_PROBES), _MOST_PROBES)
+
+    @remembered
+    def distance(place: int) -> float:
+        if not 0 <= place < len(sides):
+            return np.inf
+        progress(FINDING_SCALE, 0, 1)
+        grid = Grid(cube.height, cube.width, sides[place])
+        if not len(full := np.flatnonzero(tissue.coverage_of(grid) == Coverage.FULL)):
+            return np.inf
+        cells = np.unique(full[((np.arange(count) + 0.5) * len(full) / count).astype(int)])
+        windows = {image: dict(enumerate(map(grid.window, cells)))}
+        rows = extract(model.extractor.with_window(cube, grid.size), windows, cache, mapper=map)
+        with single_threaded_algebra():
+            distances = [log_neighbour_distance(m.distances(rows)) for m in _references(model)]
+        return float(np.mean(distances))
+
+    best = start = sides.index(own)
+    if distance(start) == np.inf:
+        return own
+    for step in 1, -1:
+        while distance(best + step) < distance(best):
+            best += step
+        if best != start:
+            break
+    least = _LEAST_GAIN if abs(best - start) > 1 else _LEAST_GAIN_NEARBY
+    return sides[best] if distance(best) < distance(start) - least else own
+
+
+@cached(WeakKeyDictionary(), key=lambda model: model, lock=threading.Lock())
+def _references(model: "Predictor") -> list[BaseLearner]:
+    """The members that look at texture, with few enough training tiles to compare quickly."""
+    named = list(zip(model.members, model.stack.members, strict=True))
+    members = [member for name, member in named if not name.startswith("Spectrum")]
+    count = len(model.stack.members[0].support)
+    chosen = np.random.default_rng(0).permutation(count)[:_REFERENCE_TILES]
+    return [replace(each, support=each.support[chosen]) for each in members or model.stack.members]
