@@ -4,6 +4,7 @@ The cubes are the real bladder cube's 16 bands from 500 to 650 nm, repeated. By 
 512 and 2,048 pixels a side; `--large` makes the second 5,120, which is 100 times the first's area.
 "As graded" is how training and grading get all tiles: neighbours in one read. "Tile by tile" reads
 each alone. Both include opening the file, as the library's time does.
+Slides are synthetic, of 3 bands in tiles of 64 pixels, and their library is OpenSlide.
 """
 
 import sys
@@ -13,11 +14,15 @@ from functools import partial
 from pathlib import Path
 
 import h5py
+import liffile
+import nd2
 import numpy as np
+import openslide
 import scipy.io
 import tifffile
 import zarr
 from PIL import Image
+from pylibCZIrw.czi import open_czi
 from timing import DATA, best, duration, table
 
 from napari_mmlbp.core.cube import Cube
@@ -26,7 +31,7 @@ from napari_mmlbp.features.extraction import blocks, grid_tasks, read_windows
 from napari_mmlbp.io.images import read_cube
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from formats import writers
+from formats import slide_writers, writers
 
 TILE = 128
 QUICK_ZLIB = {"compression": "zlib", "compressionargs": {"level": 1}}
@@ -45,13 +50,37 @@ def from_folder(folder: Path) -> np.ndarray:
     return np.stack([tifffile.imread(path) for path in sorted(folder.iterdir())])
 
 
+def from_openslide(path: Path) -> np.ndarray:
+    with openslide.OpenSlide(path) as slide:
+        x, y, width, height = (
+            int(slide.properties.get(f"openslide.bounds-{name}", whole))
+            for name, whole in zip(
+                ("x", "y", "width", "height"), (0, 0, *slide.dimensions), strict=True
+            )
+        )
+        return np.asarray(slide.read_region((x, y), 0, (width, height)))
+
+
+def from_czi(path: Path) -> np.ndarray:
+    with open_czi(str(path)) as file:
+        return np.stack([file.read(plane={"C": c}) for c in range(*file.total_bounding_box["C"])])
+
+
+def colours(values: np.ndarray) -> np.ndarray:
+    return (values[[12, 4, 0]] // 48).astype("u1")
+
+
 def picture(suffix: str) -> Callable[[Path, np.ndarray], Path]:
     def write(path: Path, values: np.ndarray) -> Path:
-        colours = (values[[12, 4, 0]] // 48).astype("u1").transpose(1, 2, 0)
-        Image.fromarray(colours).save(path.with_suffix(suffix), compress_level=1)
+        image = Image.fromarray(colours(values).transpose(1, 2, 0))
+        image.save(path.with_suffix(suffix), compress_level=1)
         return path.with_suffix(suffix)
 
     return write
+
+
+def slide(write: Callable[..., Path], **options: object) -> tuple[Callable, Callable]:
+    return lambda path, values: write(path, colours(values), **options), from_openslide
 
 
 FORMATS = {
@@ -79,6 +108,16 @@ FORMATS = {
     "Folder of TIFFs": (lambda p, v: writers.band_folder(p, v, "{nm:g}nm.tif"), from_folder),
     "PNG, 3 bands": (picture(".png"), lambda path: np.asarray(Image.open(path))),
     "JPEG, 3 bands": (picture(".jpg"), lambda path: np.asarray(Image.open(path))),
+    "Aperio, JPEG (tifffile)": slide(slide_writers.aperio, compression="jpeg"),
+    "Aperio, JPEG 2000": slide(slide_writers.aperio_ycbcr),
+    "Philips": slide(slide_writers.philips),
+    "Leica SCN": slide(slide_writers.leica),
+    "Ventana BIF": slide(slide_writers.ventana, overlap=0),
+    "MRXS": slide(slide_writers.mirax),
+    "DICOM": slide(slide_writers.dicom),
+    "Zeiss CZI": (slide_writers.czi, from_czi),
+    "Nikon ND2 (not lazy)": (slide_writers.nd2, nd2.imread),
+    "Leica LIF (not lazy)": (slide_writers.lif, liffile.imread),
 }
 
 

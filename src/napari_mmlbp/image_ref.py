@@ -18,9 +18,11 @@ import numpy as np
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
-from napari_mmlbp.io.images import corrected, read_cube
-from napari_mmlbp.io.images.axes import Ambiguous
+from napari_mmlbp.io.images import corrected, read_answered
+from napari_mmlbp.io.images.axes import Ambiguous, Answers, SeveralImages
+from napari_mmlbp.io.images.conversions import noting
 from napari_mmlbp.io.images.folders import cube_in
+from napari_mmlbp.io.images.gaps import with_gaps
 from napari_mmlbp.io.images.grouping import (
     Confirmed,
     band_files,
@@ -28,7 +30,7 @@ from napari_mmlbp.io.images.grouping import (
     is_reference,
     possible_references,
 )
-from napari_mmlbp.io.images.registry import ZARR_MARKERS, files_of, is_zarr
+from napari_mmlbp.io.images.registry import BY_ENDING, ZARR_MARKERS, files_of, is_zarr
 from napari_mmlbp.io.limits import refusing
 from napari_mmlbp.io.units import parse_pixel_size, parse_wavelengths
 from napari_mmlbp.spectra.calibration import as_float, calibrate, join
@@ -73,6 +75,10 @@ class ImageRef:
     confirmed: Confirmed = None
     """Names of files nearby, each with whether it is a reference. Any other name that could be a
     patient's, such as `White.tif`, is a specimen's. With None, opening asks where that matters."""
+    format1: bool = False
+    """Read the file as release 0.1 did, whose projects have their marks on those pixels."""
+    gaps: tuple[Box, ...] | None = None
+    """From `find_gaps`: the damaged tiles, which are read as unscanned in place of failing."""
 
     _cube: Cube | None = field(default=None, init=False, repr=False)
     _pinned_key: str | None = field(default=None, init=False, repr=False)
@@ -84,6 +90,7 @@ class ImageRef:
         tidy.update(wavelengths=parse_wavelengths, pixel_size=parse_pixel_size)
         tidy["confirmed"] = lambda pairs: tuple((str(name), bool(yes)) for name, yes in pairs)
         tidy["glass"] = lambda box: Box(*map(int, box))
+        tidy["gaps"] = lambda boxes: tuple(Box(*box) for box in boxes)
         for name, convert in tidy.items():
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, convert(value))
@@ -99,6 +106,18 @@ class ImageRef:
     def in_memory(self) -> bool:
         """Whether it was made from a cube by `of`, and so reads no file."""
         return self._cube is not None and self._pinned_key is None
+
+    def each_image(self) -> "list[ImageRef]":
+        """A reference for each scanned region or image in the file, or else just this one."""
+        known = BY_ENDING.get(self.path.suffix.lower())
+        if self.variable is None and self._cube is None and known and known.several:
+            try:
+                self._read(self.path)
+            except SeveralImages as several:
+                return [replace(self, variable=choice.value) for choice in several.choices]
+            except InputError:
+                pass  # Opening it says what is wrong.
+        return [self]
 
     def pinned(self) -> "ImageRef":
         """The image as its files are now: `key` is fixed, and `open` refuses files that change.
@@ -184,6 +203,8 @@ class ImageRef:
         cube = corrected(cube, pixel_size=self.pixel_size, rgb=self.rgb)
         if second := self._second():
             cube = corrected(join(cube, _open_second(second)), wavelengths)
+        if self.gaps is not None:
+            cube = with_gaps(cube, self.gaps)
         if self._pinned_key not in (None, key):
             raise self._changed()
         return cube.with_key(key)
@@ -198,15 +219,17 @@ class ImageRef:
             self.plane,
             calibrate=self.calibrate,
             confirmed=self.confirmed,
+            format1=self.format1,
         )
 
     def _read(self, path: Path) -> Cube:
+        answers = Answers(self.axes, self.variable, self.plane, self.format1)
         try:
-            return read_cube(path, axes=self.axes, variable=self.variable, plane=self.plane)
+            return read_answered(path, answers)
         except Ambiguous:
             if path == self.path or self.variable is None:
                 raise
-        return read_cube(path, axes=self.axes, plane=self.plane)  # Its array has another name.
+        return read_answered(path, replace(answers, variable=None))  # Its array has another name.
 
     def _calibrated(self, cube: Cube) -> Cube:
         if cube.calibrated and not (self.white or self.glass):
@@ -220,14 +243,14 @@ class ImageRef:
             return self._noting_specimens(cube, "white") if self.calibrate else cube
         if isinstance(bright, Cube) and not self.white and _is_ratio(cube, bright):
             note = f"{bright.name} is not used: the values already look like transmittance."
-            return _noting(cube, note)
+            return noting(cube, note)
         calibrated = calibrate(cube, bright, self._read(dark) if dark else None)
         if glass:
             _check_glass(cube, glass)
         used = f"Calibrated with {white.name if white else 'a patch of bare glass'} as white and"
         if dark:
-            return _noting(calibrated, f"{used} {dark.name} as dark.")
-        return self._noting_specimens(_noting(calibrated, f"{used} no dark reference."), "dark")
+            return noting(calibrated, f"{used} {dark.name} as dark.")
+        return self._noting_specimens(noting(calibrated, f"{used} no dark reference."), "dark")
 
     def _noting_specimens(self, cube: Cube, role: str) -> Cube:
         notes = (
@@ -235,7 +258,7 @@ class ImageRef:
             for path in possible_references(self.path, role)
             if not is_reference(path, self.confirmed)
         )
-        return _noting(cube, *notes)
+        return noting(cube, *notes)
 
     @property
     def key(self) -> str:
@@ -307,10 +330,6 @@ def _open_second(source: ImageRef) -> Cube:
             f"{source.path}: {doubt.question}\nName its reference {doubt.choices[0].option.upper()}"
             f"REF_{source.path.name}, or give --strict-references."
         ) from doubt
-
-
-def _noting(cube: Cube, *notes: str) -> Cube:
-    return replace(cube, assumptions=cube.assumptions + notes) if notes else cube
 
 
 def _relative(path: Path, folder: Path | None) -> Path:

@@ -50,6 +50,8 @@ contributions:
         "*.hyspex", "*.cube", "*.tif", "*.tiff", "*.qptiff", "*.lsm", "*.svs", "*.btf",
         "*.tf8", "*.tf2", "*.png", "*.jpg", "*.jpeg", "*.bmp", "*.mat", "*.h5",
         "*.hdf5", "*.hdf", "*.he5", "*.nxs", "*.npy", "*.npz", "*.zarr",
+        "*.mrxs", "*.ndpi", "*.vms", "*.vmu", "*.scn", "*.bif", "*.svslide", "*.dcm",
+        "*.dicom", "*.lif", "*.czi", "*.nd2",
         "*",  # an ENVI data file may have no ending
       ]
   writers:

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.io
 import tifffile
 import zarr
+from formats.slide_writers import czi, lif, nd2
 from PIL import Image
 
 ENVI_TYPES = {"u1": 1, "i2": 2, "i4": 3, "f4": 4, "f8": 5, "u2": 12, "u4": 13, "i8": 14, "u8": 15}
@@ -157,4 +158,7 @@ WRITERS = {
     "npy fortran": lambda p, v: npy(p, np.asfortranarray(v)),
     "npz": npz,
     "band folder": band_folder,
+    "microscope czi": czi,
+    "microscope lif": lif,
+    "microscope nd2": nd2,
 }

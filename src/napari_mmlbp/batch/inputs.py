@@ -1,6 +1,7 @@
 """Which images a command's INPUT arguments stand for, and which files they leave out."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -44,6 +45,17 @@ def problem_with(path: Path, error: Exception | str) -> str:
     return f"{path}: {message.removeprefix(f'{path.name}: ')}"
 
 
+def names_of(sources: Sequence[ImageRef]) -> dict[ImageRef, Path]:
+    """What tables call each image: its path, with `#name` if it is one of several in its file."""
+    counts = Counter(source.path for source in sources)
+    return {
+        each: Path(f"{each.path}#{each.variable}")
+        if each.variable and counts[each.path] > 1
+        else each.path
+        for each in sources
+    }
+
+
 def each_input(inputs: Inputs) -> list[Input]:
     """One input or many, as a list."""
     return [inputs] if isinstance(inputs, ImageRef | str | PathLike) else list(inputs)
@@ -63,6 +75,7 @@ def find_sources(
 ) -> list[ImageRef]:
     """The cubes among files, folders and tables with a `path` column, in order and each once.
 
+    A file with several scanned regions or images gives each of them.
     The files in folders that are no specimens are added to `account.left_out`.
     """
     sources: list[ImageRef] = []
@@ -73,7 +86,7 @@ def find_sources(
             raise InputError(
                 " ".join([f"{given}: holds no images.", *describe_left_out(others, 3)])
             )
-        sources += found
+        sources += (image for source in found for image in source.each_image())
         left_out += others
     if not sources:
         raise InputError("Give at least one image, folder or table.")

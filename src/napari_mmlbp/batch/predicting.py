@@ -7,7 +7,7 @@ import shutil
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple, dataclass, field, replace
 from importlib.metadata import version
 from os import PathLike
@@ -16,16 +16,17 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from napari_mmlbp.batch.inputs import Account, Inputs, find_sources, problem_with
+from napari_mmlbp.batch.inputs import Account, Inputs, find_sources, names_of, problem_with
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import replacing, write_csv
-from napari_mmlbp.core.grid import Grid
+from napari_mmlbp.core.grid import Box, Grid
 from napari_mmlbp.core.jobs import Progress, no_progress
-from napari_mmlbp.core.predictions import Grades, Status
+from napari_mmlbp.core.predictions import Grades, Predictions, Status
 from napari_mmlbp.export.tables import write_grades
 from napari_mmlbp.features.extraction import Mapper
 from napari_mmlbp.features.tile_files import ImageRefMaker
 from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.images.gaps import find_gaps
 from napari_mmlbp.model.model import Model
 from napari_mmlbp.model.prediction import check_overlap, predict_images
 from napari_mmlbp.samples.starter import find_model
@@ -108,7 +109,7 @@ class Run:
     tiles: dict[str, int]
     """The number of cells of each status."""
     failures: list[tuple[Path, str]]
-    """The images that are not in the table, each with the reason."""
+    """The images that are not in the table, or have gaps there, each with the reason."""
     left_out: list[tuple[Path, str]] = field(default_factory=list)
     """The files in folders that are no specimens, such as references, each with the reason."""
     notes: list[tuple[Path, str]] = field(default_factory=list)
@@ -173,13 +174,21 @@ def predict_files(
             ended = outcomes.items()
             problems |= {i: problem_with(i.path, why) for i, why in ended if isinstance(why, str)}
             journal.add((image, grades) for image, grades in ended if not isinstance(grades, str))
-            if len(specimens) == len(problems) == 1:
-                raise InputError(*problems.values())
-            earlier = earlier or _set_aside(out)
+            if len(specimens) > 1:
+                earlier = earlier or _set_aside(out)
+        patched = _grade_around_damage(model, problems, journal, overlap, progress, mapper)
+        names = names_of(specimens)
+        graded = [
+            (names[each], patched.get(each, each))
+            for each in specimens
+            if each not in problems or each in patched
+        ]
+        if len(specimens) == 1 and not graded:
+            raise InputError(*problems.values())
         earlier = earlier or _set_aside(out)
-        failures = [(each.path, problems[each]) for each in wanted if each in problems]
-        _write_failures(out, failures, len(specimens))
-        graded = [specimen for specimen in specimens if specimen not in problems]
+        problems |= {each: f"{problems[each]} {_gaps_in_words(patched[each])}" for each in patched}
+        failures = [(names[each], problems[each]) for each in wanted if each in problems]
+        _write_failures(out, failures, bool(graded))
         tiles = _write_table(out / GRADES, model, journal, graded, account)
         reused = len(specimens) - len(wanted)
         run = Run(
@@ -189,6 +198,53 @@ def predict_files(
         if earlier:
             _drop_if_same(earlier, out)
     return run
+
+
+def _grade_around_damage(
+    model: Model,
+    failed: Iterable[ImageRef],
+    journal: Journal,
+    overlap: int,
+    progress: Progress,
+    mapper: Mapper | None,
+) -> dict[ImageRef, ImageRef]:
+    """Grade the sound parts of those images that have damaged tiles; give each with its `gaps`.
+
+    They are kept under the key of the image with gaps, so every later run meets the damage again.
+    """
+    patched = {}
+    for image in failed:
+        with suppress(InputError, OSError):  # It has failed already, for a reason of its own.
+            model.check(cube := image.open())
+            if (gaps := find_gaps(cube, progress)) is not None:
+                patched[image] = replace(image, gaps=gaps).pinned()
+    wanted = [each for each in patched.values() if each not in journal]
+    for outcomes in predict_images(model, wanted, overlap, progress, mapper) if wanted else ():
+        for image, grades in outcomes.items():
+            if not isinstance(grades, str):
+                cells = _cells_over(grades.grid, image.gaps or ())
+                blank = Predictions.blank(
+                    len(cells), model.classes, len(model.members), Status.PENDING
+                )
+                grades.fill(cells, blank)
+                journal.add([(image, grades)])
+    return {image: each for image, each in patched.items() if each in journal}
+
+
+def _cells_over(grid: Grid, gaps: Iterable[Box]) -> np.ndarray:
+    """The cells that would be graded from a tile that reaches into a gap."""
+    y, x, height, width = np.array([grid.window(cell) for cell in range(len(grid))]).T
+    over = np.zeros(len(grid), bool)
+    for gap in gaps:
+        in_rows = (y < gap.rows.stop) & (y + height > gap.y)
+        over |= in_rows & (x < gap.columns.stop) & (x + width > gap.x)
+    return np.flatnonzero(over)
+
+
+def _gaps_in_words(image: ImageRef) -> str:
+    if not image.gaps:
+        return "Only its reduced copies are damaged, so it is graded from its full resolution."
+    return f"The rest is graded; cells on its {len(image.gaps):,} damaged tile(s) are left pending."
 
 
 def _set_aside(out: Path) -> Path | None:
@@ -211,27 +267,31 @@ def _drop_if_same(earlier: Path, out: Path) -> None:
             earlier.parent.rmdir()
 
 
-def _write_failures(out: Path, failures: list[tuple[Path, str]], images: int) -> None:
+def _write_failures(out: Path, failures: list[tuple[Path, str]], any_graded: bool) -> None:
     if failures:
         write_csv(out / FAILED, ["path", "problem"], [(str(path), why) for path, why in failures])
-    if len(failures) == images:
+    if not any_graded:
         first = " ".join(failures[0][1].splitlines())
         raise InputError(
-            f"None of the {images} images could be graded; see {out / FAILED}.\n{first}"
+            f"None of the {len(failures)} images could be graded; see {out / FAILED}.\n{first}"
         )
 
 
 def _write_table(
-    path: Path, model: Model, journal: Journal, specimens: Sequence[ImageRef], account: Account
+    path: Path,
+    model: Model,
+    journal: Journal,
+    specimens: Sequence[tuple[Path, ImageRef]],
+    account: Account,
 ) -> dict[str, int]:
     counts = Counter[int]()
 
     def counted() -> Iterator[tuple[Path, Grades]]:
-        for specimen in specimens:
+        for name, specimen in specimens:
             grades = journal.grades(specimen)
             counts.update(grades.status.tolist())
-            account.notes += [(specimen.path, note) for note in grades.notes]
-            yield specimen.path, grades
+            account.notes += [(name, note) for note in grades.notes]
+            yield name, grades
 
     write_grades(path, model.classes, counted())
     return {str(Status(status)): count for status, count in sorted(counts.items())}

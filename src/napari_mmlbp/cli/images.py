@@ -50,21 +50,20 @@ def _add_info(commands: argparse._SubParsersAction) -> None:
 
 
 def _info(options: argparse.Namespace) -> None:
-    from napari_mmlbp.spectra.facts import check_pixels, facts, in_words, is_quick_to_check
+    from napari_mmlbp.spectra.facts import facts, in_words, is_quick_to_check, survey_pixels
 
     source = source_for(options.cube, options)
     cube = source.open()
     with progress_bar() as progress:
-        unusable = (
-            check_pixels(cube, progress) if options.check or is_quick_to_check(cube) else None
-        )
+        is_wanted = options.check or is_quick_to_check(cube)
+        check = survey_pixels(cube, progress) if is_wanted else (None, ())
     if options.json:
         stored = source.stored().open() if cube.calibrated else cube
-        described = facts(cube, unusable) | {"dtype": stored.data.dtype.name}
+        described = facts(cube, *check) | {"dtype": stored.data.dtype.name}
         print(json.dumps(described, allow_nan=False))
         return
     print(source.path)
-    for label, text in in_words(cube, unusable):
+    for label, text in in_words(cube, *check):
         print(f"  {label:<13}{text}")
     for note in cube.assumptions:
         print(f"  {'Note':<13}{note}")

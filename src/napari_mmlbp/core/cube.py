@@ -48,6 +48,10 @@ class Cube:
     """Where two cubes were joined: the first band of each later one."""
     levels: tuple[Pixels, ...] = ()
     """The coarser levels of a pyramid, finest first."""
+    icc_profile: bytes | None = field(default=None, repr=False)
+    """Of an RGB picture. It applies to what is shown, and not to `data`."""
+    stretch: tuple[float, float] = (1, 1)
+    """How many rows, and columns, each one of the file became when oblong pixels were squared."""
     path: Path | None = None
     assumptions: tuple[str, ...] = ()
     """What the reader had to guess, as sentences for the user."""

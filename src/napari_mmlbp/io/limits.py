@@ -18,6 +18,7 @@ MAX_HEADER_BYTES = 4 * 2**20
 """The longest header or wavelength list."""
 _DECODERS = {
     *("tifffile", "imagecodecs", "PIL", "h5py", "zarr", "numcodecs", "scipy", "numpy.lib"),
+    *("openslide", "pydicom", "pylibCZIrw", "nd2", "liffile", "defusedxml"),
     *("gzip", "zipfile", "zlib", "json", "xml", "csv", "_csv", "struct"),
 }
 """The packages that decode files for us."""

@@ -32,6 +32,8 @@ _IN_NAME = re.compile(
 PIXEL_SIZES = (1e-4, 1e4)
 """The micrometres that a typed pixel size may have."""
 
+_SQUARE_TOLERANCE = 0.03
+
 Wavelengths = tuple[np.ndarray | None, tuple[str, ...]]
 """Nanometres or None, and what was assumed on the way."""
 
@@ -141,11 +143,21 @@ def from_names(names: Sequence[str] | None) -> Wavelengths:
     return None, ()
 
 
+def from_channels(
+    names: Sequence[str | None], nanometres: Sequence[float | None], bands: int
+) -> tuple[tuple[str, ...] | None, np.ndarray | None, tuple[str, ...]]:
+    """The band names, wavelengths and notes for channels that may each lack either."""
+    named = tuple(map(str, names)) if len(names) == bands and all(names) else None
+    if len(nanometres) == bands and all(nanometres):
+        return named, *to_nanometres(nanometres, "nm", bands)
+    return named, *from_names(named)
+
+
 def square_pixel(width: float | None, height: float | None) -> tuple[float | None, tuple[str, ...]]:
     """The one pixel size that a width and a height in micrometres give, if they agree."""
     if not width or not height or not (0 < width < math.inf and 0 < height < math.inf):
         return None, ()
-    if not math.isclose(width, height, rel_tol=0.01):
+    if not math.isclose(width, height, rel_tol=_SQUARE_TOLERANCE):
         return None, (f"The pixels are not square ({width:.4g} by {height:.4g} µm).",)
     return float(f"{width:.10g}"), ()
 

@@ -3,6 +3,9 @@
 Those projects hold another kind of fingerprint, and do not record whether a file such as
 `White.tif` was a reference: that followed from its pixels, on each opening. Both rules are kept
 here unchanged, to work out what such a project had. They decide nothing for any other image.
+
+Their marks and models also rest on the pixels as they were read then: slides unstitched, pictures
+turned by their EXIF tag, and no gains applied. `ImageRef.format1` reads a file in that way.
 """
 
 import hashlib
@@ -18,8 +21,9 @@ from napari_mmlbp import image_ref as fingerprints
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.image_ref import ImageRef
-from napari_mmlbp.io.images import read_cube
-from napari_mmlbp.io.images.axes import Ambiguous
+from napari_mmlbp.io.images import envi, read_answered, read_cube
+from napari_mmlbp.io.images.axes import Ambiguous, Answers
+from napari_mmlbp.io.images.conversions import FORMAT1_NOTE
 from napari_mmlbp.io.images.grouping import (
     is_named_like_reference,
     is_reference,
@@ -48,6 +52,8 @@ def has_fingerprint(source: ImageRef, fingerprint: str) -> bool:
         return source.fingerprint() == fingerprint
     with refusing(path := source.path):
         listings = [files_of(path)]
+        if path.is_file() and path.suffix.lower() not in (".hdr", *envi.DATA_SUFFIXES):
+            listings.append([path])  # A TIFF's ENVI header and HDF5's linked files did not count.
         if is_zarr(path):  # Any clutter that the store had at the time counted too.
             listings.append(sorted(Path(at, n) for at, _, names in os.walk(path) for n in names))
         return fingerprint in map(_fingerprint, listings)
@@ -67,6 +73,19 @@ def _fingerprint(files: list[Path]) -> str:
 
 
 def with_its_references(source: ImageRef) -> ImageRef:
+    """`source` as format 1 opened it: with the references that it had, and on the same pixels."""
+    source = _confirming_references(source)
+    old = replace(source, format1=True)
+    try:
+        files = filter(None, (source.path, source.infrared, *source.references()))
+        answers = Answers(source.axes, source.variable, source.plane, format1=True)
+        cubes = [read_answered(file, answers) for file in files]
+    except (InputError, OSError):
+        return old  # There is no telling now, and this reading is right in either case.
+    return old if any(FORMAT1_NOTE in cube.assumptions for cube in cubes) else source
+
+
+def _confirming_references(source: ImageRef) -> ImageRef:
     """`source`, saying which of the doubtful files beside it were its references."""
     if not source.calibrate or source.confirmed is not None:
         return source

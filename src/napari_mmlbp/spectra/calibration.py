@@ -15,6 +15,7 @@ from napari_mmlbp.core.cube import Cube, Pixels
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.io.images.axes import sizes
+from napari_mmlbp.io.images.conversions import Resampled, stretched
 from napari_mmlbp.io.lazy import Computed, Stacked, as_index, window
 
 _STRIP_VALUES = 2**22
@@ -53,6 +54,8 @@ class _Reference:
     """A full frame, used pixel by pixel, or a line scan, averaged over its lines."""
 
     def __init__(self, cube: Cube, reference: Cube, role: str) -> None:
+        if reference.stretch == (1, 1) != cube.stretch:  # Its file gives no pixel size.
+            reference = stretched(reference, cube.stretch)
         if (reference.bands, reference.width) != (cube.bands, cube.width):
             raise InputError(
                 f"{cube.name} is {sizes(cube.data.shape)} (bands × rows × columns), but its {role} "
@@ -224,27 +227,5 @@ def _check_same_field(first: Cube, second: Cube) -> None:
 
 
 def _on_grid(cube: Cube, target: Cube) -> Pixels:
-    """`cube` as float32 on the pixel centres of `target`, by linear interpolation."""
-
-    def compute(bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
-        y = _positions(rows, cube.height, target.height)
-        x = _positions(columns, cube.width, target.width)
-        if cube.data.shape[1:] == target.data.shape[1:]:
-            return as_float(cube, window(cube.data, bands, rows, columns))
-        top, left = int(y[0]), int(x[0])
-        around = range(top, math.ceil(y[-1]) + 1), range(left, math.ceil(x[-1]) + 1)
-        values = as_float(cube, window(cube.data, bands, *around))
-        return _interpolate(_interpolate(values, y - top, 1), x - left, 2)
-
-    return Computed(target.data, cube.bands, np.float32, compute)
-
-
-def _positions(span: range, length: int, target_length: int) -> np.ndarray:
-    centres = np.arange(span.start, span.stop, span.step) + 0.5
-    return np.clip(centres * length / target_length - 0.5, 0, length - 1)
-
-
-def _interpolate(values: np.ndarray, positions: np.ndarray, axis: int) -> np.ndarray:
-    below, above = (values.take(end(positions).astype(int), axis) for end in (np.floor, np.ceil))
-    weights = (positions % 1).astype(np.float32).reshape(-1, *(1,) * (2 - axis))
-    return below + (above - below) * weights
+    """`cube` as float32 on the pixel centres of `target`."""
+    return Resampled(cube.data, target.height, target.width, nodata=cube.nodata, as_float=True)

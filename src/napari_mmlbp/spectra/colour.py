@@ -11,6 +11,7 @@ import numpy as np
 from cachetools import cached
 
 from napari_mmlbp.core.cube import Cube, Pixels
+from napari_mmlbp.io.images.icc import in_srgb
 from napari_mmlbp.io.lazy import Computed, as_index, chunks_of, full_key, window
 from napari_mmlbp.spectra.calibration import as_float
 
@@ -97,7 +98,8 @@ def colour_view(cube: Cube, most_bands: int = MOST_BANDS) -> ColourView:
     """
     usable = [band for band in range(cube.bands) if band not in cube.bad_bands] or [0]
     if cube.rgb and cube.data.dtype == np.uint8:
-        return ColourView("colour", cube.data, cube.levels)
+        finest, *levels = (in_srgb(each, cube.icc_profile) for each in (cube.data, *cube.levels))
+        return ColourView("colour", finest, levels)
     if cube.wavelengths is not None:
         usable.sort(key=cube.wavelengths.__getitem__)
     if cube.rgb:

@@ -13,7 +13,7 @@ from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images import envi
 from napari_mmlbp.io.images.folders import cube_in
 from napari_mmlbp.io.images.grouping import is_band_folder
-from napari_mmlbp.io.images.registry import READERS, ZARR_MARKERS, is_zarr, unsupported_format
+from napari_mmlbp.io.images.registry import READERS, ZARR_MARKERS, format_of, is_zarr
 
 Layers = list[Any]
 
@@ -29,8 +29,8 @@ def _listed(path: str | Path | Sequence[str]) -> list[str | Path]:
 
 
 def _is_cube(path: Path) -> bool:
-    if path.exists() and unsupported_format(path):
-        return True  # Reading it says how to convert it.
+    if path.exists() and (found := format_of(path)) and (found.vendor or found.remedy):
+        return True  # If it cannot be read, reading it says how to convert it.
     if path.is_dir():
         return is_zarr(path) or is_band_folder(path) or cube_in(path) != path
     is_image = path.suffix.lower() in READERS or path.name in ZARR_MARKERS

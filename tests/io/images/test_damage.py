@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.io
 import tifffile
+from formats.slide_writers import SLIDE_WRITERS
 from formats.writers import WRITERS, envi, noise
 from PIL import Image
 
@@ -36,7 +37,7 @@ def zipped_matlab(path, values):
     return path.with_suffix(".mat")
 
 
-FORMATS = WRITERS | {suffix: picture(suffix) for suffix in (".png", ".jpg", ".bmp")}
+FORMATS = WRITERS | SLIDE_WRITERS | {suffix: picture(suffix) for suffix in (".png", ".jpg", ".bmp")}
 FORMATS["matlab 7"] = zipped_matlab
 
 
@@ -53,7 +54,8 @@ def mutated(sound, random):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", FORMATS)
 def test_a_mutated_file_is_read_or_refused(tmp_path, kind):
-    path = FORMATS[kind](tmp_path / "cube", VALUES)
+    values = noise((3, 64, 256), "u1") if kind in SLIDE_WRITERS else VALUES
+    path = FORMATS[kind](tmp_path / "cube", values)
     files = files_of(path)
     files = [file for file in files if file.name[0] in "z."] + files[:3]  # Zarr's metadata first
     random, blamed_on_us = np.random.default_rng(0), []

@@ -5,6 +5,7 @@ from formats.writers import noise
 from PIL import Image, ImageOps
 
 from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images import read_cube
 
 COLOURS = noise((20, 30, 3), "u1")
@@ -12,13 +13,15 @@ COLOURS = noise((20, 30, 3), "u1")
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("name", ["a.jpg", "a.png"])
-def test_exif_orientation_is_pillows(tmp_path, name, orientation):
+def test_exif_orientation_turns_only_the_pictures_of_format_1(tmp_path, name, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     Image.fromarray(COLOURS).save(tmp_path / name, exif=exif)
     with Image.open(tmp_path / name) as image:
-        upright = np.asarray(ImageOps.exif_transpose(image))
-    np.testing.assert_array_equal(read_cube(tmp_path / name).data, np.moveaxis(upright, -1, 0))
+        stored, upright = np.asarray(image), np.asarray(ImageOps.exif_transpose(image))
+    np.testing.assert_array_equal(read_cube(tmp_path / name).data, np.moveaxis(stored, -1, 0))
+    turned = ImageRef(tmp_path / name, format1=True).open()
+    np.testing.assert_array_equal(turned.data, np.moveaxis(upright, -1, 0))
 
 
 @pytest.mark.parametrize("bands", [1, 3])

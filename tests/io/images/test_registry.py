@@ -33,10 +33,9 @@ def test_a_format_is_found_by_each_of_its_signs(tmp_path, known):
         assert format_of(folder) is known
 
 
-def test_dicom_that_begins_like_a_tiff_is_refused_as_dicom(tmp_path):
+def test_dicom_that_begins_like_a_tiff_is_dicom(tmp_path):
     (path := tmp_path / "a.tif").write_bytes(b"II*\0".ljust(128, b"\0") + b"DICM")
-    with pytest.raises(InputError, match="DICOM format"):
-        read_cube(path)
+    assert format_of(path) is BY_ENDING[".dcm"]
 
 
 def test_a_file_named_like_a_zarr_store_is_refused(tmp_path):

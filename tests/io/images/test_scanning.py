@@ -21,9 +21,7 @@ def picture(path):
     return path
 
 
-@pytest.mark.parametrize(
-    "name", ["NDPI", "SCN", "BIF", "MRXS", "CZI", "ND2", "LIF", "VSI", "iSyntax", "IM3"]
-)
+@pytest.mark.parametrize("name", ["VSI", "iSyntax", "IM3"])
 @pytest.mark.parametrize("outside", [picture, lambda path: tifffile.imwrite(path, COLOURS)])
 def test_a_vendors_slide_is_found_and_refused_by_name(tmp_path, name, outside):
     outside(path := tmp_path / f"a.{name}")
@@ -32,18 +30,23 @@ def test_a_vendors_slide_is_found_and_refused_by_name(tmp_path, name, outside):
         read_cube(path)
 
 
+@pytest.mark.parametrize("name", ["ndpi", "scn", "bif", "mrxs", "vms", "czi", "nd2", "lif"])
+@pytest.mark.parametrize(
+    "outside", [picture, lambda path: Image.new("L", (9, 9)).save(path, "TIFF")]
+)
+def test_a_picture_under_a_vendors_name_is_not_taken_for_the_slide(tmp_path, name, outside):
+    outside(path := tmp_path / f"a.{name}")
+    assert scan_folder(tmp_path).specimens == [path]
+    with pytest.raises(InputError, match=r"damaged|only a preview"):
+        read_cube(path)
+
+
 @pytest.mark.parametrize("name", ["IM0001", "1.2.840.113619", "a.dcm", "a.tif"])
 def test_dicom_under_any_name(tmp_path, name):
     (path := tmp_path / name).write_bytes(DICOM)
     assert scan_folder(tmp_path).specimens == [path]
-    with pytest.raises(InputError, match="DICOM format"):
+    with pytest.raises(InputError, match="OpenSlide"):
         read_cube(path)
-
-
-def test_a_leica_slide_named_tif(tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", COLOURS, description="<scn></scn>", metadata=None)
-    with pytest.raises(InputError, match="Leica SCN"):
-        read_cube(tmp_path / "a.tif")
 
 
 def test_an_mrxs_slide_is_one_specimen(tmp_path):
@@ -94,7 +97,7 @@ def test_a_label_or_overview_is_never_the_image(tmp_path, name):
     for variable in (None, "1"):
         with pytest.raises(Ambiguous) as asked:
             read_cube(ome_series(path, name, "left", "right"), variable=variable)
-        assert [choice.value for choice in asked.value.choices] == ["2", "3"]
+        assert [choice.value for choice in asked.value.choices] == ["left", "right"]
     with pytest.raises(InputError, match="only a slide's label or overview"):
         read_cube(ome_series(path, name))
 

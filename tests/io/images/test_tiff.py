@@ -147,10 +147,10 @@ def test_a_damaged_tile_is_refused_and_its_neighbours_are_not(tmp_path):
         data[:, 40:50, 40:50]
 
 
-def test_a_tile_that_was_never_written_is_not_zeros(tmp_path):
+def test_a_tile_that_only_some_bands_lack_is_not_zeros(tmp_path):
     tiles = iter([VALUES[0, :32, :32], None])
     path = tiff(
-        tmp_path / "a", tiles, shape=(32, 64), dtype="u2", tile=(32, 32), compression="zlib"
+        tmp_path / "a", tiles, shape=(2, 32, 32), dtype="u2", tile=(32, 32), compression="zlib"
     )
     with pytest.raises(InputError, match="missing"):
         np.asarray(read_cube(path).data)

@@ -46,7 +46,7 @@ def read_cube(
     Returns
     -------
     Cube
-        The stored `(band, y, x)` values, with what the file says about them.
+        The `(band, y, x)` values, with what the file says about them.
 
     Raises
     ------
@@ -54,9 +54,14 @@ def read_cube(
         Naming the file and the cause. It is an `Ambiguous` if `axes`, `variable` or `plane` is
         needed.
     """
-    with refusing(path):
-        cube = read_image(cube_in(Path(path)), Answers(axes, variable, plane))
+    cube = read_answered(Path(path), Answers(axes, variable, plane))
     return corrected(cube, wavelengths, pixel_size, rgb)
+
+
+def read_answered(path: Path, answers: Answers) -> Cube:
+    """`read_cube`, with the replies to its questions in one value and nothing corrected."""
+    with refusing(path):
+        return read_image(cube_in(path), answers)
 
 
 def corrected(

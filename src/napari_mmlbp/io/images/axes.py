@@ -12,7 +12,7 @@ import re
 import shlex
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -50,6 +50,8 @@ class Answers:
     axes: str | None = None
     variable: str | None = None
     plane: int | None = None
+    format1: bool = False
+    """Read as projects of format 1 did. Where that differs, the cube gets `FORMAT1_NOTE`."""
 
 
 class Choice(NamedTuple):
@@ -69,13 +71,19 @@ class Ambiguous(InputError):
     choices: tuple[Choice, ...]
 
 
-def ask(path: Path | str, question: str, choices: Sequence[Choice]) -> Ambiguous:
+class SeveralImages(Ambiguous):
+    """A file with several scanned regions or images, each of which is a specimen."""
+
+
+def ask(
+    path: Path | str, question: str, choices: Sequence[Choice], kind: type[Ambiguous] = Ambiguous
+) -> Ambiguous:
     """The error that the viewer turns into a dialog, and that names the command line's option."""
     options = [
         f"{c.flag or f'--{c.option} {_quoted(str(c.value))}'} ({c.label})" for c in choices[:4]
     ]
     more = f", or one of {len(choices) - 4} more" if len(choices) > 4 else ""
-    error = Ambiguous(f"{path}: {question}\nGive {' or '.join(options)}{more}.")
+    error = kind(f"{path}: {question}\nGive {' or '.join(options)}{more}.")
     error.question, error.choices = question, tuple(choices)
     return error
 
@@ -97,6 +105,34 @@ def choose_variable(path: Path, shapes: dict[str, tuple[int, ...]], wanted: str 
         return images[0]
     question = f"has no image named {wanted!r}." if wanted else "holds several images."
     raise ask(path, question, [Choice("variable", n, sizes(shapes[n])) for n in images])
+
+
+def image_names(titles: Sequence[str | None]) -> list[str]:
+    """A name for each image of a file: its title if those tell all apart, or else its number."""
+    names = [" ".join((title or "").split()) for title in titles]
+    if all(names) and len(set(names)) == len(names) and not any(map(str.isdigit, names)):
+        return names
+    return [str(number) for number in range(1, len(names) + 1)]
+
+
+def choose_image(path: Path, shapes: dict[str, tuple[int, ...]], wanted: str | None) -> str:
+    """Among the specimens in a file, the only one, or the one that is `wanted`.
+
+    Raises
+    ------
+    SeveralImages
+        If there are several, and none is wanted.
+    Ambiguous
+        If there are several, and none has that name.
+    """
+    if len(shapes) == 1:
+        return next(iter(shapes))
+    if wanted is not None and wanted in shapes:
+        return wanted
+    choices = [Choice("variable", name, sizes(shape)) for name, shape in shapes.items()]
+    if wanted:
+        raise ask(path, f"has no image named {wanted!r}.", choices)
+    raise ask(path, "holds several images.", choices, SeveralImages)
 
 
 def sizes(shape: Sequence[int]) -> str:
@@ -164,6 +200,21 @@ def settle(path: Path | str, shape: Sequence[int], stated: str, answers: Answers
         fixed=tuple(int(at.get(i, 0)) for i in range(len(axes))),
         notes=(f"Only plane {answers.plane} of {planes} is read.",),
     )
+
+
+def settle_named(
+    path: Path, lengths: Mapping[str, int], spectral: Sequence[str], answers: Answers
+) -> tuple[Layout, str | None]:
+    """`settle` for named axes, with the name of the one that holds the bands.
+
+    The bands are along the first of the axes `spectral` that is longer than 1.
+    """
+    band = next((name for name in spectral if lengths.get(name, 1) > 1), None)
+    stated = "".join("C" if n == band else n if n in ("Y", "X", "Z", "T") else "P" for n in lengths)
+    layout = settle(path, tuple(lengths.values()), stated, answers)
+    if (layout.y, layout.x) != (stated.index("Y"), stated.index("X")):
+        raise InputError(f"{path}: its axes are {stated}; the rows and columns cannot be others.")
+    return layout, None if layout.band is None else list(lengths)[layout.band]
 
 
 def _checked(path: Path | str, typed: str, shape: Sequence[int]) -> str:

@@ -22,7 +22,6 @@ from napari_mmlbp.io.images.registry import (
     ZARR_MARKERS,
     files_of,
     format_of,
-    has_unsupported_suffix,
     image_files,
     is_zarr,
 )
@@ -201,7 +200,7 @@ def _files(folder: Path) -> Iterator[tuple[Path, str | None]]:
     images = image_files(folder)
     headers = {path.stem for path in images if _is_header(path)}
     listed = [Path(entry.name) for entry in entries(folder)]
-    stems = {_stem(path) for path in (*images, *filter(has_unsupported_suffix, listed))}
+    stems = {_stem(path) for path in (*images, *filter(_is_slide_or_unread, listed))}
     mosaics = tuple(path.stem for path in listed if path.suffix.lower() == ".vms")
     owners: dict[Path, Path] = {}
     for path in images:
@@ -224,13 +223,19 @@ def _files(folder: Path) -> Iterator[tuple[Path, str | None]]:
     yield from _other_files(folder)
 
 
+def _is_slide_or_unread(path: Path) -> bool:
+    found = BY_ENDING.get(path.suffix.lower())
+    return bool(found and (found.vendor or found.remedy))
+
+
 def _stem(path: Path) -> str:
     return path.stem.removesuffix(".ome")
 
 
 def _other_files(folder: Path) -> Iterator[tuple[Path, str | None]]:
-    """The files whose name promises no image that can be read."""
+    """The files that are not among `image_files`: vendors' slides, and whatever else is there."""
     images = {path.name for path in image_files(folder)}
+    owners: dict[Path, Path] = {}
     for entry in entries(folder):
         if entry.name in images or entry.is_dir():
             continue
@@ -240,7 +245,10 @@ def _other_files(folder: Path) -> Iterator[tuple[Path, str | None]]:
             continue
         if is_reference(path):
             yield path, _REFERENCE
+        elif path in owners:
+            yield path, f"read as a part of {owners[path].name}"
         elif (suffix in READERS and suffix not in _GENERAL_DATA) or _could_be_image(path):
+            owners |= dict.fromkeys(files_of(path), path)
             yield path, None
         else:
             yield path, "not an image of a known kind"

@@ -18,6 +18,7 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.io import units
 from napari_mmlbp.io.images import envi
 from napari_mmlbp.io.images.axes import Ambiguous, Answers, Choice, ask, sizes
+from napari_mmlbp.io.images.conversions import FORMAT1_NOTE
 from napari_mmlbp.io.images.registry import READERS, format_of, image_files, is_zarr, read_format
 from napari_mmlbp.io.lazy import Computed, Stacked, window
 from napari_mmlbp.io.limits import refusing
@@ -112,10 +113,10 @@ def _as_band(cube: Cube) -> Cube | None:
     return replace(cube, data=data, rgb=False, band_names=None, wavelengths=None, levels=())
 
 
-def _bands(files: list[Path], variable: str | None = None) -> Iterator[Cube]:
+def _bands(files: list[Path], answers: Answers) -> Iterator[Cube]:
     first = None
     for path in files:
-        band = _as_band(read_format(path, Answers(variable=variable)))
+        band = _as_band(read_format(path, replace(answers, axes=None, plane=None)))
         if band is None:
             raise InputError(
                 f"{path.parent}: is not a folder of bands: {path.name} is an image of several "
@@ -159,7 +160,7 @@ def _read_band_folder(folder: Path, answers: Answers) -> Cube:
         raise InputError(f"{folder}: holds no images.")
     if len(files) > MAX_FILES:
         raise InputError(f"{folder}: holds {len(files):,} images; a cube may have {MAX_FILES:,}.")
-    bands = list(_bands(files, answers.variable))
+    bands = list(_bands(files, answers))
     names = [path.name.removesuffix(path.suffix).removesuffix(".ome") for path in files]
     dotted = [_NANOMETRES.sub(lambda nm: nm[0].replace(",", "."), name) for name in names]
     numbers = _varying_numbers(dotted)
@@ -172,6 +173,7 @@ def _read_band_folder(folder: Path, answers: Answers) -> Cube:
     order = list(range(len(files))) if keys is None else np.argsort(keys, kind="stable").tolist()
     if keys is None and len(files) > 1:
         notes += ("The bands are in the order of their file names.",)
+    notes += tuple({FORMAT1_NOTE}.intersection(n for band in bands for n in band.assumptions))
     pixel_sizes = {band.pixel_size for band in bands}
     nodata = {band.nodata for band in bands}
     return Cube(
@@ -181,6 +183,7 @@ def _read_band_folder(folder: Path, answers: Answers) -> Cube:
         tuple(names[i] for i in order),
         nodata=nodata.pop() if len(nodata) == 1 else None,
         calibrated=all(band.calibrated for band in bands),
+        stretch=bands[0].stretch,
         path=folder,
         assumptions=notes + _missing_number_notes(numbers if wavelengths is None else None),
     )

@@ -3,10 +3,12 @@
 import json
 import math
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import h5py
+import hdf5plugin  # noqa: F401 (importing it gives HDF5 the Blosc, LZ4, Zstandard and other filters)
 import numpy as np
 
 from napari_mmlbp.core.cube import Cube, Pixels
@@ -22,31 +24,65 @@ from napari_mmlbp.io.images.axes import (
     is_vector,
     letters,
 )
-from napari_mmlbp.io.units import square_pixel
+from napari_mmlbp.io.images.conversions import FORMAT1_NOTE, noting, with_gains, with_pixel_size
 
 
 def read(path: Path, answers: Answers) -> Cube:
     """Open the dataset that is the image, with the wavelengths stored near it."""
     file = h5py.File(path, "r")  # It closes when its last dataset is let go.
-    datasets = _datasets(file)
+    datasets = _datasets(path, file)
     shapes = {name: one.shape[:: _order(one)] for name, one in datasets.items()}
-    name = choose_variable(path, shapes, answers.variable)
-    dataset = datasets[name]
-    vectors = _vectors(dataset, datasets)
-    found = interpret(path, shapes[name], dataset.dtype, answers, vectors, _stated(dataset))
+    signals = [name for name in datasets if _is_signal(file, name) and len(shapes[name]) > 2]
+    wanted = answers.variable or (signals[0] if len(signals) == 1 else None)
+    dataset = datasets[name := choose_variable(path, shapes, wanted)]
+    stated = _stated(dataset)
+    named = None if stated else _named_axes(file, name)
+    stated = stated or (None if answers.format1 else named)
+    found = interpret(
+        path, shapes[name], dataset.dtype, answers, _vectors(dataset, datasets), stated
+    )
     _check_stored(path, name, dataset)
     layout = found.layout if _order(dataset) > 0 else found.layout.reversed()
-    return replace(found.cube(_pixels(path, dataset, layout)), **_described(dataset))
+    cube = found.cube(_pixels(path, dataset, layout))
+    return _described(
+        noting(cube, FORMAT1_NOTE) if named and answers.format1 else cube, dataset, answers
+    )
 
 
-def _described(dataset: h5py.Dataset) -> dict[str, Any]:
-    """The pixel size as Fiji's plugin stores it, by z, y and x, and netCDF's no-data value."""
-    sides, fill = (np.ravel(dataset.attrs.get(n, ())) for n in ("element_size_um", "_FillValue"))
-    is_sized = sides.dtype.kind in "uif" and len(sides) > 1 and (sides != 1).any()
-    return {
-        "pixel_size": square_pixel(*map(float, sides[-2:]))[0] if is_sized else None,
-        "nodata": float(fill[0]) if fill.dtype.kind in "uif" and fill.size else None,
-    }
+def linked_files(path: Path) -> list[Path]:
+    """The other files that a file's external links lead to."""
+    status = path.stat()
+    names = _linked_names(path.absolute(), status.st_size, status.st_ctime_ns, status.st_mtime_ns)
+    return [path.parent / name for name in names]
+
+
+@lru_cache(maxsize=2**12)
+def _linked_names(path: Path, *version: int) -> list[str]:
+    with h5py.File(path, "r") as file:
+        links = _links(file).values()
+        return sorted({link.filename for link in links if isinstance(link, h5py.ExternalLink)})
+
+
+def _links(group: h5py.Group) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    group.visititems_links(lambda name, link: found.update({_text(name): link}))
+    return found
+
+
+def _described(cube: Cube, dataset: h5py.Dataset, answers: Answers) -> Cube:
+    """With netCDF's no-data value and scaling, and Fiji's pixel size, which is by z, y and x."""
+
+    def numbers(name: str) -> list[float]:
+        values = np.ravel(dataset.attrs.get(name, ()))
+        return values.astype(float).tolist() if values.dtype.kind in "uif" else []
+
+    cube = replace(cube, nodata=next(iter(numbers("_FillValue")), None))
+    cube = with_gains(
+        cube, numbers("scale_factor")[:1] or 1, numbers("add_offset")[:1] or 0, answers
+    )
+    sides = numbers("element_size_um")
+    is_sized = len(sides) > 1 and set(sides) != {1}
+    return with_pixel_size(cube, sides[-1], sides[-2], answers=answers) if is_sized else cube
 
 
 def _text(value: Any) -> str:
@@ -58,7 +94,7 @@ def _order(dataset: h5py.Dataset) -> int:
     return -1 if "MATLAB_class" in dataset.attrs else 1
 
 
-def _datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
+def _datasets(path: Path, file: h5py.File) -> dict[str, h5py.Dataset]:
     """The arrays of numbers. MATLAB stores text as uint16, and the parts of cells under `#`."""
     found = {}
 
@@ -69,7 +105,40 @@ def _datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
             found[name] = item
 
     file.visititems(note)
+    for name, link in _links(file).items():
+        if isinstance(link, h5py.ExternalLink):
+            if (item := file.get(name)) is None:
+                raise InputError(f"{path}: {name} is in {link.filename}, which is missing.")
+            note(name, item)
+            if isinstance(item, h5py.Group):
+                item.visititems(lambda inner, each, outer=name: note(f"{outer}/{inner}", each))
+        elif name not in found and _is_signal(file, name):  # a second name for an array
+            note(name, file.get(name))
     return found
+
+
+def _group_of(file: h5py.File, name: str) -> Any:
+    """The attributes of the group that `name` is in. An array's `parent` may be another file's."""
+    group = file.get(name.rpartition("/")[0] or "/")
+    return {} if group is None else group.attrs
+
+
+def _is_signal(file: h5py.File, name: str) -> bool:
+    """Whether a NeXus group names this array as its data."""
+    return _text(_group_of(file, name).get("signal", "")) == name.rpartition("/")[2]
+
+
+def _named_axes(file: h5py.File, name: str) -> str | None:
+    """Axes as a NeXus group lists them, or by the names of netCDF's dimension scales."""
+    if (dataset := file.get(name)) is None:
+        return None
+    if _is_signal(file, name):
+        listed = map(_text, np.ravel(_group_of(file, name).get("axes", ())))
+        names = [each for entry in listed for each in entry.split(":")]
+    else:
+        names = [_text(axis[0].name).rpartition("/")[2] for axis in dataset.dims if len(axis)]
+    axes = letters(names) if len(names) == dataset.ndim else None
+    return axes if axes and "P" not in axes else None
 
 
 def _vectors(dataset: h5py.Dataset, datasets: dict[str, h5py.Dataset]) -> list[Vector]:
@@ -119,5 +188,5 @@ def _check_stored(path: Path, name: str, dataset: h5py.Dataset) -> None:
 def _pixels(path: Path, dataset: h5py.Dataset, layout: Layout) -> Pixels:
     offset = dataset.id.get_offset()
     if offset is not None and dataset.id.get_type().equal(h5py.h5t.py_create(dataset.dtype)):
-        return Raw(path, offset, dataset.dtype, dataset.shape, layout)
+        return Raw(Path(dataset.file.filename), offset, dataset.dtype, dataset.shape, layout)
     return Sliced(path, dataset, layout, dataset.chunks or dataset.shape)

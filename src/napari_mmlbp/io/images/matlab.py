@@ -33,7 +33,14 @@ def read(path: Path, answers: Answers) -> Cube:
             raise OtherFormat(".h5")
         if version == 1:
             _check_structure(path, file)
-        listed = matlab.whosmat(file)
+            check_memory(path, path.stat().st_size)
+            # SciPy cannot list an object, such as a string. It calls each of them None.
+            listed = [
+                (name, (), "object") if name == "None" else matlab.whosmat(alone)[0]
+                for name, alone in matlab.varmats_from_mat(file)
+            ]
+        else:
+            listed = matlab.whosmat(file)
 
     def load(names: list[str], typed: bool = False) -> dict[str, np.ndarray]:
         with path.open("rb") as file:

@@ -1,28 +1,34 @@
 """OME-Zarr 0.4 and 0.5 images, and bare Zarr arrays."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
+from defusedxml import ElementTree
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.io import units
+from napari_mmlbp.io.images import ome_xml
 from napari_mmlbp.io.images.axes import (
     Answers,
     Layout,
     Sliced,
     Vector,
+    choose_image,
     choose_variable,
     interpret,
     is_vector,
     letters,
     settle,
 )
-from napari_mmlbp.io.limits import Malformed
-from napari_mmlbp.io.listing import side_pictures
+from napari_mmlbp.io.images.conversions import with_pixel_size
+from napari_mmlbp.io.images.registry import OME_XML, is_zarr
+from napari_mmlbp.io.limits import Malformed, check_text_size
+from napari_mmlbp.io.listing import entries, side_pictures
 
 _DEEPEST_IMAGE = 3
 """A plate keeps its images under row, column and field."""
@@ -37,7 +43,7 @@ def read(path: Path, answers: Answers) -> Cube:
         return _read_bare(path, root, [], answers)
     if "multiscales" in _attributes(root):
         return _read_image(path, root, answers)
-    members = dict(sorted(root.members(max_depth=_DEEPEST_IMAGE - 1)))
+    members = dict(sorted(_members(path, root, _DEEPEST_IMAGE)))
     images = {
         name: member
         for name, member in members.items()
@@ -50,7 +56,8 @@ def read(path: Path, answers: Answers) -> Cube:
             for name, is_side in zip(images, side_pictures(path, titles), strict=True)
             if not is_side
         }
-        return _read_image(path, images[choose_variable(path, shapes, answers.variable)], answers)
+        chosen = choose_image(path, shapes, answers.variable and answers.variable.strip("/"))
+        return _read_image(path, images[chosen], answers)
     arrays = {name: member for name, member in members.items() if isinstance(member, zarr.Array)}
     chosen = choose_variable(path, {name: a.shape for name, a in arrays.items()}, answers.variable)
     vectors = [
@@ -59,6 +66,15 @@ def read(path: Path, answers: Answers) -> Cube:
         if is_vector(array.shape) and array.dtype.kind in "uif"
     ]
     return _read_bare(path, arrays[chosen], vectors, answers)
+
+
+def _members(store: Path, group: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    """The groups and arrays in a group. Zarr's own listing warns of any other file."""
+    for entry in entries(store / group.path):
+        if is_zarr(Path(entry.path)) and (member := group.get(entry.name)) is not None:
+            yield member.path, member
+            if depth > 1 and isinstance(member, zarr.Group):
+                yield from _members(store, member, depth - 1)
 
 
 def _attributes(node: Any) -> dict[str, Any]:
@@ -111,30 +127,45 @@ def _read_image(path: Path, image: Any, answers: Answers) -> Cube:
     channels = attributes.get("omero", {}).get("channels", [])
     labels = tuple(str(channel.get("label") or "") for channel in channels)
     names = labels if len(labels) == data.shape[0] and all(labels) else None
-    wavelengths, assumed = units.from_names(names)
-    pixel_size, not_square = _pixel_size(multiscale, axes, layout)
+    stated_names, (wavelengths, assumed) = _from_ome_xml(path / image.path, data.shape[0])
+    names = stated_names or names
+    if wavelengths is None and not assumed:
+        wavelengths, assumed = units.from_names(names)
     colours = [str(channel.get("color")).upper() for channel in channels]
     unstained = all(
         re.fullmatch(r"r(ed)?|g(reen)?|b(lue)?|(channel)?\W?\d?", n, re.I) for n in labels
     )
     is_rgb = colours == ["FF0000", "00FF00", "0000FF"] and unstained
-    return Cube(
+    cube = Cube(
         data,
         wavelengths,
-        pixel_size,
-        names,
+        band_names=names,
         rgb=is_rgb and data.shape[0] == 3 and data.dtype == "uint8",
         levels=tuple(coarser),
-        assumptions=layout.notes + assumed + not_square,
+        assumptions=layout.notes + assumed,
     )
+    return with_pixel_size(cube, *_pixel_sides(multiscale, axes, layout), answers=answers)
 
 
-def _pixel_size(
+def _from_ome_xml(folder: Path, bands: int) -> tuple[tuple[str, ...] | None, units.Wavelengths]:
+    """The names and wavelengths that bioformats2raw keeps beside its numbered images."""
+    file = folder.parent / "OME" / OME_XML
+    if not folder.name.isdecimal() or not file.is_file():
+        return None, (None, ())
+    check_text_size(file)
+    root = ElementTree.parse(file).getroot()
+    if int(folder.name) >= len(images := root.findall("{*}Image")):
+        raise Malformed("its OME description lists too few images")
+    image = images[int(folder.name)]
+    names, *_ = units.from_channels(ome_xml.channel_names(image), [], bands)
+    return names, ome_xml.wavelengths(root, image, bands)
+
+
+def _pixel_sides(
     multiscale: dict[str, Any], axes: list[dict[str, Any]], layout: Layout
-) -> tuple[float | None, tuple[str, ...]]:
+) -> list[float | None]:
     scale = np.ones(len(axes))
     for holder in (multiscale, multiscale["datasets"][0]):
         for transformation in holder.get("coordinateTransformations") or ():
             scale *= transformation.get("scale", 1)
-    sides = (units.micrometres(scale[i], axes[i].get("unit")) for i in (layout.x, layout.y))
-    return units.square_pixel(*sides)
+    return [units.micrometres(scale[i], axes[i].get("unit")) for i in (layout.x, layout.y)]

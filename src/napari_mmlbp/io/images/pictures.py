@@ -1,4 +1,7 @@
-"""PNG, JPEG and BMP pictures, upright and without transparency."""
+"""PNG, JPEG and BMP pictures, without transparency.
+
+They are not turned by their EXIF tag, since QuPath and OpenSlide go by the stored rows and columns.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -10,12 +13,14 @@ from PIL import ExifTags, Image
 from napari_mmlbp.core.cube import Cube, Pixels
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.io.images.axes import Answers
+from napari_mmlbp.io.images.conversions import FORMAT1_NOTE
 from napari_mmlbp.io.lazy import Computed, Whole, as_index, window
 
 _FORMATS = ("PNG", "JPEG", "BMP")
 _ENDINGS = (b"IEND\xaeB`\x82", b"\xff\xd9")
 _PNG_DEPTH_AT = 24
-_TURNS = {  # EXIF orientation: (swap the axes, then the direction of rows, and of columns)
+# For format 1, by EXIF orientation: swap the axes; then the direction of rows, and of columns.
+_TURNS = {
     2: (False, 1, -1), 3: (False, -1, -1), 4: (False, -1, 1),
     5: (True, 1, 1), 6: (True, 1, -1), 7: (True, -1, -1), 8: (True, -1, 1),
 }  # fmt: skip
@@ -34,8 +39,9 @@ def read(path: Path, answers: Answers) -> Cube:
             raise InputError(message) from error
         except Image.UnidentifiedImageError as error:
             raise InputError(f"{path}: is damaged, or no PNG, JPEG or BMP picture.") from error
-        # PNG's own getexif decodes every pixel, in search of tags behind them.
-        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        orientation = 1
+        if answers.format1:  # PNG's own getexif decodes every pixel, in search of tags behind them.
+            orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
     deep = image.format == "PNG" and start[_PNG_DEPTH_AT] == 16
     grey = start[-1] in (0, 4) if image.format == "PNG" else image.mode in ("1", "L")
     turn = _TURNS.get(orientation, (False, 1, 1))
@@ -44,10 +50,9 @@ def read(path: Path, answers: Answers) -> Cube:
     data = Whole(path, shape, np.uint16 if deep else np.uint8, decode)
     if not complete:
         data[0, 0, 0]  # Decoding tells a picture that is cut short from one with a trailer.
-    notes = (
-        ("The picture is turned upright, as its EXIF tag says.",) if orientation in _TURNS else ()
-    )
-    return Cube(data, rgb=not grey, assumptions=notes)
+    notes = (FORMAT1_NOTE,) if orientation in _TURNS else ()
+    profile = None if image.mode == "CMYK" else image.info.get("icc_profile")
+    return Cube(data, rgb=not grey, icc_profile=profile, assumptions=notes)
 
 
 def _decode(path: Path, bands: int, deep: bool, turn: tuple[bool, int, int]) -> np.ndarray:
@@ -63,12 +68,12 @@ def _decode(path: Path, bands: int, deep: bool, turn: tuple[bool, int, int]) -> 
             values = np.asarray(image if image.mode == mode else image.convert(mode))
     values = np.atleast_3d(values).transpose(2, 0, 1)
     if len(values) > bands:
-        values = _on_white(values[:bands], values[bands])
+        values = on_white(values[:bands], values[bands])
     swap, down, across = turn
     return (values.swapaxes(1, 2) if swap else values)[:, ::down, ::across]
 
 
-def _on_white(colours: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+def on_white(colours: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """`(band, y, x)` colours over a white ground, so that what is transparent looks like glass."""
     white = np.iinfo(colours.dtype).max if colours.dtype.kind in "ui" else 1
     if alpha.min() == white:
@@ -82,6 +87,6 @@ def without_alpha(pixels: Pixels) -> Pixels:
 
     def compute(bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
         block = window(pixels, range(pixels.shape[0]), rows, columns)
-        return _on_white(block[as_index(bands)], block[-1])
+        return on_white(block[as_index(bands)], block[-1])
 
     return Computed(pixels, pixels.shape[0] - 1, pixels.dtype, compute)

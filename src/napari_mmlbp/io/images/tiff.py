@@ -1,7 +1,8 @@
 """TIFF and its dialects: OME-TIFF, ImageJ, Akoya, Zeiss LSM, Aperio SVS and GDAL.
 
 This module finds the image in a file, and what each dialect says about its bands and pixel size.
-`tiff_pixels` reads the values.
+`tiff_pixels` reads the values. Slides that need stitching, cropping or a scanner's own decoding
+go to `slides`.
 """
 
 import json
@@ -14,18 +15,20 @@ from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
-from tifffile import PHOTOMETRIC
+from defusedxml import ElementTree
+from tifffile import COMPRESSION, PHOTOMETRIC
 
 from napari_mmlbp.core.cube import Cube, Pixels
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.io import units
-from napari_mmlbp.io.images.axes import Answers, Layout, choose_variable, settle
+from napari_mmlbp.io.images import ome_xml
+from napari_mmlbp.io.images.axes import Answers, Layout, choose_image, image_names, settle
+from napari_mmlbp.io.images.conversions import FORMAT1_NOTE, inverted, with_gains, with_pixel_size
 from napari_mmlbp.io.images.pictures import without_alpha
-from napari_mmlbp.io.images.tiff_pixels import series_pixels
+from napari_mmlbp.io.images.tiff_pixels import absent_note, nodata_of, series_pixels
 from napari_mmlbp.io.lazy import Computed, Stacked, as_index, window
 from napari_mmlbp.io.limits import Malformed, OtherFormat
 from napari_mmlbp.io.listing import side_pictures
@@ -39,7 +42,7 @@ _complaints: ContextVar[list[str] | None] = ContextVar("complaints", default=Non
 Fields = dict[str, Any]
 OWN_NAMESPACE = "napari-mmlbp/cube"
 """Of the OME annotation that holds what OME has no place for."""
-_GDAL_METADATA = 42112
+_PHOTOMETRIC, _GDAL_METADATA = 262, 42112
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 _COARSEST_MICROSCOPE_PIXEL = 20.0
 """In micrometres. Resolution tags past it (1,270 per inch) are about screens and printers."""
@@ -55,16 +58,14 @@ logging.getLogger("tifffile").addFilter(_collect)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
+def _opened(path: Path, answers: Answers) -> Iterator[tifffile.TiffFile]:
     """Open a TIFF. Of a broken chain of pages tifffile only logs a line, and gives fewer bands."""
     complaints: list[str] = []
     token = _complaints.set(complaints)
     try:
         with tifffile.TiffFile(path) as tiff:
-            # A scanner's own format may be named .tif. A file converted from it keeps some tags.
-            for vendor in ("ndpi", "scn", "bif"):
-                if getattr(tiff, f"is_{vendor}") and not tiff.is_ome:
-                    raise OtherFormat(f".{vendor}")
+            if len(tiff.pages) and _is_for_openslide(tiff) and not answers.format1:
+                raise OtherFormat(".ndpi")  # One reader serves all scanners.
             # Counting the pages notices a chain that runs in a circle; `series` would follow it.
             is_broken = not len(tiff.pages) or any(map(_DAMAGE.search, complaints))
             if is_broken or not tiff.series or any(map(_DAMAGE.search, complaints)):
@@ -74,6 +75,16 @@ def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
             yield tiff
     finally:
         _complaints.reset(token)
+
+
+def _is_for_openslide(tiff: tifffile.TiffFile) -> bool:
+    """Whether it is a scanner's own format. A file converted from one keeps some of its tags."""
+    page = tiff.pages.first
+    # Of Aperio's slides, tifffile gives OpenSlide's pixels for all but these, and more quickly.
+    is_ycbcr = tiff.is_svs and page.compression == COMPRESSION.APERIO_JP2000_YCBC
+    is_trestle = str(page.software).startswith("MedScan")
+    vendors = tiff.is_ndpi, tiff.is_scn, tiff.is_bif, tiff.is_philips, is_ycbcr, is_trestle
+    return any(vendors) and not tiff.is_ome
 
 
 def companions(path: Path) -> list[Path]:
@@ -95,8 +106,8 @@ def _named_files(path: str, *version: int) -> tuple[str, ...]:
 
 def read(path: Path, answers: Answers) -> Cube:
     """Open the series that is the image, with its pyramid and metadata."""
-    with _opened(path) as tiff:
-        series = _image_series(path, tiff, answers)
+    with _opened(path, answers) as tiff:
+        series, remarks = _image_series(path, tiff, answers)
         first = series[0]
         if 0 in first.shape:
             raise InputError(f"{path}: the image holds no pixels.")
@@ -106,14 +117,25 @@ def read(path: Path, answers: Answers) -> Cube:
         if len(series) > 1:
             pyramid = [Stacked(path, [series_pixels(path, one, layout) for one in series])]
             notes = (f"The file's {len(series)} separate images are taken as bands.",)
-        left_out = () if len(series) > 1 else _others_left_out(path, tiff, first)
+        remarks += absent_note(pyramid[0])
+        remarks += (FORMAT1_NOTE,) if answers.format1 and _is_for_openslide(tiff) else ()
         fields = {"rgb": rgb, **_metadata_fields(tiff, series, pyramid[0].shape[0])}
-    fields["assumptions"] += layout.notes + (() if answers.axes else notes) + left_out
-    return Cube(pyramid[0], levels=tuple(pyramid[1:]), **fields)
+        key, profile = first.keyframe, first.keyframe.tags.valueof("InterColorProfile")
+    fields["assumptions"] += layout.notes + (() if answers.axes else notes) + remarks
+    sides, gains = fields.pop("sides", ()), fields.pop("gains", (1, 0))
+    profile = profile if isinstance(profile, bytes) else None
+    cube = Cube(pyramid[0], levels=tuple(pyramid[1:]), icc_profile=profile, **fields)
+    # The tag's default is white-is-zero too, but writers that leave it out do not mean that.
+    is_negative = key.photometric == PHOTOMETRIC.MINISWHITE and _PHOTOMETRIC in key.tags
+    if is_negative and cube.data.dtype.kind in "ub":
+        cube = inverted(cube, 2**key.bitspersample - 1, answers)
+    return with_pixel_size(with_gains(cube, *gains, answers), *sides, answers=answers)
 
 
-def _image_series(path: Path, tiff: tifffile.TiffFile, answers: Answers) -> list[Any]:
-    """The series that is the image, or several if each band was written on its own."""
+def _image_series(
+    path: Path, tiff: tifffile.TiffFile, answers: Answers
+) -> tuple[list[Any], tuple[str, ...]]:
+    """The series that is the image, or several if each band was written on its own; and notes."""
     first, *others = tiff.series
     if first.kind != "ome" and others and "<OME " in tiff.pages.first.description:
         raise InputError(
@@ -121,20 +143,30 @@ def _image_series(path: Path, tiff: tifffile.TiffFile, answers: Answers) -> list
         )
     is_side = _are_side_pictures(path, tiff)
     others = [one for one, side in zip(others, is_side[1:], strict=True) if not side]
+    if not (is_side[0] or first.kind == "ome" or answers.variable) and (
+        bands := _separate_bands(first, others)
+    ):
+        return bands, ()
+    # Smaller images behind the first are previews of it, except in OME, which lists real ones.
+    rivals = [s for s in others if is_side[0] or first.kind == "ome" or s.size >= first.size]
+    notes: tuple[str, ...] = ()
+    if first.kind in ("svs", "qpi", "lsm", "ndpi") and not is_side[0]:
+        rivals = []
+    if answers.format1 and any(s.size < first.size and s.ndim == 2 for s in rivals):
+        rivals, notes = [s for s in rivals if s.size >= first.size or s.ndim > 2], (FORMAT1_NOTE,)
+    if previews := len(others) - len(rivals):
+        notes += (f"{previews} other image(s) in the file are left out.",)
+    # An image answers to its number too, which counts a side picture in first place.
+    numbered = {str(number): one for number, one in enumerate([first, *rivals], 1)}
     if is_side[0]:
-        rivals = others
-    elif first.kind != "ome" and not answers.variable and (bands := _separate_bands(first, others)):
-        return bands
-    else:
-        # Smaller images behind the first are previews of it, except in OME, which lists real ones.
-        rivals = [s for s in others if s.size >= first.size or (first.kind == "ome" and s.ndim > 2)]
-        if not rivals or first.kind in ("svs", "qpi", "lsm"):
-            return [first]
-    images = {str(number): one for number, one in enumerate([first, *rivals], 1)}
-    if is_side[0]:
-        del images["1"]  # The others keep their numbers, which projects store.
+        del numbered["1"]
+    titles = [None if re.fullmatch("Image[0-9]+", s.name) else s.name for s in numbered.values()]
+    names = image_names(titles)
+    images = dict(zip(names, numbered.values(), strict=True)) if names[0] != "1" else numbered
+    if answers.variable in numbered:
+        return [numbered[answers.variable]], notes
     shapes = {name: one.shape for name, one in images.items()}
-    return [images[choose_variable(path, shapes, answers.variable)]]
+    return [images[choose_image(path, shapes, answers.variable)]], notes
 
 
 def _are_side_pictures(path: Path, tiff: tifffile.TiffFile) -> list[bool]:
@@ -147,12 +179,6 @@ def _are_side_pictures(path: Path, tiff: tifffile.TiffFile) -> list[bool]:
         return described[1] if described else str(series.keyframe.tags.valueof("PageName", ""))
 
     return side_pictures(path, list(map(name, tiff.series)))
-
-
-def _others_left_out(path: Path, tiff: tifffile.TiffFile, chosen: Any) -> tuple[str, ...]:
-    is_side = _are_side_pictures(path, tiff)
-    count = sum(not side and s is not chosen for s, side in zip(tiff.series, is_side, strict=True))
-    return (f"{count} other image(s) in the file are left out.",) if count else ()
 
 
 def _separate_bands(first: Any, others: list[Any]) -> list[Any]:
@@ -253,8 +279,12 @@ def _metadata_fields(tiff: tifffile.TiffFile, series: Sequence[Any], bands: int)
         _set_names(fields, [page.findtext("Name") for page in pages], bands)
     if _GDAL_METADATA in page.tags:
         _gdal(fields, page.tags[_GDAL_METADATA].value, bands)
-    if "GDAL_NODATA" in page.tags and not np.isnan(page.nodata):
-        fields["nodata"] = float(page.nodata)
+    if (nodata := nodata_of(page)) is not None and not math.isnan(nodata):
+        fields["nodata"] = nodata
+    if "band_names" not in fields and "PageName" in page.tags:
+        pages = [each.aspage() for one in series for each in one if each is not None]
+        titles = [each.tags.valueof("PageName") for each in pages]
+        _set_names(fields, titles if len(set(titles)) == len(titles) > 1 else [], bands)
     if fields.get("wavelengths") is None:
         _set_wavelengths(fields, units.from_names(fields.get("band_names")))
     return fields
@@ -271,8 +301,7 @@ def _set_wavelengths(fields: Fields, found: units.Wavelengths) -> None:
 
 
 def _set_pixel(fields: Fields, width: float | None, height: float | None) -> None:
-    fields["pixel_size"], notes = units.square_pixel(width, height)
-    fields["assumptions"] += notes
+    fields["sides"] = width, height
 
 
 def _per_pixel(page: tifffile.TiffPage, *axis_units: str | None) -> list[float | None]:
@@ -311,20 +340,10 @@ def _lsm(fields: Fields, metadata: dict[str, Any], bands: int) -> None:
 
 def _ome(fields: Fields, tiff: tifffile.TiffFile, image: int, bands: int) -> None:
     root = ElementTree.fromstring(tiff.ome_metadata or "")
-    pixels = root.findall("{*}Image/{*}Pixels")[image]
-    sides = (
-        units.micrometres(pixels.get(name), pixels.get(f"{name}Unit", "um"))
-        for name in ("PhysicalSizeX", "PhysicalSizeY")
-    )
-    _set_pixel(fields, *sides)
-    channels = pixels.findall("{*}Channel")
-    _set_names(fields, [channel.get("Name") for channel in channels], bands)
-    emitted = [
-        units.micrometres(c.get("EmissionWavelength"), c.get("EmissionWavelengthUnit", "nm"))
-        for c in channels
-    ]
-    if len(emitted) == bands and all(emitted):
-        _set_wavelengths(fields, units.to_nanometres(emitted, "um", bands))
+    element = root.findall("{*}Image")[image]
+    _set_pixel(fields, *ome_xml.pixel_sides(element))
+    _set_names(fields, ome_xml.channel_names(element), bands)
+    _set_wavelengths(fields, ome_xml.wavelengths(root, element, bands))
     own = root.find(f".//{{*}}CommentAnnotation[@Namespace='{OWN_NAMESPACE}']/{{*}}Value")
     if own is not None:
         _own(fields, json.loads(own.text or "{}"), bands)
@@ -356,6 +375,12 @@ def _gdal(fields: Fields, xml: str, bands: int) -> None:
     fields["bad_bands"] = tuple(
         b for b, ok in enumerate(per_band("bbl")) if ok and not units.number(ok)
     )
+    fields["gains"] = [
+        [units.number(value or default) for value in per_band(name)]
+        for name, default in (("scale", 1), ("offset", 0))
+    ]
+    if all(listed := per_band("central_wavelength_um")):
+        _set_wavelengths(fields, units.to_nanometres(listed, "um", bands))
     if all(listed := per_band("wavelength")):
         unit = items.get(("wavelength_units", "0")) or items.get(("wavelength_units", None))
         _set_wavelengths(fields, units.to_nanometres(listed, unit, bands))

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import compress, groupby
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import tifffile
+from tifffile import PHOTOMETRIC
 
 from napari_mmlbp.core.cube import Pixels
 from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.io import units
 from napari_mmlbp.io.images.axes import Layout, Raw, layout_of
 from napari_mmlbp.io.lazy import Blocks, Stacked, Whole
 from napari_mmlbp.io.limits import Malformed, check_length, check_memory, check_shape
@@ -39,7 +41,12 @@ def series_pixels(path: Path, series: tifffile.TiffPageSeries, layout: Layout) -
         raise Malformed("its sizes or its type of value make no sense")
     check_shape(path, layout.arrange(shape))
     dtype = np.dtype(key.parent.byteorder + series.dtype.char)
-    if key.is_final and series.dataoffset is not None and not series.is_multifile:
+    if (
+        key.is_final
+        and all(key.databytecounts)
+        and series.dataoffset is not None
+        and not series.is_multifile
+    ):
         return Raw(Path(key.parent.filehandle.path), series.dataoffset, dtype, shape, layout)
     pages = _checked_pages(path, series)
     separate, depth, height, width, together = key.shaped
@@ -62,12 +69,34 @@ def series_pixels(path: Path, series: tifffile.TiffPageSeries, layout: Layout) -
         file = Path(page.parent.filehandle.path)
         segments = page.dataoffsets, page.databytecounts, first
         bands.append(_Band(file, number // together, *segments, sample % together, page.jpegtables))
-    if key.is_final and together == 1 and all(page.is_contiguous for page in pages):
+    if (
+        key.is_final
+        and together == 1
+        and all(p.is_contiguous and all(p.databytecounts) for p in pages)
+    ):
         plane = (height, width), layout_of("YX")
         return Stacked(
             path, [Raw(b.path, b.offsets[b.first_segment], dtype, *plane) for b in bands]
         )
     return _Segments(path, key, bands)
+
+
+def nodata_of(page: tifffile.TiffPage) -> float | None:
+    """GDAL's no-data value. tifffile's own gives 0 for the usual one of float32, its least."""
+    if (text := page.tags.valueof("GDAL_NODATA")) is None:
+        return None
+    value = units.number(str(text).replace(",", "."))
+    if page.dtype != np.float32 or not math.isfinite(value):
+        return value
+    largest = float(np.finfo(np.float32).max)  # Written with few digits, it may lie just past this.
+    return float(np.float32(min(max(value, -largest), largest)))
+
+
+def absent_note(pixels: Pixels) -> tuple[str, ...]:
+    """A sentence on the tiles that a sparse file leaves out, if it does."""
+    if not isinstance(pixels, _Segments) or not (count := np.count_nonzero(pixels.unscanned)):
+        return ()
+    return (f"{count:,} of {pixels.unscanned.size:,} tiles are absent, and are left blank.",)
 
 
 def _checked_pages(path: Path, series: tifffile.TiffPageSeries) -> list[Any]:
@@ -82,10 +111,11 @@ def _checked_pages(path: Path, series: tifffile.TiffPageSeries) -> list[Any]:
     for page in pages:
         if min(len(page.dataoffsets), len(page.databytecounts)) < segments:
             raise InputError(f"{path}: the file is damaged: it lists too few strips or tiles.")
-        last = page.dataoffsets.index(max(page.dataoffsets))
-        if last >= len(page.databytecounts):
+        if len(page.databytecounts) < len(page.dataoffsets):
             raise Malformed("a strip or tile has no length")
-        end = page.dataoffsets[last] + page.databytecounts[last]
+        stored = compress(page.dataoffsets, page.databytecounts)  # An absent tile has no length.
+        last = max(stored, default=None)
+        end = 0 if last is None else last + page.databytecounts[page.dataoffsets.index(last)]
         check_length(Path(page.parent.filehandle.path), end)
     return pages
 
@@ -102,8 +132,17 @@ class _Segments(Blocks):
         super().__init__(path, (len(bands), height, width), key.dtype, (together, *self._segment))
         self._bands, self._decoder = bands, key.decode
         self._jpeg, self._jpeg_header = key.compression in _JPEG, key.jpegheader
-        # GDAL leaves out segments that hold nothing but its no-data value.
-        self._absent = key.nodata if "GDAL_NODATA" in key.tags else None
+        # Scanners leave out the tiles that they did not scan, and GDAL those without data.
+        count = -(-height // self._segment[0]) * -(-width // self._segment[1])
+        planes = {band.plane: band for band in bands}.values()
+        lengths = [band.counts[band.first_segment : band.first_segment + count] for band in planes]
+        self.unscanned = ~np.any(lengths, axis=0)
+        """For each segment, whether all bands lack it. A lack in some is damage, except in GDAL."""
+        nodata = nodata_of(key)
+        is_colour = key.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and len(bands) == 3
+        white = np.iinfo(self.dtype).max if is_colour and self.dtype.kind == "u" else 0
+        self._is_gdal = nodata is not None or "GDAL_METADATA" in key.tags
+        self._absent = white if nodata is None else nodata
 
     def _decode(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
         out = np.empty((len(bands), len(rows), len(columns)), self.dtype)
@@ -137,7 +176,7 @@ class _Segments(Blocks):
 
     def _segment_at(self, file: BinaryIO, band: _Band, index: int, where: str) -> np.ndarray | None:
         offset, count = band.offsets[index], band.counts[index]
-        if not (offset and count) and self._absent is not None:
+        if not count and (self._is_gdal or self.unscanned[index - band.first_segment]):
             return None
         check_memory(self.name, count)
         file.seek(offset)

@@ -1,0 +1,54 @@
+"""Leica LIF files, through liffile. An image's bands are loaded whole."""
+
+from pathlib import Path
+from typing import Any
+
+import liffile
+import numpy as np
+
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.io import units
+from napari_mmlbp.io.images.axes import Answers, choose_image, image_names, settle_named
+from napari_mmlbp.io.images.conversions import with_pixel_size
+from napari_mmlbp.io.lazy import Whole
+from napari_mmlbp.io.limits import check_length, check_shape
+
+_EMISSION, _COLOURS = "λ", "S"
+
+
+def read(path: Path, answers: Answers) -> Cube:
+    """Open one of the file's images. The bands of a spectral scan are its emission wavelengths."""
+    with liffile.LifFile(path := path.absolute()) as file:
+        found = {n: i for n, i in enumerate(file.images) if not i.is_flim and {*"YX"} <= {*i.dims}}
+        if not found:
+            raise InputError(f"{path}: holds no image with rows and columns.")
+        numbers = dict(zip(image_names([i.name for i in found.values()]), found, strict=True))
+        shapes = {name: found[number].shape for name, number in numbers.items()}
+        image = found[number := numbers[choose_image(path, shapes, answers.variable)]]
+        check_length(path, image.memory_block.offset + image.nbytes)
+        layout, axis = settle_named(path, image.sizes, (_EMISSION, _COLOURS, "C"), answers)
+        check_shape(path, shape := layout.arrange(image.shape))
+        coordinates, dtype = image.coords, image.dtype
+        at = dict(zip(image.dims, layout.fixed, strict=True))
+    plane = {name: index for name, index in at.items() if name not in ("Y", "X", _COLOURS)}
+
+    def load() -> np.ndarray:
+        with liffile.LifFile(path) as file:
+            frame = file.images[number].frame
+            if axis is None or axis == _COLOURS:
+                return np.atleast_3d(frame(**plane)).transpose(2, 0, 1)
+            frames = (frame(**plane | {axis: band}) for band in range(shape[0]))
+            return np.stack([np.atleast_3d(each)[..., at.get(_COLOURS, 0)] for each in frames])
+
+    wavelengths, assumed = None, layout.notes
+    if axis == _EMISSION and axis in coordinates:
+        wavelengths, notes = units.to_nanometres(coordinates[axis], "m", shape[0])
+        assumed += notes
+    is_rgb = axis == _COLOURS and shape[0] == 3
+    cube = Cube(Whole(path, shape, dtype, load), wavelengths, rgb=is_rgb, assumptions=assumed)
+    return with_pixel_size(cube, *(_spacing(coordinates.get(a)) for a in "XY"), answers=answers)
+
+
+def _spacing(metres: Any) -> float | None:
+    return None if metres is None else units.micrometres(abs(metres[1] - metres[0]), "m")
