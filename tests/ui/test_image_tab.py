@@ -149,7 +149,7 @@ def test_adding_a_folder_accounts_for_every_file(section, tmp_path):
     for name in ("Smith", "White"):
         envi(tmp_path / name, VALUES)
     for number in range(5):
-        (tmp_path / f"slide{number}.ndpi").write_bytes(b"II*\0")
+        (tmp_path / f"slide{number}.vsi").write_bytes(b"II*\0")
 
     def use_white(source):
         answered = ImageRef(source.path, white=tmp_path / "White.hdr")
@@ -161,4 +161,4 @@ def test_adding_a_folder_accounts_for_every_file(section, tmp_path):
     assert [entry.name for entry in controller.state.project.cubes] == ["Smith.hdr"]
     assert controller.state.notice.is_error and "5 of 6 images" in controller.state.notice.text
     assert "chosen as a reference (White.hdr)" in controller.state.notice.text
-    assert section.last_added.toPlainText().count("NDPI format") == 5
+    assert section.last_added.toPlainText().count("VSI format") == 5
