@@ -12,6 +12,7 @@ from export_projects import SHAPE, add_image
 from shapely.geometry import mapping
 
 from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.export.results import export_annotations
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.project.importing import import_annotations
 from napari_mmlbp.project.project import Project
@@ -102,6 +103,16 @@ def test_only_the_open_planes_regions_are_taken(project, tmp_path, axes, lengths
     assert imported(project, features, project.cubes.add(ImageRef(path, plane=plane))) == [
         (label, 1024)
     ]
+
+
+def test_an_export_states_its_plane(project, tmp_path):
+    pixels = np.zeros((2, 2, *SHAPE), np.uint8)
+    tifffile.imwrite(path := tmp_path / "a.ome.tif", pixels, metadata={"axes": "ZCYX"})
+    entry = project.cubes.add(ImageRef(path, plane=2))
+    imported(project, [feature(plane={"z": 1}, classification="Ca")], entry)
+    (file,) = export_annotations(project, tmp_path / "out")
+    (written,) = json.loads(file.read_text())["features"]
+    assert written["geometry"]["plane"] == {"c": -1, "z": 1, "t": 0}
 
 
 def test_our_own_export_without_a_plane_fits_any(project, tmp_path):

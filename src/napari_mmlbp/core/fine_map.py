@@ -1,6 +1,6 @@
 """The fine map: a model's answer at every point of an image, without regard to tiles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import ndimage
@@ -13,6 +13,8 @@ MOST_CELLS = 2_500_000
 
 _CONFIDENT = 0.7  # a point is uncertain unless it, or a cell beside it, is this probable
 _STRANGE = 1.5, 3  # the strangeness that is unfamiliar: in an unfamiliar tile, and elsewhere
+_WINDOW, _FLAT = (0.2, 0.6, 0.2), 0.1  # the guided filter's cells, and the variance of no edge
+_STRIP = 128  # rows that are decided at once, so that they stay in the processor's cache
 _RAMPS_PER_CELL = 8  # a tile's probabilities pass into its neighbour's over at least 1/8 of it
 _WIDEST_SMOOTHING = 0.2  # the standard deviation, in tiles, where neighbours always agree
 _EDGE_TILE_WEIGHT = 0.02  # the grade of a tile that is largely glass yields to its neighbours'
@@ -28,6 +30,11 @@ class Field:
     smooth: bool = True
     """Whether values pass linearly from one cell's centre to the next, or stay in their cell."""
 
+    @property
+    def coarse(self) -> np.ndarray:
+        """The values at the cells' centres."""
+        return self.values
+
     def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The float32 values, shape (channel, row, column), at rising pixel positions."""
         values, weights = self.values, []
@@ -42,8 +49,56 @@ class Field:
             low = places.astype(int)
             share = (places - low).astype(np.float32).reshape(-1, *[1] * (2 - axis))
             near = values.take(low, axis)
-            values = near + share * (values.take(low + 1, axis, mode="clip") - near)
+            values = values.take(low + 1, axis, mode="clip")
+            values -= near
+            values *= share
+            values += near
         return values
+
+
+@dataclass(frozen=True, eq=False)
+class GuidedField(Field):
+    """Probabilities whose borders snap to the edges in the image: He, Sun and Tang's guided filter.
+
+    Around each cell, a probability is taken as a straight line in the pixel's brightness.
+    """
+
+    slopes: np.ndarray = field(kw_only=True)
+    guide: np.ndarray = field(kw_only=True)
+    """The brightness of every pixel, in standard deviations."""
+
+    @classmethod
+    def of(cls, plain: Field, guide: np.ndarray) -> "GuidedField":
+        """Fit the lines to a field of probabilities."""
+
+        def around(values: np.ndarray) -> np.ndarray:
+            return ndimage.correlate1d(ndimage.correlate1d(values, _WINDOW, -1), _WINDOW, -2)
+
+        cells = guide
+        for axis, count in enumerate(plain.values.shape[1:]):
+            starts = (np.arange(count) * plain.step).astype(int).clip(max=guide.shape[axis] - 1)
+            sizes = np.diff(starts, append=guide.shape[axis]).clip(min=1).astype(np.float32)
+            cells = np.add.reduceat(cells, starts, axis) / np.expand_dims(sizes, 1 - axis)
+        brightness, usual = around(cells), around(plain.values)
+        variance = around(cells**2) - brightness**2 + _FLAT
+        slopes = (around(cells * plain.values) - brightness * usual) / variance
+        return cls(usual - slopes * brightness, plain.step, slopes=slopes, guide=guide)
+
+    def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """As `Field.at`."""
+        guide = self.guide.take(rows.astype(int), 0).take(columns.astype(int), 1)
+        values = Field(self.slopes, self.step).at(rows, columns) * guide
+        values += super().at(rows, columns)
+        values.clip(0, 1, out=values)
+        values /= values.sum(axis=0)
+        return values
+
+    @property
+    def coarse(self) -> np.ndarray:
+        """As `Field.coarse`."""
+        centres = ((np.arange(count) + 0.5) * self.step - 0.5 for count in self.values.shape[1:])
+        sides = zip(centres, self.guide.shape, strict=True)
+        return self.at(*(places.clip(0, side - 1) for places, side in sides))
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,12 +140,13 @@ class FineMap:
         grid = raster_grid(grades.grid)
         rows, columns = grid.centres()
         best, highest = np.zeros(grid.shape, np.uint8), np.zeros(grid.shape, np.float32)
-        for index, plane in enumerate(probabilities.values):
-            (values,) = Field(plane[None], probabilities.step).at(rows, columns)
-            np.putmask(best, values > highest, index)
-            np.maximum(highest, values, out=highest)
+        for top in range(0, len(rows), _STRIP):
+            strip = slice(top, top + _STRIP)
+            for index, values in enumerate(probabilities.at(rows[strip], columns)):
+                np.putmask(best[strip], values > highest[strip], index)
+                np.maximum(highest[strip], values, out=highest[strip])
         # Probabilities pass through a half at every border, which is no reason for doubt.
-        nearby = ndimage.maximum_filter(probabilities.values.max(axis=0), 3)
+        nearby = ndimage.maximum_filter(probabilities.coarse.max(axis=0), 3)
         (sure,) = Field(nearby[None], probabilities.step).at(rows, columns) >= _CONFIDENT
         status = np.where(sure, np.uint8(Status.OK), np.uint8(Status.UNCERTAIN))
         tiles, by_tile = grades.grid.under(*grid.centre_pixels()), grades.status.copy()

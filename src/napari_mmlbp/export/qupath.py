@@ -24,10 +24,12 @@ def write_annotations(
     annotations: Iterable[Annotation],
     classes: Sequence[TissueClass],
     overwrite: bool = False,
+    plane: tuple[int, int] | None = None,
 ) -> None:
     """Write what a person drew or accepted as QuPath annotations.
 
-    `classes` give the colours, and must include every label but Ignore.
+    `classes` give the colours, and must include every label but Ignore. `plane` is the image's
+    (z, t) from 0, if its file has several.
 
     Raises
     ------
@@ -47,7 +49,7 @@ def write_annotations(
         )
         for each in annotations
     )
-    _write_features(path, features, overwrite)
+    _write_features(path, features, overwrite, plane)
 
 
 def write_grade_regions(
@@ -57,6 +59,7 @@ def write_grade_regions(
     *,
     merged: bool = False,
     overwrite: bool = False,
+    plane: tuple[int, int] | None = None,
 ) -> None:
     """Write an image's grades, with their probabilities, as QuPath objects.
 
@@ -72,13 +75,15 @@ def write_grade_regions(
         Write one annotation for each connected region of one grade, with its mean probabilities
         by area. By default, write one object for each tile.
     overwrite : bool
+    plane : (int, int), optional
+        The image's (z, t) from 0, if its file has several.
 
     Raises
     ------
     InputError
         If `path` exists and `overwrite` is not set.
     """
-    _write_features(path, (_regions if merged else _tiles)(grade_map, model), overwrite)
+    _write_features(path, (_regions if merged else _tiles)(grade_map, model), overwrite, plane)
 
 
 def _qupath_name(name: str) -> str:
@@ -108,12 +113,14 @@ def _feature(
 
 
 def _write_features(
-    path: Path, features: Iterable[dict[str, Any]], overwrite: bool = False
+    path: Path, features: Iterable[dict[str, Any]], overwrite: bool, plane: tuple[int, int] | None
 ) -> None:
     """Stream a FeatureCollection, one feature a line."""
     with new_file(path, overwrite) as scratch, scratch.open("w", encoding="utf-8") as out:
         out.write('{"type": "FeatureCollection", "features": [')
         for index, each in enumerate(features):
+            if plane:
+                each["geometry"]["plane"] = {"c": -1, "z": plane[0], "t": plane[1]}
             out.write(",\n" if index else "\n")
             out.write(json.dumps(each, allow_nan=False, ensure_ascii=False))
         out.write("\n]}\n")

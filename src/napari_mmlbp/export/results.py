@@ -26,7 +26,7 @@ from napari_mmlbp.io.images.ome_writer import TILE, write_ome_tiff
 from napari_mmlbp.io.lazy import LazyArray
 from napari_mmlbp.project.caveats import model_warnings
 from napari_mmlbp.project.images import ImageEntry
-from napari_mmlbp.project.importing import find_image, names_hint
+from napari_mmlbp.project.importing import find_image, names_hint, plane_of
 from napari_mmlbp.project.snapshot import ProjectReader
 
 if TYPE_CHECKING:
@@ -276,7 +276,9 @@ def export_annotations(
     with new_folder(Path(out), overwrite, project_inputs(project)) as stage:
         for name, entry in zip(names, entries, strict=True):
             annotations = project.labels.annotations(entry.id)
-            write_annotations(stage / name, annotations, project.labels.classes)
+            write_annotations(
+                stage / name, annotations, project.labels.classes, plane=plane_of(entry.source)
+            )
     return [Path(out, name) for name in names]
 
 
@@ -362,8 +364,9 @@ def _write_image(folder: Path, image: GradedImage, model: str, progress: Progres
     grade_map, pixel_size = image.grade_map, image.cube.pixel_size
     write_grade_map(folder / "grades.ome.tif", grade_map, pixel_size, progress)
     write_probability_map(folder / "probabilities.ome.tif", grade_map, pixel_size, progress)
-    write_grade_regions(folder / "tiles.geojson", grade_map, model)
-    write_grade_regions(folder / "regions.geojson", grade_map, model, merged=True)
+    plane = plane_of(image.entry.source)
+    write_grade_regions(folder / "tiles.geojson", grade_map, model, plane=plane)
+    write_grade_regions(folder / "regions.geojson", grade_map, model, merged=True, plane=plane)
     image.overlay(progress).save(folder / "overlay.png", compress_level=1)
 
 

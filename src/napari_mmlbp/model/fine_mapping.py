@@ -8,13 +8,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from napari_mmlbp.core.cube import Cube
-from napari_mmlbp.core.fine_map import MOST_CELLS, Field, FineMap, smooth_tiles
+from napari_mmlbp.core.fine_map import (
+    MOST_CELLS,
+    Field,
+    FineMap,
+    GuidedField,
+    raster_grid,
+    smooth_tiles,
+)
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map, single_threaded_algebra
 from napari_mmlbp.core.predictions import Grades
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.dense import BLOCK, Block, DenseImage
 from napari_mmlbp.model.pixel_classifier import with_tiles
+from napari_mmlbp.spectra.colour import colour_view
 
 if TYPE_CHECKING:
     from napari_mmlbp.features.input_spec import InputSpec
@@ -49,7 +57,8 @@ def fine_maps(
     if classifier is None:
         yield FineMap.of(grades, tiles)
         return
-    image, weight = DenseImage(cube, spec, cache or FeatureCache()), float(classifier.tile_weight)
+    cache = cache or FeatureCache()
+    image, weight = DenseImage(cube, spec, cache), float(classifier.tile_weight)
     pool = 1  # cells that are averaged, on an image too large to keep them all
     while len(image.cells) > MOST_CELLS * pool**2 and pool < BLOCK:
         pool *= 2
@@ -67,7 +76,12 @@ def fine_maps(
 
     def snapshot() -> FineMap:
         strange = Field(strangeness, image.step * coarser) if weight < 0.5 else None
-        return FineMap.of(grades, Field(probabilities.copy(), step), strange)
+        field = Field(probabilities.copy(), step)
+        if strange and raster_grid(grades.grid).step == 1:
+            field = GuidedField.of(
+                field, cache.memo(f"guide {cube.key}", lambda: _brightness(cube))
+            )
+        return FineMap.of(grades, field, strange)
 
     def panel(block: Block) -> Block:
         return block[0] // _PANEL, block[1] // _PANEL
@@ -97,6 +111,12 @@ def fine_maps(
             yield snapshot()
             due = time.monotonic() + _SHOW_EVERY
     yield snapshot()
+
+
+def _brightness(cube: Cube) -> np.ndarray:
+    """The green of the image in colour, where both stains absorb, in standard deviations."""
+    green = colour_view(cube)[:, :][..., 1].astype(np.float32)
+    return (green - green.mean()) / (green.std() + np.float32(1e-6))
 
 
 def _put(target: np.ndarray, values: np.ndarray, box: Box, cells: int, pool: int) -> None:

@@ -1,0 +1,143 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import shapely
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import ndimage
+
+import napari_mmlbp as mm
+from napari_mmlbp.core import fine_map
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.classes import describe
+from napari_mmlbp.core.fine_map import Field, FineMap, GuidedField, smooth_tiles
+from napari_mmlbp.core.geometry import stroke
+from napari_mmlbp.core.grid import Box, Grid
+from napari_mmlbp.core.predictions import Grades, Status
+from napari_mmlbp.export.results import ImageGrader
+from napari_mmlbp.features import dense
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.io.images.ome_writer import write_ome_tiff
+from napari_mmlbp.model.training import train
+from napari_mmlbp.review.training import training_tiles
+
+SHAPE = 400, 560
+Y, X = np.indices(SHAPE)
+DISC = np.hypot(Y - 190, X - 270) < 130  # it crosses the borders of blocks and of tiles
+
+
+@pytest.fixture(scope="module")
+def painted(tmp_path_factory):
+    """A synthetic disc of one texture in another, with one stroke in each."""
+    folder, random = tmp_path_factory.mktemp("painted"), np.random.default_rng(0)
+    fine, coarse = (ndimage.gaussian_filter(random.normal(size=SHAPE), s) for s in (0.6, 2))
+    grain = np.where(DISC, fine / fine.std(), coarse / coarse.std())
+    colour = np.where(DISC, np.c_[[130, 90, 170]][..., None], np.c_[[190, 110, 160]][..., None])
+    pixels = (colour + 18 * grain).clip(0, 255).astype(np.uint8)
+    write_ome_tiff(folder / "disc.ome.tif", mm.Cube(pixels, rgb=True))
+    with mm.Project.create(folder / "project") as project:
+        project.labels.set_classes(describe(["Around", "Disc"]))
+        project.configure(tile_size=48, recipe="lbp")
+        entry = project.cubes.add(mm.Source(folder / "disc.ome.tif"))
+        strokes = {"Disc": [(190, 150), (350, 150), (300, 260)], "Around": [(60, 40), (60, 360)]}
+        marks = [Annotation(stroke(path, 12), name, "brush") for name, path in strokes.items()]
+        project.labels.annotate(entry.id, marks)
+        model = train(training_tiles(project.snapshot()), robust=False)
+        yield project, entry, model, project.cubes.open(entry.id)
+
+
+def test_two_strokes_give_a_border_that_tiles_cannot(painted):
+    _, _, model, cube = painted
+    grades = model.predict(cube)
+    by_tile = grades.grade[grades.grid.under(np.arange(SHAPE[0]), np.arange(SHAPE[1]))]
+    wrong = np.mean(model.fine_map(cube, grades).best != DISC)
+    assert wrong < 0.025
+    assert wrong < np.mean(by_tile != DISC) / 1.5
+
+
+def test_areas_rasters_and_regions_agree(painted):
+    project, entry, model, _ = painted
+    result = ImageGrader(model).grade(project, entry).grade_map
+    areas = [area.pixels for area in result.areas()]
+    numbers = result.at(np.arange(SHAPE[0]), np.arange(SHAPE[1])).number
+    assert areas == pytest.approx(np.bincount(numbers.ravel(), minlength=5)[1:], abs=40)
+    assert sum(areas) == pytest.approx(DISC.size, abs=40)
+    shapes = [patch.geometry for patch in result.patches() if patch.entry.name == "Disc"]
+    shapes += [mark.geometry for mark in result.marks.on_tissue if mark.label == "Disc"]
+    assert shapely.union_all(shapes).area == pytest.approx(areas[1], abs=40)
+    left = result.areas(shapely.box(0, 0, 270, 400))[1].pixels
+    assert left == pytest.approx(np.count_nonzero(numbers[:, :270] == 2), abs=40)
+
+
+def test_the_model_file_and_the_order_of_mapping_change_nothing(painted, tmp_path):
+    _, _, model, cube = painted
+    model.save(tmp_path / "m.mmlbp")
+    again, grades = mm.load_model(tmp_path / "m.mmlbp"), model.predict(cube)
+    *_, in_viewer = again.fine_maps(cube, grades, first=lambda: Box(300, 500, 50, 50))
+    expected = model.fine_map(cube, grades)
+    assert again.id == model.id != replace(model, pixel_classifier=None).id
+    for name in "best", "confidence", "status":
+        assert np.array_equal(getattr(in_viewer, name), getattr(expected, name))
+
+
+def test_blocks_leave_no_seams(painted, monkeypatch):
+    _, _, model, cube = painted
+    spec, classifier = model.extractor.input_spec, model.pixel_classifier
+    image = dense.DenseImage(cube, spec, FeatureCache())
+    reference = image.reference()
+
+    def logits(image):
+        blocks = image.tissue_blocks()
+        rows = [[classifier.logits(image, b) for b in blocks if b[0] == n] for n in (0, 1)]
+        return np.block(rows)
+
+    usual = logits(image)
+    monkeypatch.setattr(dense, "BLOCK", 80)  # other borders between the blocks
+    other = dense.DenseImage(cube, spec, FeatureCache())
+    monkeypatch.setattr(other, "reference", lambda: reference)
+    np.testing.assert_allclose(usual, logits(other), atol=0.05)
+
+
+def test_a_large_image_is_mapped_in_coarser_cells(painted, monkeypatch):
+    project, entry, model, _ = painted
+    monkeypatch.setattr(fine_map, "MOST_CELLS", 4000)
+    monkeypatch.setattr("napari_mmlbp.model.fine_mapping.MOST_CELLS", 4000)
+    result = ImageGrader(model).grade(project, entry).grade_map
+    assert result.raster.step == 8
+    assert np.mean((result.at(*map(np.arange, SHAPE)).best == 2) != DISC) < 0.035
+    assert sum(area.pixels for area in result.areas()) == pytest.approx(DISC.size, rel=0.01)
+
+
+def test_the_evaluation_gives_each_class_its_overlap(painted):
+    dice = mm.evaluate(training_tiles(painted[0].snapshot()), folds=2, repeats=1).dice
+    assert set(dice) == {"Around", "Disc"}
+    assert min(dice.values()) > 0.95
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.integers(1, 6), st.integers(1, 6), st.floats(0.8, 9))
+def test_a_field_interpolates_as_scipy_does(height, width, step):
+    values = np.random.default_rng(0).random((2, height, width))
+    rows, columns = np.arange(int(height * step) + 1), np.arange(int(width * step) + 1)
+    places = (np.array(np.meshgrid(rows, columns, indexing="ij")) + 0.5) / step - 0.5
+    expected = [ndimage.map_coordinates(each, places, order=1, mode="nearest") for each in values]
+    np.testing.assert_allclose(Field(values, step).at(rows, columns), expected, atol=1e-5)
+
+
+def test_a_border_snaps_to_the_edge_in_the_image():
+    guide = np.tile(np.where(np.arange(32) < 15, np.float32(-1), np.float32(1)), (8, 1))
+    right = np.tile(np.float32([0, 0, 0, 0, 1, 1, 1, 1]), (2, 1))  # a border at x = 16
+    plain, places = Field(np.array([1 - right, right]), 4), (np.arange(8), np.arange(32))
+    assert plain.at(*places).argmax(axis=0)[0].argmax() == 16
+    assert GuidedField.of(plain, guide).at(*places).argmax(axis=0)[0].argmax() == 15
+
+
+def test_smoothing_never_hides_a_trusted_tile():
+    grades = Grades.pending(Grid(160, 320, 16), ("BH", "Ca"), 0)
+    planes = grades.probabilities.reshape(10, 20, 2)
+    planes[:, :10], planes[:, 10:], planes[4, 4] = (0.99, 0.01), (0.01, 0.99), (0.2, 0.8)
+    grades.status[:] = Status.OK
+    smooth = FineMap.of(grades, smooth_tiles(grades))
+    assert (smooth.best[72, 72], smooth.status[72, 72]) == (0, Status.UNCERTAIN)
+    assert (smooth.best[8, 8], smooth.status[8, 8]) == (0, Status.OK)
