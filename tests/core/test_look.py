@@ -37,7 +37,8 @@ def test_doubt_is_a_thin_hatch_over_the_best_guess(project, grades, zoom):
 def test_outlines_alone_follow_the_fine_map_and_tiles_stay_on_offer(project, grades, zoom):
     grades.status[:] = Status.OK
     is_ca = np.broadcast_to(np.arange(WIDTH) >= 45, (HEIGHT, WIDTH))
-    fine = FineMap.of(grades, Field(np.array([is_ca, ~is_ca], np.float32), 1))
+    planes = np.array([is_ca, ~is_ca], np.float32)
+    fine = FineMap.of(grades, Field(planes, 1), strangeness=Field(0 * planes[:1], 1))
     grade_map = project.grade_map(1, grades, fine=fine)
     row = picture(grade_map, zoom, mode="outlines")[100]
     assert (np.flatnonzero(row[:, 3]) - 45 * zoom).tolist() == [-2, -1, 0, 1]
