@@ -93,7 +93,7 @@ def test_blocks_leave_no_seams(painted, monkeypatch):
         return np.block(rows)
 
     usual = logits(image)
-    monkeypatch.setattr(dense, "BLOCK", 80)  # other borders between the blocks
+    monkeypatch.setattr(dense, "BLOCK", 56)  # other borders between the blocks
     other = dense.DenseImage(cube, spec, FeatureCache())
     monkeypatch.setattr(other, "reference", lambda: reference)
     np.testing.assert_allclose(usual, logits(other), atol=0.05)

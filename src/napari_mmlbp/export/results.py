@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from napari_mmlbp.core.case_answer import Evidence
+from napari_mmlbp.core.classes import TissueClass
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import write_csv
@@ -224,9 +225,7 @@ def export_results(
 
         def write_images() -> Iterator[tuple[Path, GradeMap]]:
             for image in grader.grade_each(project, entries, caveats, progress):
-                _write_image(
-                    stage / "images" / names[image.entry], image, grader.model.id, progress
-                )
+                write_image(stage / "images" / names[image.entry], image, grader.model.id, progress)
                 summaries.append(image.summary)
                 yield image.entry.source.path, image.grade_map
 
@@ -235,13 +234,11 @@ def export_results(
             return [*map(_not_graded, unread), *caveats.general]
 
         write_final_grades(stage / "grades.csv", write_images())
-        legend = summaries[0].legend
         write_summaries(stage / "images.csv", summaries, lambda _: caveats.general)
         partial = {entry.case for entry in caveats.unread if entry.case}
         cases = [each.incomplete() if each.case in partial else each for each in by_case(summaries)]
         write_summaries(stage / "cases.csv", cases, case_warnings)
-        key = [[n, each.name, each.description, each.colour] for n, each in enumerate(legend, 1)]
-        write_csv(stage / "legend.csv", ["value", "name", "description", "colour"], key)
+        write_legend(stage / "legend.csv", summaries[0].legend)
         if lines := [f"{warning}\n" for warning in caveats]:
             (stage / "warnings.txt").write_text("".join(lines), "utf-8", "backslashreplace")
     return Path(out)
@@ -280,6 +277,12 @@ def export_annotations(
                 stage / name, annotations, project.labels.classes, plane=plane_of(entry.source)
             )
     return [Path(out, name) for name in names]
+
+
+def write_legend(path: Path, legend: Sequence[TissueClass]) -> None:
+    """Write the name and colour of each value in the grade maps."""
+    key = [[n, each.name, each.description, each.colour] for n, each in enumerate(legend, 1)]
+    write_csv(path, ["value", "name", "description", "colour"], key)
 
 
 def write_grade_map(
@@ -359,7 +362,10 @@ def _not_graded(reason: str) -> str:
     return f"An image could not be graded, so these results are incomplete: {reason}"
 
 
-def _write_image(folder: Path, image: GradedImage, model: str, progress: Progress) -> None:
+def write_image(
+    folder: Path, image: GradedImage, model: str, progress: Progress = no_progress
+) -> None:
+    """Write one image's maps, QuPath files and picture into a new folder. `model` is an id."""
     folder.mkdir(parents=True)
     grade_map, pixel_size = image.grade_map, image.cube.pixel_size
     write_grade_map(folder / "grades.ome.tif", grade_map, pixel_size, progress)

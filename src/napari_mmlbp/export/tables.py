@@ -13,9 +13,10 @@ from napari_mmlbp.core.case_answer import CaseAnswer, Evidence
 from napari_mmlbp.core.classes import TissueClass
 from napari_mmlbp.core.files import write_csv
 from napari_mmlbp.core.grade_map import DOUBTS, GradeMap
-from napari_mmlbp.core.predictions import Grades, Status
+from napari_mmlbp.core.predictions import Doubt, Grades, Status
 
 ANSWER_COLUMNS = "answer", "answer_confidence", "answer_status"
+_DOUBT_COLUMNS = "candidates", "doubt"
 _DIGITS = 6
 
 
@@ -51,14 +52,22 @@ def write_grades(
     graded : iterable of (path, Grades)
         Each image with its grades. They are consumed one at a time.
     """
-    rows = (row for source, grades in graded for row in grade_rows(source, grades))
-    write_csv(path, grade_header(classes), rows)
+    rows = (
+        [*row, *_doubt_cells(grades, cell)]
+        for source, grades in graded
+        for cell, row in enumerate(grade_rows(source, grades))
+    )
+    write_csv(path, [*grade_header(classes), *_DOUBT_COLUMNS], rows)
+
+
+def _doubt_cells(grades: Grades, cell: int) -> list[str]:
+    return ["|".join(grades.candidate_names(cell)), Doubt(grades.doubt[cell]).cause]
 
 
 def write_final_grades(path: Path, images: Iterable[tuple[str | Path, GradeMap]]) -> None:
     """Write `grades.csv` with a person's label in place of the model's grade, where there is one.
 
-    The columns `graded_by`, `model_grade` and `marked` follow those of `write_grades`.
+    The columns `graded_by`, `model_grade` and `marked` follow the probabilities.
 
     Parameters
     ----------
@@ -73,6 +82,7 @@ def write_final_grades(path: Path, images: Iterable[tuple[str | Path, GradeMap]]
         "graded_by",
         "model_grade",
         "marked",
+        *_DOUBT_COLUMNS,
     ]
     write_csv(path, header, (row for image in chain([first], rest) for row in _final_rows(*image)))
 
@@ -84,7 +94,8 @@ def _final_rows(source: str | Path, grade_map: GradeMap) -> Iterator[list[object
     rows = zip(grade_rows(source, final), grade_map.by_person, model.labels, strict=True)
     marked = grade_map.marked_in()
     for cell, (row, mine, grade) in enumerate(rows):
-        yield [*row, "person" if mine else "model", grade, "|".join(marked.get(cell, ()))]
+        who, marks = "person" if mine else "model", "|".join(marked.get(cell, ()))
+        yield [*row, who, grade, marks, *_doubt_cells(model, cell)]
 
 
 @dataclass(frozen=True, eq=False)
