@@ -159,6 +159,11 @@ def _add_exports(commands: argparse._SubParsersAction) -> None:
     results = command("results", _results, "DIR", "write a project's grades as tables and maps")
     report = command("report", _report, "FILE", "write the HTML report of one case")
     marks = command("export-annotations", _annotations, "DIR", "write annotations for QuPath")
+    report.add_argument(
+        "--each",
+        action="store_true",
+        help="--out is a folder: write a report for each case, and an index",
+    )
     _add_tile_options(tiles)
     for parser in (tiles, results, report):
         parser.add_argument("--model", help="grade with this model, not the project's own")
@@ -255,9 +260,9 @@ def _results(options: argparse.Namespace) -> int:
 
 
 def _report(options: argparse.Namespace) -> int:
-    from napari_mmlbp.export.case_report import write_report
+    from napari_mmlbp.export.case_report import write_report, write_reports
 
-    return _export_graded(write_report, options)
+    return _export_graded(write_reports if options.each else write_report, options)
 
 
 def _annotations(options: argparse.Namespace) -> None:
