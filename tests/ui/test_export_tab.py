@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from export_projects import SHAPE, make_project, read_rows
 from napari.components import ViewerModel
 from PIL import Image
 from qtpy.QtCore import Qt
+from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QFileDialog, QMessageBox
 
 from napari_mmlbp.ui.dialogs import ClassDialog
@@ -110,3 +112,17 @@ def test_a_mask_is_imported_with_the_classes_that_the_user_picks(section, press,
     section.controller.jobs.finish()
     assert "1 Ca (from '2')" in section.state.notice.text
     assert section.state.project.tile_counts() == {"BH": 24, "IN": 24, "Ca": 25}
+
+
+def test_all_images_give_a_report_for_each_case_and_an_index(section, press, tmp_path, monkeypatch):
+    section.controller.train()
+    section.controller.jobs.finish()
+    section.scope.setCurrentText("All images")
+    press(section.report, tmp_path / "out")
+    pages = {each.stem: each.read_text("utf-8") for each in (tmp_path / "out" / "cases").iterdir()}
+    assert pages.keys() == {"Smith", "Jones", "007"}
+    assert "smith-2" in pages["Smith"] and "smith-2" not in pages["Jones"]
+    opened = []
+    monkeypatch.setattr(QDesktopServices, "openUrl", lambda url: not opened.append(url))
+    press(section.opener)
+    assert "cases/Jones.html" in Path(opened[0].toLocalFile()).read_text("utf-8")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from qtpy.QtCore import QUrl
 from qtpy.QtGui import QDesktopServices
@@ -20,10 +20,6 @@ from napari_mmlbp.review.state import Notice
 from napari_mmlbp.ui import dialogs
 from napari_mmlbp.ui.section import Section, ViewerParts
 from napari_mmlbp.ui.widgets import SPACING, ComboBox, Text, check_box, row, spin_box
-
-if TYPE_CHECKING:
-    pass
-
 
 _EXPORTING = "Exporting"
 _CAVEATS_SHOWN = 3
@@ -46,11 +42,12 @@ class ExportSection(Section):
     def __init__(self, controller: ReviewController, view: ViewerParts) -> None:
         super().__init__(controller, view)
         self._written: Path | None = None
+        self._start_page = ""
         self.scope = ComboBox("Images belong to one case when they have the same case name.")
         self.scope.addItems([_CASE, _IMAGE, _ALL])
         self.form, self.results_hint, self.tiles_hint = TileForm(), Text(), Text()
         self.report = self.button(
-            "Case report…", self._report, "One page with pictures, to print or to send."
+            "Case report…", self._report, "A page with pictures for each case, to print or to send."
         )
         self.results = self.button(
             "Maps and tables…",
@@ -115,7 +112,7 @@ class ExportSection(Section):
         return ImageGrader(self.state.need_model(), overlap, self.controller.cache)
 
     def _graded_writer(self, function: str, images: list[ImageEntry]) -> Writer:
-        """A writer that calls `write_report` or `export_results`, given as "module:name"."""
+        """A writer that calls `export_results` or a function like it, given as "module:name"."""
         project, grader = self.state.project, self._grader()
 
         def write(path: Path, overwrite: bool, progress: Progress) -> Notice:
@@ -136,10 +133,15 @@ class ExportSection(Section):
         return write
 
     def _report(self) -> None:
-        scope = self.scope.currentText()
-        name, images = self._chosen(_CASE if scope == _ALL else scope)
-        write = self._graded_writer("napari_mmlbp.export.case_report:write_report", images)
-        self._export(f"Save the report of {name}", f"{name} report", write, ".html")
+        name, images = self._chosen(self.scope.currentText())
+        if len({each.case or each.id for each in images}) > 1:
+            write = self._graded_writer("napari_mmlbp.export.case_report:write_reports", images)
+            title = "Name a new folder for the reports"
+            self._export(title, f"{name} reports", write, start_page="index.html")
+        else:
+            name = images[0].case or name
+            write = self._graded_writer("napari_mmlbp.export.case_report:write_report", images)
+            self._export(f"Save the report of {name}", f"{name} report", write, ".html")
 
     def _results(self) -> None:
         name, images = self._chosen(self.scope.currentText())
@@ -176,7 +178,10 @@ class ExportSection(Section):
 
         self._export("Name a new folder for the tiles", "tiles", write)
 
-    def _export(self, title: str, name: str, write: Writer, ending: str = "") -> None:
+    def _export(
+        self, title: str, name: str, write: Writer, ending: str = "", start_page: str = ""
+    ) -> None:
+        """Ask where to write, and start. `start_page` is the file to open in a written folder."""
         controller = self.controller
         if controller.jobs.is_running(_EXPORTING):
             raise InputError("An export is under way. Wait for it, or cancel it.")
@@ -186,7 +191,7 @@ class ExportSection(Section):
         path, overwrite = answer
 
         def done(notice: Notice) -> None:
-            self._written = path
+            self._written, self._start_page = path, start_page
             controller.say(notice.text, is_error=notice.is_error)
 
         controller.jobs.start(_EXPORTING, lambda progress: write(path, overwrite, progress), done)
@@ -198,8 +203,9 @@ class ExportSection(Section):
         return Path.home() if is_unnamed(project) else project.parent
 
     def _open(self) -> None:
-        if not QDesktopServices.openUrl(QUrl.fromLocalFile(str(self._written))):
-            raise InputError(f"This computer has no program to open {self._written}.")
+        path = Path(self._written or "", self._start_page)
+        if not QDesktopServices.openUrl(QUrl.fromLocalFile(str(path))):
+            raise InputError(f"This computer has no program to open {path}.")
 
 
 def _heading(text: str) -> QLabel:
