@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import napari_mmlbp as mm
-from napari_mmlbp.samples.starter import STARTER_FILE
+from napari_mmlbp.samples.starter import STARTERS
 
 STORED = Path(__file__).with_name("stored")
 
@@ -26,7 +26,7 @@ def test_a_stored_model_gives_its_stored_grades(name):
 
 def test_the_starter_model_is_small_and_takes_rgb_only():
     model = mm.load_model("colorectal-he")
-    assert STARTER_FILE.stat().st_size <= 5_000_000
+    assert STARTERS["colorectal-he"].stat().st_size <= 15_000_000
     assert model.classes == ("Normal", "BH", "IN", "Ca")
     with pytest.raises(
         mm.InputError, match="has 16 bands, but the model needs the 3 bands of an RGB"

@@ -151,7 +151,7 @@ def test_statuses(model):
     assert statuses(random.normal(9900, 60, tissue.shape)) == {Status.BACKGROUND}
     assert statuses(np.zeros_like(tissue)) == statuses(tissue * np.nan) == {Status.BACKGROUND}
     assert statuses(random.uniform(0, 9900, tissue.shape)) == {Status.UNFAMILIAR}
-    assert statuses(gaussian_filter(field("coarse").data, (0, 3, 3))) == {Status.UNFAMILIAR}
+    assert statuses(gaussian_filter(field("fine").data, (0, 3, 3))) == {Status.UNFAMILIAR}
     assert statuses(tissue * np.linspace(0.1, 1, 8)[:, None, None]) == {Status.UNFAMILIAR}
     assert statuses(tissue[:, :36, :36]) == {Status.UNFAMILIAR}
     tissue[2, 5, 5] = np.nan

@@ -26,6 +26,11 @@ class TissueClass:
     severity: int | None = None
 
     @property
+    def is_benign(self) -> bool:
+        """Whether it is ranked as free of lesions, or as a benign one."""
+        return self.severity is not None and not self.is_neoplastic
+
+    @property
     def is_neoplastic(self) -> bool:
         """Whether it is ranked as premalignant or malignant."""
         return (self.severity or 0) >= 2

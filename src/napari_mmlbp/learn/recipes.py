@@ -48,6 +48,11 @@ class Recipe(BaseModel):
         serialization_alias=_STORED_KEY,
     )
 
+    @property
+    def learns_from_copies(self) -> bool:
+        """Whether training may add altered copies. The papers' SVMs learn as was published."""
+        return all(spec.learner == "ridge" for spec in self.features)
+
 
 @dataclass(frozen=True, eq=False)
 class BaseLearnerPlan:

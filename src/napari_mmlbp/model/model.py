@@ -13,7 +13,7 @@ from dataclasses import MISSING, dataclass, fields
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
@@ -24,7 +24,7 @@ from napari_mmlbp.core.files import replacing
 from napari_mmlbp.core.fine_map import FineMap
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import Progress, no_progress
-from napari_mmlbp.core.predictions import Grades
+from napari_mmlbp.core.predictions import Doubt, Grades
 from napari_mmlbp.features import quality
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.dense import SCALES, map_count
@@ -42,6 +42,7 @@ from napari_mmlbp.model.fine_mapping import fine_maps
 from napari_mmlbp.model.pixel_classifier import PixelClassifier
 from napari_mmlbp.model.prediction import Predictor
 from napari_mmlbp.model.rejection import RejectionThresholds
+from napari_mmlbp.model.screens import Screens
 from napari_mmlbp.model.stack import MetaLearner, Stack
 
 FORMAT_VERSION = 2
@@ -136,11 +137,12 @@ class Model(Predictor):
         digest = hashlib.blake2b(repr((self.extractor.key, self.classes)).encode(), digest_size=6)
         parts: list[object] = [self.stack.meta_learner, self.thresholds]
         parts += [part for member in self.stack.members for part in (member, member.space)]
-        parts += filter(None, [self.pixel_classifier])
+        parts += filter(None, [self.pixel_classifier, self.thresholds.screens])
         for part in parts:
             for value in vars(part).values():
                 if isinstance(value, np.ndarray):
                     digest.update(value.tobytes())
+        digest.update(np.array(self.thresholds.plausible).tobytes())
         return digest.hexdigest()
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -151,11 +153,14 @@ class Model(Predictor):
             tile_counts=self.tile_counts,
             case_count=self.case_count,
             validation=self.validation,
+            plausible=self.thresholds.plausible,
         )
         parts: dict[str, Any] = {"blend": self.stack.meta_learner, "trust": self.thresholds}
         for index, member in enumerate(self.stack.members):
             parts |= {f"members/{index}": member, f"members/{index}/space": member.space}
         parts["held_out"] = self.held_out
+        if self.thresholds.screens:
+            parts["screens"] = self.thresholds.screens
         if self.pixel_classifier:
             parts["pixels"] = self.pixel_classifier
         # Entries carry no date, so that equal models are equal files.
@@ -236,6 +241,7 @@ class _Header(BaseModel):
     tile_counts: dict[str, PositiveInt] = Field(min_length=2)
     case_count: int = Field(ge=0)
     validation: Validation
+    plausible: tuple[tuple[Annotated[float, Field(ge=0, le=1)], ...], ...] = ()
 
 
 def load_model(path: str | PathLike[str]) -> Model:
@@ -322,7 +328,8 @@ def _read(archive: zipfile.ZipFile, header: _Header) -> Model:
                 _require(field.default is not MISSING, f"it has no {name}")
         return kind(**given)
 
-    has_pixels = any(name.startswith("pixels/") for name in archive.namelist())
+    folders = {name.partition("/")[0] for name in archive.namelist()}
+    screens = part(Screens, "screens") if "screens" in folders else None
     extractor = FeatureExtractor(header.recipe, header.intake.without_private_names())
     members = tuple(
         part(BaseLearner, f"members/{index}", space=part(Space, f"members/{index}/space"))
@@ -331,12 +338,12 @@ def _read(archive: zipfile.ZipFile, header: _Header) -> Model:
     return Model(
         extractor,
         Stack(members, part(MetaLearner, "blend")),
-        part(RejectionThresholds, "trust"),
+        part(RejectionThresholds, "trust", plausible=header.plausible, screens=screens),
         header.tile_counts,
         header.case_count,
         header.validation,
         part(HeldOut, "held_out"),
-        pixel_classifier=part(PixelClassifier, "pixels") if has_pixels else None,
+        pixel_classifier=part(PixelClassifier, "pixels") if "pixels" in folders else None,
     )
 
 
@@ -361,6 +368,16 @@ def _check(model: Model) -> None:
     _require(((probabilities >= 0) & (probabilities <= 1)).all(), "a probability is impossible")
     for member in model.stack.members:
         _check_member(member, len(model.extractor.names), classes)
+    plausible = model.thresholds.plausible
+    is_square = all(len(row) == len(plausible) <= classes for row in plausible)
+    _require(is_square, "its thresholds do not fit its classes")
+    if screens := model.thresholds.screens:
+        count, known = screens.doubts.size, min(screens.benign.size, classes)
+        _check_shapes(screens, doubts=(count,), bias=(count,), benign=(known,), severe=(known,))
+        _check_shapes(screens, weights=(count, len(model.extractor.names)))
+        _require(
+            _are_indices(screens.doubts - 1, len(Doubt) - 1), "it screens for something unknown"
+        )
     if pixels := model.pixel_classifier:
         maps, hidden = map_count(model.extractor.input_spec), pixels.first_bias.size
         _check_shapes(pixels, first=(SCALES, hidden, maps), first_bias=(hidden,), usual=(2, maps))

@@ -100,11 +100,10 @@ class Predictor:
         with single_threaded_algebra():
             output = self.stack(rows := rows[tissue])
         spectral = np.array([name.startswith("Spectrum") for name in self.members])
-        status, doubt = self.thresholds.status(rows, output, coverage[tissue], spectral)
+        status, doubt, candidates = self.thresholds.status(rows, output, coverage[tissue], spectral)
         is_learnable = doubt != Doubt.GLASS  # so the review queue never asks about the others
         margin, shares = output.margin_uncertainty * is_learnable, output.probabilities.round(9)
         every = Predictions.blank(len(tissue), self.classes, len(self.members), Status.BACKGROUND)
-        candidates = self.thresholds.candidates(output.probabilities)
         every.fill(
             tissue,
             Predictions(self.classes, shares, status, output.votes, margin, doubt, candidates),

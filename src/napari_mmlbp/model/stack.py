@@ -169,6 +169,7 @@ def fit_stack(
     plans: Sequence[BaseLearnerPlan],
     search: str = "coarse",
     progress: Progress = no_progress,
+    most_exact: int | None = None,
 ) -> StackFit:
     """Fit the base learners, then the meta-learner to their out-of-fold scores.
 
@@ -181,13 +182,15 @@ def fit_stack(
     search : {"coarse", "full"}, optional
         The parameter grid of SVM members.
     progress : Progress, optional
+    most_exact : int, optional
+        In place of `EXACT_TILES`.
     """
     all_ridge = all(plan.learner == "ridge" for plan in plans)
     folds = assign_folds(groups, truth, _RIDGE_FOLDS if all_ridge else SEARCHES[search].folds)
     fits: list[BaseLearnerFit] = []
     progress("Training", 0, len(plans))
     at_once = _LARGE_FITS_AT_ONCE if len(truth) > EXACT_TILES // 2 else len(plans)
-    work = partial(_fit, search, features, truth, folds)
+    work = partial(_fit, search, len(truth) <= (most_exact or EXACT_TILES), features, truth, folds)
     for fit in parallel_map(work, plans, most_threads=at_once):
         fits.append(fit)
         progress("Training", len(fits), len(plans))
@@ -206,9 +209,13 @@ def fit_stack(
 
 
 def _fit(
-    search: str, features: np.ndarray, truth: np.ndarray, folds: np.ndarray, plan: BaseLearnerPlan
+    search: str,
+    exact: bool,
+    features: np.ndarray,
+    truth: np.ndarray,
+    folds: np.ndarray,
+    plan: BaseLearnerPlan,
 ) -> BaseLearnerFit:
-    exact = len(truth) <= EXACT_TILES
     if plan.learner == "ridge":
         space = standardise(features, plan.columns)
         return (fit_exact if exact else fit_approximate)(space, features, truth, folds)

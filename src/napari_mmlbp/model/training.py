@@ -7,21 +7,29 @@ import numpy as np
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.jobs import Progress, no_progress, single_threaded_algebra
 from napari_mmlbp.features import quality
+from napari_mmlbp.features.augmentation import Augmentation, Change, OtherTissue, augment
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import FeatureExtractor, FeatureTable, Mapper, extract_tiles
 from napari_mmlbp.features.input_spec import infer_input_spec
 from napari_mmlbp.features.tile_checks import copy_notes, find_copies, preloaded, without_glass
-from napari_mmlbp.features.tileset import MIN_TILES, Tile, TileSet
+from napari_mmlbp.features.tileset import MIN_TILES, Tile, TileSet, numbered
 from napari_mmlbp.learn.recipes import Recipe, find_recipe
-from napari_mmlbp.model.base_learners import SEARCHES
+from napari_mmlbp.model.base_learners import LANDMARKS, SEARCHES
 from napari_mmlbp.model.folds import group_tiles
 from napari_mmlbp.model.model import HeldOut, Model, Validation
 from napari_mmlbp.model.pixel_classifier import fit_pixel_classifier, sample_marks
 from napari_mmlbp.model.rejection import fit_thresholds
+from napari_mmlbp.model.screens import fit_screens
 from napari_mmlbp.model.stack import fit_stack
 
 MOST_CLASSES = 64
 MOST_TILES = 200_000
+_MOST_BRIER_LOSS = 0.05
+"""How much altered copies may worsen the held-out Brier score: about 3 points of accuracy."""
+_TOO_ALIKE = (
+    "Altered copies of the tiles blurred the difference between the classes, so the model "
+    "learned without them. Use it only at this magnification, and with this stain."
+)
 
 
 def train(
@@ -44,7 +52,8 @@ def train(
     search : {"coarse", "full"}, optional
         For recipes with SVMs; "full" is the paper's grid.
     robust : bool, optional
-        Whether to learn from altered copies of the tiles too. Live training goes without.
+        Whether to learn from altered copies of the tiles too. Live training goes without, and
+        so do the papers' recipes.
     cache : FeatureCache, optional
         With it, training again on the same tiles reads no pixels.
     progress : Progress, optional
@@ -68,31 +77,78 @@ def train(
     table = extract_tiles(extractor, tiles, cache, progress, mapper)
     check_rows(table)
     copies = find_copies(tiles, known, progress)
-    model = fit_model(replace(table, copies=copies), search, progress)
+    altered = None
+    if robust and recipe.learns_from_copies:
+        altered = augment(table, cache=cache, progress=progress, mapper=mapper)
+    model = fit_model(replace(table, copies=copies), search, progress, altered)
     if cells := sample_marks(tiles, extractor.input_spec, known, progress):
         classifier = fit_pixel_classifier(cells, model.held_out.probabilities)
         model = replace(model, pixel_classifier=classifier)
-    return replace(model, notes=(*tiles.notes, *copy_notes(tiles, copies)))
+    return replace(model, notes=(*tiles.notes, *copy_notes(tiles, copies), *model.notes))
 
 
 def fit_model(
-    table: FeatureTable, search: str = "coarse", progress: Progress = no_progress
+    table: FeatureTable,
+    search: str = "coarse",
+    progress: Progress = no_progress,
+    augmentation: Augmentation | None = None,
+    other: OtherTissue | None = None,
 ) -> Model:
-    """Fit a model to a feature table. Its validation keeps cases, and copies, together."""
-    extractor, tiles, rows = table.extractor, table.tiles, table.rows
-    grouping = group_tiles(tiles, table.copies)
+    """Fit a model to a feature table. Its validation keeps cases, and copies, together.
+
+    Parameters
+    ----------
+    table : FeatureTable
+    search, progress
+        As for `train`.
+    augmentation : Augmentation, optional
+        Copies of the table's tiles. The model gets screens from them, and learns from the altered
+        ones unless that makes it clearly worse on held-out tiles, as where classes differ in size
+        or colour alone.
+    other : OtherTissue, optional
+        It counts only with `augmentation`.
+    """
+    extractor, tiles, rows, truth = table.extractor, table.tiles, table.rows, table.tiles.truth
+    grouping, notes = group_tiles(tiles, table.copies), []
+    groups, plans, count = grouping.groups, extractor.plans, len(tiles)
     with single_threaded_algebra():
-        fit = fit_stack(rows, tiles.truth, grouping.groups, extractor.plans, search, progress)
-    accuracy = float(np.mean(fit.probabilities.argmax(axis=1) == tiles.truth))
+        fit = fit_stack(rows, truth, groups, plans, search, progress)
+        thresholds = fit_thresholds(rows, truth, fit, count)
+        if augmentation:
+            altered, sources = augmentation.of(Change.ALTERED)
+            parts = [(rows, truth, groups), (altered, truth[sources], groups[sources])]
+            if other:
+                kept = other.truth >= 0
+                parts.append((other.rows[kept], other.truth[kept], other.groups[kept] + count))
+            rows, labels, held_with = map(np.concatenate, zip(*parts, strict=True))
+            robust = fit_stack(
+                rows, labels, numbered(held_with), plans, search, progress, LANDMARKS
+            )
+            loss = _brier(robust.probabilities[:count], truth) - _brier(fit.probabilities, truth)
+            if loss <= _MOST_BRIER_LOSS:
+                fit, thresholds = robust, fit_thresholds(rows, labels, robust, count)
+            else:
+                notes.append(_TOO_ALIKE)
+        held_out = fit.probabilities[:count]
+        is_right = held_out.argmax(axis=1) == truth
+        if augmentation:
+            is_ok = is_right & thresholds.is_sure(held_out)
+            screens = fit_screens(table, augmentation, groups, is_ok, other)
+            thresholds = replace(thresholds, screens=screens)
     return Model(
         extractor,
         fit.stack,
-        fit_thresholds(rows, tiles.truth, fit),
+        thresholds,
         tiles.counts,
         tiles.case_count,
-        Validation(accuracy, grouping.count, grouping.caption),
-        HeldOut(tiles.truth, fit.probabilities.astype(np.float32)),
+        Validation(float(is_right.mean()), grouping.count, grouping.caption),
+        HeldOut(truth, held_out.astype(np.float32)),
+        tuple(notes),
     )
+
+
+def _brier(probabilities: np.ndarray, truth: np.ndarray) -> float:
+    return float(((probabilities - np.eye(probabilities.shape[1])[truth]) ** 2).sum(axis=1).mean())
 
 
 def check_classes(tiles: TileSet) -> None:
