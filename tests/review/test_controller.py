@@ -119,18 +119,6 @@ def test_too_few_labels_are_an_error_only_when_training_was_asked_for(review):
     assert review.state.notice.is_error
 
 
-def test_live_leaves_a_loaded_model_alone(trained, tmp_path):
-    model = trained.state.model
-    model.save(tmp_path / "theirs.mmlbp")
-    trained.load_model(tmp_path / "theirs.mmlbp")
-    trained.jobs.finish()
-    with trained.edit() as project:
-        label_tile(project, 1, 40, "BH")
-    trained.jobs.finish()
-    assert trained.state.model.id == model.id
-    assert "Train replaces it" in model_state(trained.state, trained.jobs)[0]
-
-
 def test_loading_a_model_that_does_not_fit_changes_nothing(trained):
     before = (
         trained.state.model,

@@ -27,6 +27,7 @@ from napari_mmlbp.features import quality
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.input_spec import Band, InputSpec
 from napari_mmlbp.features.instruments import model_bands
+from napari_mmlbp.features.profile import Profile
 from napari_mmlbp.features.tileset import TileSet
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.lazy import CACHE_BYTES, chunks_of
@@ -41,7 +42,7 @@ _BLOCK_SIDE_TILES = 4
 
 _FEATURES_VERSION = 1
 """Of what every feature means. Cached rows and model ids depend on it."""
-_NOT_OF_ROWS = {"learned_at", "pixel_size_is_estimate"}
+_NOT_OF_ROWS = {"learned_at", "pixel_size_is_estimate", "profile"}
 _LAST_VISIBLE_NM = 750
 Mapper = Callable[[Callable, Iterable], Iterator]
 """An ordered `map`: `jobs.parallel_map` on this machine, or one that uses a cluster."""
@@ -165,6 +166,11 @@ class FeatureExtractor:
         spec = self.input_spec.with_window(cube, side)
         return self if spec is self.input_spec else _extractor_for(self.recipe, spec)
 
+    def with_profile(self, profile: Profile) -> "FeatureExtractor":
+        """An extractor that gives the same rows, and carries `profile` into a model."""
+        spec = self.input_spec.model_copy(update={"profile": profile.encoded()})
+        return FeatureExtractor(self.recipe, spec)
+
     def cache_keys(self, image: ImageRef, windows: Iterable[Box]) -> Iterator[str]:
         """The key of each window's row in a `FeatureCache`."""
         prefix = f"{self.key} {image.key}"
@@ -283,12 +289,18 @@ def extract_tiles(
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
 ) -> FeatureTable:
-    """The feature table of `tiles`. The other parameters and the errors are those of `extract`."""
+    """The feature table of `tiles`. The other parameters and the errors are those of `extract`.
+
+    The table's extractor has the `Profile` of these tiles, unless `extractor` has one already.
+    """
     windows = {
         image: {index: tiles.tiles[index].box for index in indices}
         for image, indices in tiles.by_image.items()
     }
-    return FeatureTable(extractor, tiles, extract(extractor, windows, cache, progress, mapper))
+    rows = extract(extractor, windows, cache, progress, mapper)
+    if len(tiles.classes) > 1 and not extractor.input_spec.profile:
+        extractor = extractor.with_profile(Profile.of(rows, tiles.truth))
+    return FeatureTable(extractor, tiles, rows)
 
 
 def extract(

@@ -80,6 +80,8 @@ class InputSpec(BaseModel):
     """An image's pixels to one of the model's, where that is set. It overrules pixel sizes."""
     learned_at: tuple[tuple[str, Annotated[int, Field(ge=8, le=2**14)]], ...] = ()
     """The `image_digest` of each training image larger than a tile, with its `window_size`."""
+    profile: str = Field(default="", repr=False)
+    """The `Profile` of the training tiles as they were labelled, `encoded`. Format 1 has none."""
 
     @model_validator(mode="after")
     def _bands_agree(self) -> Self:

@@ -8,7 +8,7 @@ import threading
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cache as remembered
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,7 +17,7 @@ from cachetools import LRUCache, cached
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Grid
-from napari_mmlbp.core.jobs import Progress, no_progress, single_threaded_algebra
+from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.core.tissue_mask import Coverage
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import FeatureExtractor, extract
@@ -28,11 +28,12 @@ from napari_mmlbp.features.input_spec import (
     image_digest,
 )
 from napari_mmlbp.features.instruments import model_bands
+from napari_mmlbp.features.profile import Profile
 from napari_mmlbp.features.tissue_detection import find_tissue
 from napari_mmlbp.image_ref import ImageRef
-from napari_mmlbp.model.base_learners import BaseLearner, log_neighbour_distance
 
 if TYPE_CHECKING:
+    from napari_mmlbp.model.model import Model
     from napari_mmlbp.model.prediction import Predictor
 
 FINDING_SCALE = "Finding the scale"
@@ -42,7 +43,8 @@ _LEAST_GAIN, _LEAST_GAIN_NEARBY = 0.15, 0.25
 """How much nearer, in log squared distance, another scale must be to displace the model's own.
 One that is next to it needs more, since tissues differ by that much at one magnification."""
 _FEWEST_PROBES, _MOST_PROBES, _TILES_PER_PROBE = 2, 8, 8
-_REFERENCE_TILES = 400
+_FLOOR = 0.5
+"""Added to each distance, so that a tile which happens to be very typical cannot decide alone."""
 
 _Model = TypeVar("_Model", bound="Predictor")
 
@@ -179,6 +181,10 @@ def _search(model: "Predictor", cube: Cube, cache: FeatureCache, progress: Progr
     if room < own:  # the model's own tile would be mirrored out
         sides.append(own)
     tissue, image = find_tissue(cube, cache, progress), ImageRef.of(cube)
+    named = list(zip(model.members, model.stack.members, strict=True))
+    columns = [each.space.columns for name, each in named if not name.startswith("Spectrum")]
+    if not columns:  # colour alone says nothing of the scale
+        return own
     count = cube.height * cube.width // (own**2 * _TILES_PER_PROBE)
     count = min(max(count, _FEWEST_PROBES), _MOST_PROBES)
 
@@ -193,9 +199,8 @@ def _search(model: "Predictor", cube: Cube, cache: FeatureCache, progress: Progr
         cells = np.unique(full[((np.arange(count) + 0.5) * len(full) / count).astype(int)])
         windows = {image: dict(enumerate(map(grid.window, cells)))}
         rows = extract(model.extractor.with_window(cube, grid.size), windows, cache, mapper=map)
-        with single_threaded_algebra():
-            distances = [log_neighbour_distance(m.distances(rows)) for m in _references(model)]
-        return float(np.mean(distances))
+        distances = np.array([profile_of(model).distances(rows, some) for some in columns])
+        return float(np.log(distances + _FLOOR).mean())
 
     best = start = sides.index(own)
     if distance(start) == np.inf:
@@ -210,10 +215,9 @@ def _search(model: "Predictor", cube: Cube, cache: FeatureCache, progress: Progr
 
 
 @cached(WeakKeyDictionary(), key=lambda model: model, lock=threading.Lock())
-def _references(model: "Predictor") -> list[BaseLearner]:
-    """The members that look at texture, with few enough training tiles to compare quickly."""
-    named = list(zip(model.members, model.stack.members, strict=True))
-    members = [member for name, member in named if not name.startswith("Spectrum")]
-    count = len(model.stack.members[0].support)
-    chosen = np.random.default_rng(0).permutation(count)[:_REFERENCE_TILES]
-    return [replace(each, support=each.support[chosen]) for each in members or model.stack.members]
+def profile_of(model: "Predictor") -> Profile:
+    """The profile of a model's training tiles; for format 1, that of its support vectors."""
+    if text := model.extractor.input_spec.profile:
+        return Profile.decoded(text, len(model.extractor.names))
+    table = cast("Model", model).training_table()
+    return Profile.of(table.rows, table.truth)

@@ -24,6 +24,7 @@ from napari_mmlbp.features import quality
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import FeatureExtractor, FeatureTable, Mapper, extract
 from napari_mmlbp.features.input_spec import header
+from napari_mmlbp.features.profile import Profile
 from napari_mmlbp.features.tile_checks import copy_notes, find_copies
 from napari_mmlbp.features.tileset import MIN_TILES, Tile, TileSet, assumption_notes
 from napari_mmlbp.features.tissue_detection import find_tissue
@@ -33,7 +34,7 @@ from napari_mmlbp.model.folds import assign_folds, group_tiles
 from napari_mmlbp.model.model import HeldOut, Model, Validation
 from napari_mmlbp.model.pixel_classifier import fit_pixel_classifier, sample_marks
 from napari_mmlbp.model.rejection import RejectionThresholds, conformal_thresholds
-from napari_mmlbp.model.scale import find_scale, grading_notes
+from napari_mmlbp.model.scale import find_scale, grading_notes, profile_of
 from napari_mmlbp.model.stack import MetaLearner, Stack
 from napari_mmlbp.model.training import MOST_CLASSES, check_rows
 
@@ -44,9 +45,11 @@ _ANCHORS = 600
 _ANCHOR_PENALTY = 10 * PENALTY
 _WEIGHT_PULL = 2.0
 """How firmly each member's weight is held where it was."""
+_CONTRADICTED, _CONSISTENT = 0.8, 0.95
+"""The held-out accuracies, with anchors and without, at which labels contradict a model."""
 _FOLDS = 5
-_FEWEST_TO_CALIBRATE = 24
-"""Fewer tiles of a class cannot show whether 4 % of it is missed."""
+_FEWEST_TO_CALIBRATE = 20
+"""Fewer tiles of a class cannot show whether 5 % of it is missed."""
 _DETAIL_MARGIN = 0.2
 
 
@@ -188,7 +191,10 @@ def measure(
         some = tiles.subset(indices)
         windows = {i: {n: some.tiles[n].box for n in own} for i, own in some.by_image.items()}
         rows[indices] = extract(extractor, windows, cache, progress, mapper)
-    return FeatureTable(model.extractor, tiles, rows, find_copies(tiles, cache, progress)), sides
+    # As one class, since `find_copies` refuses a class of one tile, which is enough to teach.
+    pooled = TileSet(tuple(replace(tile, label="these labels") for tile in tiles.tiles))
+    copies = find_copies(pooled, cache, progress) if len(tiles) > 1 else np.zeros(1, int)
+    return FeatureTable(model.extractor, tiles, rows, copies), sides
 
 
 def fit_taught(
@@ -217,9 +223,12 @@ def fit_taught(
         stack, held_out = _taught_stack(model.stack, table.rows, truth, folds, len(classes))
     known = np.pad(model.held_out.probabilities, [(0, 0), (0, len(classes) - len(model.classes))])
     counts, spec = Counter(model.tile_counts) + Counter(tiles.counts), model.extractor.input_spec
+    extractor = FeatureExtractor(model.extractor.recipe, spec.remembering(sides, cache))
+    spread, means = profile_of(model)
+    profile = Profile(spread, np.r_[means, Profile.of(table.rows, truth).means])
     taught = replace(
         model,
-        extractor=FeatureExtractor(model.extractor.recipe, spec.remembering(sides, cache)),
+        extractor=extractor.with_profile(profile),
         stack=stack,
         thresholds=_taught_thresholds(model.thresholds, table.rows, truth, held_out),
         tile_counts={name: counts[name] for name in classes},
@@ -263,9 +272,31 @@ def _with_fine_map(
 def _taught_stack(
     stack: Stack, rows: np.ndarray, truth: np.ndarray, folds: np.ndarray, classes: int
 ) -> tuple[Stack, np.ndarray]:
-    """The stack, and each new tile's probabilities while its fold was held out."""
+    """The stack, and each new tile's probabilities while its fold was held out.
+
+    Labels may contradict the model outright, as where a laboratory draws the line between two
+    grades elsewhere. If they prove that on held-out tiles, their classes lose their anchors.
+    """
+    fit = partial(_fit_corrections, stack, rows, truth, folds, classes)
+    taught, probabilities = fit(np.empty(0, int))
+    is_right, well_labelled = probabilities.argmax(axis=1) == truth, np.bincount(truth) >= MIN_TILES
+    if well_labelled.sum() > 1 and is_right.mean() <= _CONTRADICTED:
+        free, free_probabilities = fit(np.flatnonzero(well_labelled))
+        if np.mean(free_probabilities.argmax(axis=1) == truth) >= _CONSISTENT:
+            return free, free_probabilities
+    return taught, probabilities
+
+
+def _fit_corrections(
+    stack: Stack,
+    rows: np.ndarray,
+    truth: np.ndarray,
+    folds: np.ndarray,
+    classes: int,
+    unanchored: np.ndarray,
+) -> tuple[Stack, np.ndarray]:
     targets = 2.0 * np.eye(classes)[truth] - 1
-    fits = parallel_map(partial(_corrected, rows, targets, folds), stack.members)
+    fits = parallel_map(partial(_corrected, rows, targets, folds, unanchored), stack.members)
     members, held_scores = zip(*fits, strict=True)
     scores, blend = np.stack(held_scores, axis=1), _with_classes(stack.meta_learner, classes)
     probabilities = np.empty_like(targets)
@@ -277,7 +308,11 @@ def _taught_stack(
 
 
 def _corrected(
-    rows: np.ndarray, targets: np.ndarray, folds: np.ndarray, member: BaseLearner
+    rows: np.ndarray,
+    targets: np.ndarray,
+    folds: np.ndarray,
+    unanchored: np.ndarray,
+    member: BaseLearner,
 ) -> tuple[BaseLearner, np.ndarray]:
     """A member with its correction, and the new tiles' out-of-fold scores."""
     count, added = len(rows), targets.shape[1] - len(member.bias)
@@ -288,7 +323,11 @@ def _corrected(
         support=np.r_[member.support, member.space(rows).astype(member.support.dtype)],
     )
     known = len(member.support) - count
-    chosen = np.r_[known + np.arange(count), np.random.default_rng(0).permutation(known)[:_ANCHORS]]
+    anchors = np.random.default_rng(0).permutation(known)[:_ANCHORS]
+    if len(unanchored):
+        grades = member.scores(squared_distances(member.support[anchors], member.support))
+        anchors = anchors[~np.isin(grades.argmax(axis=1), unanchored)]
+    chosen = np.r_[known + np.arange(count), anchors]
     points = member.support[chosen]
     system = rbf(squared_distances(points, points), float(member.gamma)).astype(float) + 1
     system[np.diag_indices_from(system)] += np.where(chosen < known, _ANCHOR_PENALTY, PENALTY)
@@ -336,16 +375,15 @@ def _taught_thresholds(
     thresholds: RejectionThresholds, rows: np.ndarray, truth: np.ndarray, held_out: np.ndarray
 ) -> RejectionThresholds:
     """Bounds that take in the new tiles, and are stricter for a class that they show is missed."""
-    plausible = np.full(held_out.shape[1], 1 - thresholds.confident)
-    plausible[: len(thresholds.plausible)] = thresholds.plausible
-    for label in np.flatnonzero(np.bincount(truth) >= _FEWEST_TO_CALIBRATE):
-        own = held_out[truth == label][:, [label]]
-        plausible[label] = min(plausible[label], *conformal_thresholds(own, np.zeros(len(own))))
+    is_enough, known = np.bincount(truth)[truth] >= _FEWEST_TO_CALIBRATE, len(thresholds.plausible)
+    confident = float(thresholds.confident)
+    plausible = conformal_thresholds(held_out[is_enough], truth[is_enough], confident)
+    plausible[:known, :known] = np.minimum(plausible[:known, :known], thresholds.plausible)
     least, most = np.quantile(rows[:, quality.DETAIL], [0.05, 0.95], axis=0)
     faintest = np.quantile(rows[:, quality.CONTRAST], 0.25) / 2
     return replace(
         thresholds,
-        plausible=tuple(plausible.tolist()),
+        plausible=tuple(map(tuple, plausible.tolist())),
         screens=thresholds.screens and thresholds.screens.accepting(rows),
         least_contrast=np.array(min(thresholds.least_contrast, faintest), np.float32),
         detail=np.array(

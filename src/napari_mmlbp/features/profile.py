@@ -1,0 +1,48 @@
+"""The profile of a model's training tiles, which an image is compared with to find its scale."""
+
+import base64
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_mmlbp.core.errors import InputError
+
+_MOST_ROWS = 4000
+_MOST_VALUES = 2**18  # a model file's header has room for these
+_FARTHEST = 5.0
+"""In spreads. One wild feature must not outweigh all the others."""
+
+
+class Profile(NamedTuple):
+    """Each feature's spread, `(column,)`, and its mean in each class, `(class, column)`."""
+
+    spread: np.ndarray
+    means: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray, truth: np.ndarray) -> "Profile":
+        """The profile of `(tile, column)` features with `(tile,)` class indices."""
+        step = 1 + len(rows) // _MOST_ROWS
+        rows, truth = rows[::step], truth[::step]
+        means = np.array([rows[truth == label].mean(axis=0) for label in np.unique(truth)])
+        return cls(rows.std(axis=0), means)
+
+    def encoded(self) -> str:
+        """The profile as text, with as many of the means as there is room for."""
+        values = np.vstack(self)[: _MOST_VALUES // len(self.spread)]
+        return base64.b64encode(values.astype("<f4").tobytes()).decode() if len(values) > 1 else ""
+
+    @classmethod
+    def decoded(cls, text: str, columns: int) -> "Profile":
+        """Undo `encoded`. Raises `InputError` if the text is no profile of so many columns."""
+        try:
+            spread, first, *more = np.frombuffer(base64.b64decode(text), "<f4").reshape(-1, columns)
+        except ValueError as error:
+            raise InputError("The model is damaged: its profile does not fit it.") from error
+        return cls(spread, np.array([first, *more]))
+
+    def distances(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Each row's mean squared distance from the nearest class, in spreads, over `columns`."""
+        spread = self.spread[columns] + 0.1 * self.spread[columns].mean() + 1e-6
+        gaps = (rows[:, None, columns] - self.means[:, columns]) / spread
+        return (gaps.clip(-_FARTHEST, _FARTHEST) ** 2).mean(axis=2, dtype=float).min(axis=1)
