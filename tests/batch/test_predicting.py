@@ -74,7 +74,7 @@ def test_glass_has_no_grade(tmp_path, out):
     assert [(row["grade"], row["status"]) for row in rows] == [("", "background")] * 4
 
 
-def test_it_goes_on_past_bad_files_and_keeps_no_part_of_them(study, out):
+def test_it_goes_on_past_bad_files_and_keeps_only_their_sound_tiles(study, out):
     (study / "empty.tif").touch()
     writers.envi(study / "two-bands.hdr", two_textures()[:2])
     torn = writers.ome_tiff(
@@ -89,7 +89,8 @@ def test_it_goes_on_past_bad_files_and_keeps_no_part_of_them(study, out):
     assert all(problem.startswith(str(path)) for path, problem in run.failures)
     assert [row["path"] for row in rows_of(out / "failed.csv")] == [str(p) for p, _ in run.failures]
     assert {row["source"] for row in rows_of(run.table)} == {
-        f"{study / str(n)}.hdr" for n in range(4)
+        str(torn),
+        *(f"{study / str(n)}.hdr" for n in range(4)),
     }
 
     for name in bad - {"absent.hdr"}:

@@ -11,6 +11,8 @@ from reviewing import TILE, two_textures
 from napari_mmlbp.batch.predicting import predict_files
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.io.images import read_cube
+from napari_mmlbp.io.images.gaps import showing_gaps
 from napari_mmlbp.model.training import train
 
 
@@ -62,6 +64,13 @@ def test_a_damaged_tile_is_a_gap_and_a_failure_on_every_run(tmp_path, model, wri
             else:
                 assert row == before
     assert run.tiles["pending"] == (side // TILE) ** 2
+
+
+def test_a_damaged_tile_is_shown_black_and_told_of_once(tmp_path):
+    damage(path := slides.aperio(tmp_path / "a", expected := colours(1)), 0, slice(0, 2))
+    told, expected[:, :64, :128] = [], 0
+    np.testing.assert_array_equal(showing_gaps(read_cube(path), told.append).data, expected)
+    assert len(told) == 1 and "row 0, column 0" in told[0]
 
 
 def test_a_damaged_coarse_level_leaves_no_gap(tmp_path, model):

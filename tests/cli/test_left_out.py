@@ -23,7 +23,7 @@ def folder(tmp_path):
     for name in ("a", "b"):
         writers.envi(folder / name, values, extra=f"wavelength = {{{listed}}}")
     (folder / "a.png").write_bytes(b"a preview")
-    (folder / "c.ndpi").write_bytes(b"II*\0")
+    (folder / "c.vsi").write_bytes(b"II*\0")
     return folder
 
 
@@ -45,7 +45,7 @@ def run(tmp_path, capsys, monkeypatch):
 )
 def test_every_file_is_accounted_for(folder, run, command):
     status, out, err = run(command)
-    assert status == 1 and "c.ndpi: is in the Hamamatsu NDPI format" in err
+    assert status == 1 and "c.vsi: is in the Olympus VSI format" in err
     assert "Left out, the preview of an ENVI cube (a.png)." in out
     assert f"Note: {NOTE} (a.hdr, b.hdr)." in out
 
@@ -55,7 +55,7 @@ def test_the_summary_has_it_all_also_when_resumed(folder, run, tmp_path):
         run("predict m.mmlbp in --out out")
         summary = json.loads((tmp_path / "out/run.json").read_text())
         assert [each["path"] for each in summary["left_out"]] == [str(folder / "a.png")]
-        assert [each["path"] for each in summary["failed"]] == [str(folder / "c.ndpi")]
+        assert [each["path"] for each in summary["failed"]] == [str(folder / "c.vsi")]
         images = [str(folder / name) for name in ("a.hdr", "b.hdr")]
         assert {"note": f"{NOTE}.", "images": images} in summary["notes"]
 
@@ -76,8 +76,8 @@ def test_a_reference_that_is_given_is_no_specimen(run, tmp_path):
 
 
 def test_python_without_an_account_is_not_silent(folder, tmp_path):
-    with pytest.raises(InputError, match="NDPI"):
+    with pytest.raises(InputError, match="VSI"):
         write_features(folder, tmp_path / "f.csv", model=small_model())
-    (folder / "c.ndpi").unlink()
+    (folder / "c.vsi").unlink()
     with pytest.warns(UserWarning, match=r"a\.png"):
         write_features(folder, tmp_path / "f.csv", model=small_model())

@@ -3,6 +3,7 @@
 `opened.json` has the mean of each image as that release opened it.
 """
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -57,6 +58,19 @@ def test_an_image_that_had_moved_is_recognised(study, way):
             assert project.cubes.add(ImageRef(moved, calibrate=False)).id == 1
         assert means(project) == pytest.approx(MEANS)
         assert project.cubes[1].fingerprint == ImageRef(moved).fingerprint()
+
+
+def test_marks_stay_on_pixels_that_a_new_project_would_read_otherwise(tmp_path):
+    """`marked.json` has a hash of the pixels under each image's mark, as release 0.1 read them."""
+    study = Path(shutil.copytree(STORED.with_name("format-1-readings"), tmp_path / "study"))
+    for read_only in (True, False, False, True):
+        with Project(study / "project", read_only=read_only) as project:
+            found = {}
+            for tile in project.labelled_tiles():
+                values = project.cubes.open(tile.entry.id).read(tile.box)
+                found[tile.entry.name] = hashlib.sha256(values.tobytes()).hexdigest()[:16]
+            assert found == json.loads((study / "marked.json").read_text())
+            assert [e.name for e in project.cubes if not e.source.format1] == ["plain.png"]
 
 
 def test_a_later_patient_called_white_changes_nothing(tmp_path):

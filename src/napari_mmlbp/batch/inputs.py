@@ -13,6 +13,7 @@ from napari_mmlbp.features.tile_files import ImageRefMaker, listed_sources
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images.folders import describe_left_out, scan_folder
 from napari_mmlbp.io.images.registry import files_of
+from napari_mmlbp.io.tables import TABLE_ENDINGS
 
 Input = ImageRef | str | PathLike[str]
 Inputs = Input | Iterable[Input]
@@ -63,7 +64,7 @@ def each_input(inputs: Inputs) -> list[Input]:
 
 def is_table(path: Path) -> bool:
     """Whether a path is named like a table of images."""
-    return path.suffix.lower() in (".csv", ".tsv", ".txt") and not path.is_dir()
+    return path.suffix.lower() in TABLE_ENDINGS and not path.is_dir()
 
 
 def find_sources(

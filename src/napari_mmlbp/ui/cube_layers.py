@@ -7,11 +7,13 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from napari.utils.notifications import show_warning
 
 from napari_mmlbp.core.cube import Cube, Pixels
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io import units
 from napari_mmlbp.io.images.axes import Layout, Sliced, layout_of, letters
+from napari_mmlbp.io.images.gaps import showing_gaps
 from napari_mmlbp.io.images.pictures import without_alpha
 from napari_mmlbp.io.lazy import Computed, window
 from napari_mmlbp.io.limits import check_shape
@@ -70,7 +72,8 @@ def layer_data(cube: Cube, source: ImageRef | None = None, name: str | None = No
         look["multiscale"] = len(levels) > 1
         return levels if len(levels) > 1 else levels[0], look, "image"
 
-    levels, display = _stack(cube)
+    shown = showing_gaps(cube, show_warning)  # An error while napari draws would end the drawing.
+    levels, display = _stack(shown)
     stack = layer(
         levels,
         display,
@@ -83,7 +86,7 @@ def layer_data(cube: Cube, source: ImageRef | None = None, name: str | None = No
     )
     if cube.bands == 1:
         return [stack]
-    views, display = _picture(cube)
+    views, display = _picture(shown)
     place = {"scale": (size, size), "units": (unit, unit), "axis_labels": ("y", "x")}
     look = {"name": f"{name} ({views[0].name})", "rgb": True, "contrast_limits": (0, 255)}
     return [stack, layer(views, display, **look, **place)]

@@ -58,11 +58,11 @@ def test_a_vendors_slide_named_tif(tmp_path):
 
 @pytest.mark.parametrize("write", [slides.aperio, slides.philips])
 def test_an_absent_tile_is_background(tmp_path, write):
-    cube = read_cube(write(tmp_path / "a", COLOURS, absent=[0]))
-    expected = COLOURS.copy()
-    expected[:, :64, :64] = 255
-    np.testing.assert_array_equal(cube.data, expected)
-    assert np.flatnonzero(find_tissue(cube).coverage_of(Grid(256, 448, 64)) == 0).tolist() == [0]
+    values = noise((3, 256, 1024), "u1")
+    values[:, -64:, -64:] = 255
+    cube = read_cube(write(tmp_path / "a", values, absent=[63]))
+    np.testing.assert_array_equal(cube.data, values)
+    assert np.flatnonzero(find_tissue(cube).coverage_of(Grid(256, 1024, 64)) == 0).tolist() == [63]
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ def image_names(titles: Sequence[str | None]) -> list[str]:
     return [str(number) for number in range(1, len(names) + 1)]
 
 
-def choose_image(path: Path, shapes: dict[str, tuple[int, ...]], wanted: str | None) -> str:
+def choose_image(path: Path, shapes: Mapping[str, Sequence[int]], wanted: str | None) -> str:
     """Among the specimens in a file, the only one, or the one that is `wanted`.
 
     Raises

@@ -26,6 +26,7 @@ from napari_mmlbp.io.images.registry import (
     is_zarr,
 )
 from napari_mmlbp.io.listing import entries, natural_key
+from napari_mmlbp.io.tables import WORKBOOK_ENDINGS
 
 _PREVIEWS = (".png", ".jpg", ".jpeg")
 _CAPTURE = "capture"
@@ -38,7 +39,7 @@ _GENERAL_DATA = (".dat", ".bin")
 """Endings that ENVI's data files share with all sorts of files."""
 _DOCUMENTS = (
     *(".csv", ".tsv", ".txt", ".md", ".log", ".json", ".geojson", ".xml", ".html", ".ini"),
-    *(".yaml", ".yml", ".xls", ".xlsx", ".doc", ".docx", ".pdf", ".py", ".mmlbp"),
+    *(".yaml", ".yml", ".doc", ".docx", ".pdf", ".py", ".mmlbp", *WORKBOOK_ENDINGS),
 )
 """Files that cannot be a specimen, and so need no mention."""
 _REFERENCE = "named as a white or dark reference"

@@ -1,8 +1,11 @@
 """Damaged parts of an image: finding them, and reading around them."""
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice, product
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +13,7 @@ from napari_mmlbp.core.cube import Cube, Pixels
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
-from napari_mmlbp.io.lazy import Computed, chunks_of, pieces, window
+from napari_mmlbp.io.lazy import Computed, LazyArray, chunks_of, pieces, window
 from napari_mmlbp.io.limits import ReaderError
 
 MOST_GAPS = 1000
@@ -55,17 +58,53 @@ def _damaged(pixels: Pixels, progress: Progress) -> Iterator[Box]:
 
 def with_gaps(cube: Cube, gaps: Sequence[Box]) -> Cube:
     """The cube with the `gaps` of `find_gaps` read as unscanned, and without its pyramid."""
-    pixels, corners = cube.data, {(gap.y, gap.x) for gap in gaps}
-    _, tall, wide = chunks_of(pixels)
+    corners = {(gap.y, gap.x) for gap in gaps}
+
+    def sound(corner: tuple[int, int], *where: Any) -> np.ndarray | None:
+        return None if corner in corners else window(cube.data, *where)
+
+    data = Computed(cube.data, cube.bands, cube.data.dtype, partial(_by_tiles, cube.data, sound))
+    return replace(cube, data=data, levels=())
+
+
+def showing_gaps(cube: Cube, tell: Callable[[str], object]) -> Cube:
+    """The cube for display only: a damaged tile is black, and `tell` hears of the first one met."""
+    told = threading.Lock()
+
+    def forgiving(pixels: Pixels) -> Pixels:
+        def attempt(corner: tuple[int, int] | None, *where: Any) -> np.ndarray | None:
+            try:
+                return window(pixels, *where)
+            except InputError as error:
+                if told.acquire(blocking=False):
+                    tell(f"{error} What cannot be read is shown black.")
+                return None
+
+        def compute(*where: Any) -> np.ndarray:
+            values = attempt(None, *where)
+            return _by_tiles(pixels, attempt, *where) if values is None else values
+
+        if not isinstance(pixels, LazyArray) or pixels.chunks[1:] == pixels.shape[1:]:
+            return pixels  # It has no tiles: it is sound or refused as a whole.
+        return Computed(pixels, cube.bands, pixels.dtype, compute)
+
+    return replace(cube, data=forgiving(cube.data), levels=tuple(map(forgiving, cube.levels)))
+
+
+def _by_tiles(
+    pixels: Pixels,
+    read: Callable[..., np.ndarray | None],
+    bands: Sequence[int],
+    rows: range,
+    columns: range,
+) -> np.ndarray:
+    """A window, blank where `read(corner, bands, rows, columns)` gives None for a tile's part."""
+    (_, height, width), (_, tall, wide) = pixels.shape, chunks_of(pixels)
     blank = np.nan if pixels.dtype.kind == "f" else 0
-
-    def compute(bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
-        out = np.full((len(bands), len(rows), len(columns)), blank, pixels.dtype)
-        parts = product(pieces(rows, tall, cube.height), pieces(columns, wide, cube.width))
-        for (down, _, to_rows), (across, _, to_columns) in parts:
-            if (down.start, across.start) not in corners:
-                part = window(pixels, bands, rows[to_rows], columns[to_columns])
-                out[:, to_rows, to_columns] = part
-        return out
-
-    return replace(cube, data=Computed(pixels, cube.bands, pixels.dtype, compute), levels=())
+    out = np.full((len(bands), len(rows), len(columns)), blank, pixels.dtype)
+    parts = product(pieces(rows, tall, height), pieces(columns, wide, width))
+    for (down, _, to_rows), (across, _, to_columns) in parts:
+        part = read((down.start, across.start), bands, rows[to_rows], columns[to_columns])
+        if part is not None:
+            out[:, to_rows, to_columns] = part
+    return out

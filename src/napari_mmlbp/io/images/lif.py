@@ -1,7 +1,7 @@
 """Leica LIF files, through liffile. An image's bands are loaded whole."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import liffile
 import numpy as np
@@ -35,7 +35,7 @@ def read(path: Path, answers: Answers) -> Cube:
 
     def load() -> np.ndarray:
         with liffile.LifFile(path) as file:
-            frame = file.images[number].frame
+            frame = cast(liffile.LifImage, file.images[number]).frame
             if axis is None or axis == _COLOURS:
                 return np.atleast_3d(frame(**plane)).transpose(2, 0, 1)
             frames = (frame(**plane | {axis: band}) for band in range(shape[0]))

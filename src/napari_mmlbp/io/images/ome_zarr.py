@@ -153,7 +153,7 @@ def _from_ome_xml(folder: Path, bands: int) -> tuple[tuple[str, ...] | None, uni
     if not folder.name.isdecimal() or not file.is_file():
         return None, (None, ())
     check_text_size(file)
-    root = ElementTree.parse(file).getroot()
+    root = ElementTree.fromstring(file.read_bytes())
     if int(folder.name) >= len(images := root.findall("{*}Image")):
         raise Malformed("its OME description lists too few images")
     image = images[int(folder.name)]

@@ -13,10 +13,9 @@ import openslide
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
-from napari_mmlbp.io.images import tiff
+from napari_mmlbp.io.images import pictures, tiff
 from napari_mmlbp.io.images.axes import Answers, choose_image
-from napari_mmlbp.io.images.conversions import with_pixel_size
-from napari_mmlbp.io.images.pictures import on_white
+from napari_mmlbp.io.images.conversions import FORMAT1_NOTE, noting, with_pixel_size
 from napari_mmlbp.io.images.registry import CONVERT_IN_QUPATH
 from napari_mmlbp.io.lazy import Blocks
 from napari_mmlbp.io.limits import check_shape
@@ -29,8 +28,9 @@ _SMALLEST_BLOCK, _USUAL_BLOCK, _LARGEST_BLOCK = 192, 256, 1024
 
 def read(path: Path, answers: Answers) -> Cube:
     """Open a slide, or one of a Leica slide's scanned regions, with its pyramid."""
-    if answers.format1:
-        return tiff.read(path, answers)
+    if answers.format1:  # It went by a file's first bytes, which in MRXS are a JPEG preview's.
+        plain = pictures if path.suffix.lower() == ".mrxs" else tiff
+        return noting(plain.read(path, answers), FORMAT1_NOTE)
     if path.is_dir():
         raise InputError(f"{path}: is an MRXS slide's data folder. Open {path.name}.mrxs instead.")
     if path.suffix.lower() == ".mrxs" and not path.with_suffix("").is_dir():
@@ -127,4 +127,4 @@ class _Level(Blocks):
                 f"{self.name}: the pixels at row {y}, column {x} are damaged or missing ({error})."
             ) from error
         planes = np.ascontiguousarray(values.transpose(2, 0, 1))
-        return on_white(planes[:3], planes[3])
+        return pictures.on_white(planes[:3], planes[3])

@@ -122,14 +122,14 @@ def read(path: Path, answers: Answers) -> Cube:
         fields = {"rgb": rgb, **_metadata_fields(tiff, series, pyramid[0].shape[0])}
         key, profile = first.keyframe, first.keyframe.tags.valueof("InterColorProfile")
     fields["assumptions"] += layout.notes + (() if answers.axes else notes) + remarks
-    sides, gains = fields.pop("sides", ()), fields.pop("gains", (1, 0))
+    sides, (gains, offsets) = fields.pop("sides", ()), fields.pop("gains", (1, 0))
     profile = profile if isinstance(profile, bytes) else None
     cube = Cube(pyramid[0], levels=tuple(pyramid[1:]), icc_profile=profile, **fields)
     # The tag's default is white-is-zero too, but writers that leave it out do not mean that.
     is_negative = key.photometric == PHOTOMETRIC.MINISWHITE and _PHOTOMETRIC in key.tags
     if is_negative and cube.data.dtype.kind in "ub":
         cube = inverted(cube, 2**key.bitspersample - 1, answers)
-    return with_pixel_size(with_gains(cube, *gains, answers), *sides, answers=answers)
+    return with_pixel_size(with_gains(cube, gains, offsets, answers), *sides, answers=answers)
 
 
 def _image_series(
@@ -282,8 +282,8 @@ def _metadata_fields(tiff: tifffile.TiffFile, series: Sequence[Any], bands: int)
     if (nodata := nodata_of(page)) is not None and not math.isnan(nodata):
         fields["nodata"] = nodata
     if "band_names" not in fields and "PageName" in page.tags:
-        pages = [each.aspage() for one in series for each in one if each is not None]
-        titles = [each.tags.valueof("PageName") for each in pages]
+        planes = [each.aspage() for one in series for each in one if each is not None]
+        titles = [each.tags.valueof("PageName") for each in planes]
         _set_names(fields, titles if len(set(titles)) == len(titles) > 1 else [], bands)
     if fields.get("wavelengths") is None:
         _set_wavelengths(fields, units.from_names(fields.get("band_names")))
