@@ -31,7 +31,9 @@ def read(path: Path, answers: Answers) -> Cube:
         check_shape(path, shape := layout.arrange(image.shape))
         coordinates, dtype = image.coords, image.dtype
         at = dict(zip(image.dims, layout.fixed, strict=True))
-    plane = {name: index for name, index in at.items() if name not in ("Y", "X", _COLOURS)}
+    plane: dict[str, Any] = {
+        name: index for name, index in at.items() if name not in ("Y", "X", _COLOURS)
+    }
 
     def load() -> np.ndarray:
         with liffile.LifFile(path) as file:
