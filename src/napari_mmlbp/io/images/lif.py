@@ -40,7 +40,7 @@ def read(path: Path, answers: Answers) -> Cube:
             frame = cast(liffile.LifImage, file.images[number]).frame
             if axis is None or axis == _COLOURS:
                 return np.atleast_3d(frame(**plane)).transpose(2, 0, 1)
-            frames = (frame(**plane | {axis: band}) for band in range(shape[0]))
+            frames = (frame(out=None, **plane | {axis: band}) for band in range(shape[0]))
             return np.stack([np.atleast_3d(each)[..., at.get(_COLOURS, 0)] for each in frames])
 
     wavelengths, assumed = None, layout.notes
