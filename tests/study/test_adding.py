@@ -52,6 +52,8 @@ def add(tmp_path):
         (["BH/P1/a.png", "carcinoma/P2/b.png"], [("P1", "BH"), ("P2", "Ca")]),
         (["P1/BH/a.png", "P2/Ca/b.png"], [("P1", "BH"), ("P2", "Ca")]),
         (["train/P1/a.png", "test/P2/b.png"], [("P1",), ("P2",)]),
+        (["scans/a.png", "scans/b.png"], [(None,), (None,)]),
+        (["P16/a.png", "P16/b.png"], [("P16",), ("P16",)]),
         (["a.png", "b.png", "masks/a.png"], [(None,), (None,)]),
     ],
 )
@@ -85,6 +87,12 @@ def test_the_table_in_a_folder_is_found_and_may_give_bare_names(tmp_path, add, c
     assert "no row for 1 image(s) (c.png)" in said and "Not used: the column 'Age'" in said
 
 
+def test_a_table_without_cases_takes_them_from_its_images_folders(tmp_path, add):
+    root = write(tmp_path / "in", "P1/a.png", "P2/b.png")
+    (root / "t.csv").write_text("path,label\nP1/a.png,BH\nb,Ca")
+    assert add(root / "t.csv") == {"a.png": ("P1", "BH"), "b.png": ("P2", "Ca")}
+
+
 def test_a_models_answers_are_never_taken_for_labels(tmp_path, add):
     root = write(tmp_path / "in", "a.png")
     (root / "images.csv").write_text("image,grade,confidence,status\na.png,Ca,0.9,ok")
@@ -100,7 +108,7 @@ def test_annotation_files_come_from_a_column_or_from_beside_the_image(tmp_path, 
     assert found == {"a.png": ("1", "BH", "Ca"), "b.png": ("2", "IN")}
     with Project(tmp_path / "p") as project:
         assert project.tile_counts() == {"BH": 3, "Ca": 1, "IN": 1}
-        assert project.labels.readers == ("Ann",)
+        assert project.readers == ("Ann",)
 
 
 def test_a_part_of_the_name_is_the_case_only_when_asked(tmp_path, add, capsys):

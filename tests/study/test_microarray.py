@@ -6,9 +6,10 @@ from slides import disc, slide
 
 from napari_mmlbp.cli import main
 from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images.ome_writer import write_ome_tiff
 from napari_mmlbp.project.project import Project
-from napari_mmlbp.study.microarray import core_name, find_cores, mapped, read_core_map
+from napari_mmlbp.study.microarray import core_name, cut_cores, find_cores, mapped, read_core_map
 
 SHAPE = 720, 840
 
@@ -82,3 +83,16 @@ def test_cores_become_images_with_their_cases_and_own_pixels(tmp_path, capsys):
             (mark,) = project.labels.annotations(entry.id)
             assert mark.label == ("Ca" if core.position[1] == 0 else "BH")
             np.testing.assert_array_equal(project.cubes.open(entry.id).data, cube.read(core.box))
+
+
+def test_no_core_shows_a_part_of_another_patients(tmp_path):
+    cube, centres = array(degrees=18, radius=54, jitter=2)
+    write_ome_tiff(tmp_path / "tma.ome.tif", cube)
+    found = find_cores(cube)
+    assert any(core.neighbours is not None for core in found.cores)
+    images = cut_cores(ImageRef(tmp_path / "tma.ome.tif"), found, tmp_path).images
+    for core, image in zip(found.cores, images, strict=True):
+        own = disc(SHAPE, *centres[core.name], 54)[core.box.rows, core.box.columns]
+        pixels = np.asarray(image.entry.source.open().data)
+        np.testing.assert_array_equal(pixels[:, own], cube.read(core.box)[:, own])
+        assert pixels[:, ~own].min() > 215

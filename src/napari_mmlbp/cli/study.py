@@ -155,6 +155,8 @@ def _store(project: "Project", intake: "Intake", options: argparse.Namespace) ->
     reader = (
         labels.reader if options.reader is None else find_reader(options.reader, project.readers)
     )
+    if project.readers == (None,) and not labels.readers:
+        project.configure(reader=reader)
     with labels.on_behalf_of(reader):
         added = add_study(project, intake, classes=classes, tile=options.tile)
     print(added.summary, *(f"Note: {note}" for note in added.notes), sep="\n")

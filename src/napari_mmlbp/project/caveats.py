@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from napari_mmlbp.project.readers import reader_name
 from napari_mmlbp.project.snapshot import ProjectReader
 
 if TYPE_CHECKING:
@@ -45,6 +46,8 @@ def model_warnings(project: ProjectReader, model: "Model") -> Iterator[str]:
         yield f"The model is older than the last change of the project's {' and '.join(stale)}."
     elif project.version and project.version.fingerprint and project.version.id == model.id:
         yield from filter(None, [project.whose_labels()])
+    if project.settings.view != "everyone" and len(project.labels.readers) > 1:
+        yield f"Only the marks of {reader_name(project.settings.reader)} count here."
     if is_guessing(model):
         yield "On held-out tiles the model was no better than guessing."
     yield from weakness(model)

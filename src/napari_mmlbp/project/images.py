@@ -52,10 +52,12 @@ class ImageEntry:
         """The content, and which array of the file it is."""
         return self.fingerprint, self.source.variable, self.source.plane
 
-    @property
     def digest(self) -> str:
-        """A hash of `identity`, which gives no name away."""
-        return hashlib.sha256(repr(self.identity).encode()).hexdigest()[:32]
+        """A hash of `identity` that gives no name away, and is the same in each project format."""
+        content, *rest = self.identity
+        if is_format1(self.fingerprint) and self.source.path.exists():
+            content = self.source.fingerprint()
+        return hashlib.sha256(repr((content, rest)).encode()).hexdigest()[:32]
 
 
 class ImageList:

@@ -167,7 +167,7 @@ class Project(ProjectReader):
             self.labels.work_as(stored.reader, alone=self.settings.view != "everyone")
 
     def rename_reader(self, name: str) -> None:
-        """Rename the reader at work, on all their marks. Raises `InputError` if the name is taken."""
+        """Rename the reader at work, on all their marks. A taken name raises `InputError`."""
         old = self.settings.reader
         new = find_reader(name, (each for each in self.readers if each != old))
         if new != old:

@@ -32,8 +32,8 @@ def is_unnamed(folder: Path) -> bool:
 def has_work(project: ProjectReader) -> bool:
     """Whether anything was ever done in `project` beyond looking at cubes."""
     edited = project.labels.undoable or project.labels.redoable or len(project.versions)
-    edited = edited or project.settings.readers or project.settings.view != "everyone"
-    return bool(edited or any(each.case or each.reviewed for each in project.cubes))
+    is_shared = project.settings.readers or project.settings.view != "everyone"
+    return bool(edited or is_shared or any(each.case or each.reviewed for each in project.cubes))
 
 
 def put_away(project: Project, *, copied: bool = False) -> None:

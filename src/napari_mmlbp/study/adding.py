@@ -48,6 +48,8 @@ class Intake:
     unclear: list[Path] = field(default_factory=list)
     """Those of `failures` that the user can settle by answering a question."""
     notes: list[str] = field(default_factory=list)
+    are_cores: bool = False
+    """They are round pieces of a microarray, and so never tiles themselves."""
 
 
 def open_study(
@@ -168,9 +170,8 @@ def add_study(
     """
     check_intake(intake, classes, tile)
     images, remarks = intake.images, list[tuple[Path, str]]()
-    if size := tile or (
-        not len(project.cubes) and not project.settings.tile_size and _field(images)
-    ):
+    is_new = not (len(project.cubes) or project.settings.tile_size)
+    if size := tile or (is_new and not intake.are_cores and _field(images)):
         project.configure(tile_size=size)
     before = project.labels.names
     _choose_classes(project, images, classes or {})
@@ -226,7 +227,7 @@ def _fitting(classes: ClassMap, found: Regions) -> ClassMap:
 
 
 def _choose_classes(project: Project, images: Sequence[NewImage], given: ClassMap) -> None:
-    """Give an untouched project the built-in classes that fit the study, or else the study's own."""
+    """Give an untouched project the built-in classes that fit the study, or the study's own."""
     labels, files = project.labels, _label_files(images)
     if labels.used_names() or len(project.versions) or labels.classes not in CLASS_SETS.values():
         return
@@ -251,7 +252,7 @@ def _annotations(
     project: ProjectReader, entry: ImageEntry, image: NewImage, classes: ClassMap
 ) -> tuple[list[Annotation], list[str]]:
     """An image's marks, and sentences on what was skipped."""
-    marks, notes = [], []
+    marks, notes = list[Annotation](), list[str]()
     for found in _label_files([image]):
         try:
             plan = plan_import(

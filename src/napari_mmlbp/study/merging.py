@@ -142,11 +142,11 @@ def _matches(project: Project, copy: Project) -> dict[int, ImageEntry]:
     """By id in the copy, the project's image with the same content."""
     alike = defaultdict[str, list[ImageEntry]](list)
     for entry in project.cubes:
-        alike[entry.digest].append(entry)
+        alike[entry.digest()].append(entry)
     originals = {coded: (number, digest) for coded, number, digest in copy.settings.originals}
     matches = {}
     for entry in copy.cubes:
-        number, digest = originals.get(entry.id, (entry.id, entry.digest))
+        number, digest = originals.get(entry.id) or (entry.id, entry.digest())
         # A project may hold one picture twice; in a copy, each keeps its id.
         found = [each for each in alike[digest] if each.id == number] or alike[digest]
         if len(found) == 1 and (found[0].height, found[0].width) == (entry.height, entry.width):

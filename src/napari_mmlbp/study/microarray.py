@@ -12,10 +12,11 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from napari_mmlbp.core.cube import Cube, Pixels
+from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import Progress, no_progress
+from napari_mmlbp.core.tissue_mask import STAINED
 from napari_mmlbp.features.tissue_detection import find_tissue
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images.ome_writer import write_ome_tiff
@@ -25,6 +26,7 @@ from napari_mmlbp.project.images import OWN_CUBES, ImageEntry
 from napari_mmlbp.study.adding import Intake, NewImage
 
 _FEWEST_CORES = 3
+_EMPTIEST = 0.35  # the least share of a grid's positions that hold a whole core
 _SMALLEST_CORE = 0.05  # of a usual core's area; less is debris
 _WIDEST_SCATTER = 0.35  # of the distance between cores: how far one may lie from its row or column
 _MARGIN = 0.04  # of a core's diameter
@@ -42,6 +44,8 @@ class Core(NamedTuple):
     box: Box
     case: str = ""
     label: str = ""
+    neighbours: np.ndarray | None = None
+    """For each cell of the tissue mask in `box`, whether it shows another core; None if none do."""
 
     @property
     def name(self) -> str:
@@ -54,7 +58,11 @@ class Microarray:
     """The cores of a slide, row by row."""
 
     cores: tuple[Core, ...]
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...]
+    step: int
+    """The side of the tissue mask's cells, in pixels."""
+    glass: Box
+    """A cell without tissue."""
 
     @property
     def shape(self) -> Position:
@@ -90,49 +98,67 @@ def find_cores(slide: Cube, progress: Progress = no_progress) -> Microarray:
         If the tissue does not lie in rows and columns.
     """
     mask = find_tissue(slide, progress=progress)
-    centres, diameter = _core_centres(mask.tissue)
-    if len(centres) < _FEWEST_CORES:
+    # The gaps between close cores pass for lumens. Stain alone parts those, but breaks up others.
+    masks = ndimage.binary_fill_holes(mask.tissue), mask.cells == STAINED
+    if not (layouts := [(layout, each) for each in masks if (layout := _layout(each))]):
         raise InputError(f"{slide.name}: is no microarray, as it shows no grid of cores.")
-    turn = _straightening(centres)
-    straight = centres @ turn
-    lines = [_lines(straight[:, axis], diameter) for axis in (0, 1)]
-    if lines[0] is None or lines[1] is None:
-        raise InputError(f"{slide.name}: its pieces of tissue do not lie in rows and columns.")
-    pieces, count = ndimage.label(mask.tissue, np.ones((3, 3)))
+    (turn, centres, lines, diameter), tissue = max(layouts, key=lambda pair: len(pair[0][1]))
+    pieces, count = ndimage.label(tissue, np.ones((3, 3)))
     cells = np.argwhere(pieces)
     piece, places = pieces[pieces > 0], cells @ turn
     # A fragment goes whole to the nearest position; only cores that touch are parted.
     sizes = np.bincount(piece, minlength=count + 1).clip(1)
     usual = math.pi * diameter**2 / 4
     middles = np.stack([np.bincount(piece, places[:, axis]) / sizes for axis in (0, 1)], axis=1)
+    distance, centre = KDTree(centres).query(places)
+    places = np.where((distance < 0.7 * diameter)[:, None], centres[centre], places)
     places = np.where((sizes[piece] < 1.3 * usual)[:, None], middles[piece], places)
-    nearest = [KDTree(each[:, None]).query(places[:, [a]]) for a, each in enumerate(lines)]  # type: ignore[index]
+    nearest = [KDTree(each[:, None]).query(places[:, [a]]) for a, each in enumerate(lines)]
     on_grid = np.maximum(nearest[0][0], nearest[1][0]) < 0.7 * diameter
     numbers = np.zeros(pieces.shape, np.int32)
     numbers[pieces > 0] = (nearest[0][1] * len(lines[1]) + nearest[1][1] + 1) * on_grid
-    areas, cores = np.bincount(numbers.ravel()), []
+    areas, step, cores = np.bincount(numbers.ravel()), mask.grid.step, []
     for index, found in enumerate(ndimage.find_objects(numbers)):
         if found and areas[index + 1] >= _SMALLEST_CORE * usual:
-            box = _box(found, math.ceil(_MARGIN * diameter), mask.grid.step, slide)
-            cores.append(Core(divmod(index, len(lines[1])), box))
+            box = _box(found, math.ceil(_MARGIN * diameter), step, slide)
+            part = tuple(
+                slice(s.start // step, -(-s.stop // step)) for s in (box.rows, box.columns)
+            )
+            own, near = numbers[part] == index + 1, numbers[part] > 0
+            others = ndimage.binary_dilation(near & ~own, iterations=2) & ~own
+            position = divmod(index, len(lines[1]))
+            cores.append(Core(position, box, neighbours=others if others.any() else None))
     rows, columns = len(lines[0]), len(lines[1])
     notes = [f"{len(cores):,} cores in {rows} rows and {columns} columns; A1 is at the top left."]
     if empty := sorted({*np.ndindex(rows, columns)} - {core.position for core in cores}):
         notes.append(f"No tissue, or only a trace, at {', '.join(map(core_name, empty))}.")
     if stray := np.count_nonzero(np.bincount(piece, ~on_grid) >= _SMALLEST_CORE * usual):
         notes.append(f"Left out, as they lie off the grid: {stray} piece(s) of tissue.")
-    return Microarray(tuple(cores), tuple(notes))
+    if crowded := [core.name for core in cores if core.neighbours is not None]:
+        notes.append(f"Parts of other cores are blanked out of the images of {len(crowded)} cores.")
+    # Glass close to the tissue, for the far corners of a slide may not have been scanned.
+    clearance = ndimage.distance_transform_cdt(~mask.tissue)
+    glass = mask.grid.cell(int(np.abs(clearance - 4).argmin()))
+    return Microarray(tuple(cores), tuple(notes), step, glass)
+
+
+def _layout(tissue: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[np.ndarray], float] | None:
+    """A grid's `_straightening`, then straightened its centres and `_lines`, and the diameter."""
+    centres, diameter = _core_centres(tissue)
+    if len(centres) < _FEWEST_CORES:
+        return None
+    turn = _straightening(centres)
+    rows, columns = (_lines(values, diameter) for values in (centres @ turn).T)
+    if rows is None or columns is None or len(centres) < _EMPTIEST * len(rows) * len(columns):
+        return None
+    return turn, centres @ turn, [rows, columns], diameter
 
 
 def _core_centres(tissue: np.ndarray) -> tuple[np.ndarray, float]:
     """The `(core, 2)` centres of the cores that are nearly whole, and their diameter, in cells."""
-    solid = ndimage.binary_closing(np.pad(tissue, 3), iterations=2)
-    # Gaps between four touching cores are holes too, but filled they would join all into one.
+    solid = ndimage.binary_closing(np.pad(tissue, 3))
     pieces, count = ndimage.label(solid)
     sizes = np.bincount(pieces.ravel())
-    for index, around in enumerate(ndimage.find_objects(pieces), 1):
-        if sizes[index] < 3 * np.median(sizes[1:][sizes[1:] > sizes[1:].max() / 20]):
-            solid[around] |= ndimage.binary_fill_holes(pieces[around] == index)
     if not count:
         return np.zeros((0, 2)), 0
     depth = ndimage.distance_transform_edt(solid)
@@ -239,28 +265,32 @@ def mapped(
             "The gaps in the slide match the map only if it is turned or mirrored. "
             "Write the map as the slide shows on the screen, with A1 at the top left."
         )
-    cores = tuple(
-        Core(core.position, core.box, *core_map.get(core.position, ("", "")))
-        for core in array.cores
-    )
+    blank = MapEntry("", "")
+    cores = tuple(c._replace(**core_map.get(c.position, blank)._asdict()) for c in array.cores)
     notes = list(array.notes)
     if unknown := [core.name for core in cores if not core.case]:
         notes.append(f"The map gives no case for {', '.join(unknown)}. Is it the right way round?")
-    return Microarray(cores, tuple(notes))
+    return replace(array, cores=cores, notes=tuple(notes))
 
 
-class _Cropped(LazyArray):
-    """The part of an image's pixels that lies in a box."""
+class _CorePixels(LazyArray):
+    """A core's part of a slide, with glass in place of its neighbours, who are other patients."""
 
-    def __init__(self, whole: Pixels, box: Box) -> None:
-        super().__init__("a core", (whole.shape[0], *box[2:]), whole.dtype, chunks_of(whole))
-        self._whole, self._box = whole, box
+    def __init__(self, slide: Cube, array: Microarray, core: Core) -> None:
+        whole = slide.data
+        super().__init__(core.name, (slide.bands, *core.box[2:]), whole.dtype, chunks_of(whole))
+        self._whole, self._core, self._step = whole, core, array.step
+        self._glass = np.median(slide.read(array.glass), axis=(1, 2)).astype(whole.dtype)
 
     def _read(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
-        y, x = self._box[:2]
-        rows = range(rows.start + y, rows.stop + y, rows.step)
-        columns = range(columns.start + x, columns.stop + x, columns.step)
-        return window(self._whole, bands, rows, columns)
+        y, x = self._core.box[:2]
+        down = range(rows.start + y, rows.stop + y, rows.step)
+        across = range(columns.start + x, columns.stop + x, columns.step)
+        values = window(self._whole, bands, down, across)
+        if self._core.neighbours is None:
+            return values
+        cells = np.ix_(np.array(rows) // self._step, np.array(columns) // self._step)
+        return np.where(self._core.neighbours[cells], self._glass[list(bands), None, None], values)
 
 
 def cut_cores(
@@ -272,14 +302,14 @@ def cut_cores(
     """
     cube, fingerprint = slide.open(), slide.fingerprint()
     stem = slide.path.stem.removesuffix(".ome")
-    intake = Intake(notes=[*array.notes, *cube.assumptions])
+    intake = Intake(notes=[*array.notes, *cube.assumptions], are_cores=True)
     for done, core in enumerate(array.cores):
         progress("Cutting out the cores", done, len(array.cores))
         content = fingerprint, slide.variable, slide.plane, tuple(core.box), cube.calibrated
         code = hashlib.sha256(repr(content).encode()).hexdigest()[:8]
         path = project_folder / OWN_CUBES / f"{stem[:100]}_{core.name}_{code}.ome.tif"
         if not path.exists():
-            write_ome_tiff(path, replace(cube, data=_Cropped(cube.data, core.box), levels=()))
+            write_ome_tiff(path, replace(cube, data=_CorePixels(cube, array, core), levels=()))
         entry = ImageEntry.of(ImageRef(path), core.case or None)
         intake.images.append(NewImage(replace(entry, name=f"{stem} {core.name}"), core.label))
     return intake

@@ -129,9 +129,9 @@ def _copied(
 
 
 def _with_references(source: ImageRef) -> ImageRef:
-    """`source` with the references that it is calibrated with named, and no others looked for."""
+    """`source` with the references that it is calibrated with named, so that they are copied."""
     if not source.open().calibrated or source.stored().open().calibrated:
-        return replace(source, calibrate=bool(source.infrared or source.white or source.glass))
+        return source
     white, dark = source.references()
     return replace(source, white=white, dark=dark)
 
@@ -171,6 +171,6 @@ def _anonymised(
             tile_size=project.tile_size,
             recipe=settings.recipe,
             held_back=tuple(coded.id for entry, coded in pairs if entry.id in settings.held_back),
-            originals=tuple((coded.id, entry.id, entry.digest) for entry, coded in pairs),
+            originals=tuple((coded.id, entry.id, entry.digest()) for entry, coded in pairs),
         )
     return [[new.name, new.case, old.name, old.case, str(old.source.path)] for old, new in pairs]

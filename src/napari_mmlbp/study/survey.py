@@ -145,6 +145,13 @@ def _whole(path: Path) -> Path:
     return path.parent.resolve() / path.name
 
 
+def _filed(path: Path, folders: Sequence[str]) -> Specimen:
+    telling = (
+        name for name in folders if not (is_held_back(name) or _PLAIN_FOLDER.fullmatch(name))
+    )
+    return Specimen(path, tuple(telling), any(map(is_held_back, folders)))
+
+
 def _read_whole_table(path: Path) -> Table:
     others = [name.casefold() for name in read_table(path, ["path"], _COLUMNS).unused]
     return read_table(path, ["path"], [*_COLUMNS, *(n for n in others if others.count(n) == 1)])
@@ -169,9 +176,7 @@ class _Finder:
             elif any(map(_MASK_FOLDER.fullmatch, names)):
                 self.left_out.append((path, "in a folder of masks"))
             else:
-                telling = [n for n in names if not (is_held_back(n) or _PLAIN_FOLDER.fullmatch(n))]
-                specimen = Specimen(_whole(path), tuple(telling), any(map(is_held_back, names)))
-                self.specimens.setdefault(specimen.path, specimen)
+                self.specimens.setdefault(_whole(path), _filed(_whole(path), names))
 
     def read_tables_in(self, folder: Path) -> None:
         for path in sorted(folder.iterdir()):
@@ -206,14 +211,15 @@ class _Finder:
                     )
                 file = named[0]
             listed.add(file := _whole(file))
-            self._take_row(path, row, self.specimens.setdefault(file, Specimen(file)))
+            above = file.parts[len(path.parts) - 1 : -1] if file.is_relative_to(path.parent) else ()
+            self._take_row(path, row, self.specimens.setdefault(file, _filed(file, above)))
         if unlisted := [file.name for file in self.specimens if file not in listed]:
             names = ", ".join(unlisted[:3]) + (", …" if len(unlisted) > 3 else "")
             self.notes.append(f"{path.name} has no row for {len(unlisted):,} image(s) ({names}).")
 
     def _take_row(self, path: Path, row: Row, specimen: Specimen) -> None:
         cells = {name: text for name, text in row.items() if text}
-        if row["origin"] == "predicted" and cells.pop("label", None):
+        if row["origin"] == "predicted" and cells.pop("label", ""):
             self.left_out.append((specimen.path, "the label that a model gave"))
         for name in ("case", "label"):
             old = specimen.cells.get(name)
@@ -296,8 +302,9 @@ def _likeliest(
     folders = [clue for key, clue in clues.items() if key.startswith("folder:")]
     labels = list(filter(names_classes, folders))[:1]
     others = [clue for clue in folders if clue not in labels]
-    # One folder around everything, such as `scans`, is no patient if there are folders within it.
-    cases = [clue for clue in others if len(set(clue.values)) > 1] or others[-1:]
+    # One folder around everything is a patient only if it looks like a code: `P16`, not `scans`.
+    cases = [clue for clue in others if len(set(clue.values) - {""}) > 1]
+    cases += [clue for clue in others[-1:] if re.search("[0-9]", max(clue.values))]
     return (
         "column:case" if "column:case" in clues else next((c.key for c in cases), NOTHING),
         next((clue.key for clue in (*columns, *labels)), NOTHING),

@@ -48,6 +48,8 @@ def change_reader(controller: ReviewController, reader: str | None, view: str) -
             again = Project(project.folder)
             again.cubes.held = held
             controller.use_project(again)
+            if again.settings.live:  # so that the model learns what was labelled meanwhile
+                controller.set_live(True)
         controller.say(f"{reader_name(reader)} is at work{', blind' * (view == 'blind')}.")
 
 

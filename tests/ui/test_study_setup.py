@@ -1,0 +1,105 @@
+"""From a dropped folder to a consensus of two readers, in the panel."""
+
+import pytest
+from driving import pause, settle
+from napari.components import ViewerModel
+from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
+from qtpy.QtGui import QDragEnterEvent, QDropEvent
+from qtpy.QtWidgets import QApplication, QInputDialog, QMainWindow
+from reviewing import label_top, labels_of, make_project, write_cube
+
+from napari_mmlbp.project import unnamed
+from napari_mmlbp.project.project import Project
+from napari_mmlbp.ui.readers import AgreementView
+from napari_mmlbp.ui.session import ReviewDock
+from napari_mmlbp.ui.study_setup import StudyDialog
+
+
+@pytest.fixture
+def open_panel(qtbot):
+    window = QMainWindow()
+    qtbot.addWidget(window)
+
+    def opened():
+        window.setCentralWidget(dock := ReviewDock(ViewerModel()))
+        window.show()
+        return dock.content
+
+    return opened
+
+
+def choose(panel, button, start):
+    button.click()
+    (menu := QApplication.activePopupWidget()).close()
+    (item,) = [each for each in menu.actions() if each.text().startswith(start)]
+    item.trigger()
+    settle(panel.controller)
+
+
+def test_a_dropped_folder_is_previewed_and_added_with_the_chosen_cases(open_panel, tmp_path):
+    for seed, name in enumerate(["site1/P1_a", "site1/P1_b", "site2/P2_a"]):
+        write_cube(tmp_path / f"{name}.ome.tif", seed)
+    panel, data = open_panel(), QMimeData()
+    data.setUrls([QUrl.fromLocalFile(str(tmp_path))])
+    how = Qt.DropAction.CopyAction, data, Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
+    QApplication.sendEvent(panel.window(), QDragEnterEvent(QPoint(5, 5), *how))
+    QApplication.sendEvent(panel.window(), QDropEvent(QPointF(5, 5), *how))
+    settle(panel.controller)
+    dialog = panel.window().findChild(StudyDialog)
+    assert dialog.table.model().index(2, 1).data() == "site2"
+    dialog.cases.setCurrentIndex(dialog.cases.findData("name:1"))
+    assert dialog.table.model().index(2, 1).data() == "P2"
+    dialog.add.click()
+    settle(panel.controller)
+    assert [each.case for each in panel.state.project.cubes] == ["P1", "P1", "P2"]
+    choose(panel, panel.header.label_all, "All 2 images of P1: IN")
+    assert [set(labels_of(panel.state.project, n).values()) for n in (1, 2, 3)] == [
+        {"IN"},
+        {"IN"},
+        set(),
+    ]
+
+
+def test_a_second_reader_works_blind_and_the_two_settle(open_panel, tmp_path, monkeypatch):
+    panel = open_panel()
+    controller, reader = panel.controller, panel.header.reader
+    controller.use_project(make_project(tmp_path))
+    with controller.edit() as project:
+        label_top(project)
+    settle(controller)
+    assert panel.state.grades is not None
+    answers = iter(["Ann", "Bo", "<b>crowded"])
+    monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: (next(answers), True))
+    choose(panel, reader, "Give my name")
+    choose(panel, reader, "Add a reader")
+    assert (panel.state.model, panel.state.grades, labels_of(panel.state.project)) == (
+        None,
+        None,
+        {},
+    )
+    controller.inspect(5, 5)
+    controller.label_selection("Ca")
+    choose(panel, reader, "Comment")
+    assert panel.remarks.text.text() == "Here, Bo: Ca, “<b>crowded”"
+    choose(panel, reader, "Show and train on everyone")
+    assert panel.state.model.tile_counts == {"BH": 11, "Ca": 12}
+    view = panel.open("Validate").findChild(AgreementView)
+    settle(controller)
+    assert view.summary.text().startswith("Ann and Bo: 0 % of 1 tile")
+    view.on.click()
+    assert view.place.text() == "1 of 1: Ann BH, Bo Ca"
+    choose(panel, view.verdict, "BH")
+    assert (labels_of(panel.state.project)[0], view.verdict.isEnabled()) == ("BH", False)
+
+
+def test_recent_projects_are_named_below_the_tabs_until_an_image_is_open(open_panel, tmp_path):
+    for name in ("Polyps", "Prostate"):
+        Project.create(tmp_path / name).close()
+        unnamed.remember(tmp_path / name)
+    panel = open_panel()
+    pause()
+    assert {each.text().split()[1] for each in panel.recent.buttons} == {"Polyps", "Prostate"}
+    assert panel.recent.y() > panel.tabs.geometry().bottom()
+    panel.controller.add_images([write_cube(tmp_path / "a.ome.tif")])
+    settle(panel.controller)
+    assert all(each.isHidden() for each in panel.recent.buttons)
