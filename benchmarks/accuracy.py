@@ -2,6 +2,7 @@
 
 import sys
 
+import numpy as np
 from timing import DATA, table
 
 import napari_mmlbp as mm
@@ -11,6 +12,10 @@ def real_tiles(name):
     """A real set; EMPTY is left out, since only two slides have it."""
     tiles = mm.read_tiles(DATA / name / "manifest.csv")
     return tiles.subset(index for index, tile in enumerate(tiles.tiles) if tile.label != "EMPTY")
+
+
+def pixels(tile):
+    return np.asarray(tile.image.open().data)
 
 
 def figures(result):
@@ -35,6 +40,10 @@ def main(recipes):
             ]
             for recipe in recipes
         ),
+    )
+    table(
+        ["set", "`default` with altered copies: the figure of `train`, %"],
+        ((name, f"{100 * mm.train(t).validation.accuracy:.1f}") for name, t in sets.items()),
     )
 
 

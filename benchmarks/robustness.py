@@ -1,7 +1,10 @@
-"""What the default recipe makes of altered and foreign tiles of unseen cases (colon-grades)."""
+"""What a model makes of altered, spoilt, foreign and mixed tiles of unseen cases.
+
+It learns from two thirds of the cases of colon-grades, once as Live does and once as Train does.
+"""
 
 import numpy as np
-from accuracy import real_tiles
+from accuracy import pixels, real_tiles
 from scipy.ndimage import gaussian_filter, rotate
 from skimage.color import rgb_from_hed
 from timing import table
@@ -29,60 +32,86 @@ def inked(tile, width):
     return tile * (1 - cover) + cover * colour[:, None, None]
 
 
+def mirrored(tile, side):
+    return np.pad(tile, [(0, 0), *[(0, side - tile.shape[1])] * 2], "symmetric")
+
+
+def with_disc(tile, other, share):
+    radius = SIDE * np.sqrt(share / np.pi)
+    y, x = np.indices((SIDE, SIDE)) - RANDOM.uniform(radius, SIDE - radius, (2, 1, 1))
+    return np.where(np.hypot(y, x) < radius, other, tile)
+
+
 ALTERED = {
     "unchanged": lambda tile: tile,
-    "flipped": lambda tile: tile[:, ::-1],
-    "turned 90°": lambda tile: np.rot90(tile, 1, (1, 2)),
-    "turned 30°, corners mirrored": lambda tile: rotate(tile, 30, (1, 2), False, mode="reflect"),
-    "30 % darker": lambda tile: 0.7 * tile,
-    "haematoxylin +10 %, eosin -10 %": lambda tile: restained(tile, 1.1, 0.9),
-    "haematoxylin -10 %, eosin +10 %": lambda tile: restained(tile, 0.9, 1.1),
-    "red +5 %, blue -5 %": lambda tile: tile * np.array([1.05, 1, 0.95])[:, None, None],
+    "turned 30°, corners mirrored": lambda tile: rotate(
+        tile, 30, (1, 2), False, order=1, mode="reflect"
+    ),
+    "half the magnification, mirrored out": lambda tile: resize(mirrored(tile, 2 * SIDE), SIDE),
+    "twice the magnification": lambda tile: resize(tile[:, 56:168, 56:168], SIDE),
+    "haematoxylin -30 %, eosin +30 %": lambda tile: restained(tile, 0.7, 1.3),
+    "blurred, σ = 1 px": lambda tile: gaussian_filter(tile, (0, 1, 1)),
 }
 SPOILT = {
-    "blurred, σ = 1 px": lambda tile: gaussian_filter(tile, (0, 1, 1)),
     "blurred, σ = 3 px": lambda tile: gaussian_filter(tile, (0, 3, 3)),
     "ink over a quarter": lambda tile: inked(tile, SIDE / 4),
-    "noise": lambda tile: RANDOM.uniform(0, 255, tile.shape),
-    "bare glass": lambda tile: RANDOM.normal(235, 3, tile.shape),
+    "noise added, σ = 40 of 255": lambda tile: tile + RANDOM.normal(0, 40, tile.shape),
+    "noise alone": lambda tile: RANDOM.uniform(0, 255, tile.shape),
 }
 
 
-def pixels(tile):
-    return np.asarray(tile.image.open().data, np.float32)
-
-
-def predictions(model, tiles):
+def predictions(models, tiles):
+    """What each model says. They share one extractor."""
     stored = (np.clip(tile, 0, 255).round().astype(np.uint8) for tile in tiles)
-    rows = np.array([model.extractor.row(tile[::-1], SIDE) for tile in stored])
-    return model.predict_features(rows)
+    rows = np.array([models[0].extractor.row(tile[::-1], SIDE) for tile in stored])
+    return [model.predict_features(rows) for model in models]
+
+
+def percent(flags):
+    return f"{100 * np.mean(flags):.1f}"
+
+
+def spoilt_and_foreign(tiles):
+    """Names, each with tiles that should not be `ok`."""
+    yield from ((name, map(change, tiles)) for name, change in SPOILT.items())
+    for name, label in ("fat", "ADIPOSE"), ("lymphocytes", "LYMPHO"), ("stroma", "STROMA"):
+        chosen = [pixels(t) for t in real_tiles("colon-tissues").tiles if t.label == label][::2]
+        yield name, [mirrored(tile, SIDE) for tile in chosen] + [resize(t, SIDE) for t in chosen]
+    yield "prostate", (resize(pixels(t), SIDE) for t in real_tiles("prostate-zurich").tiles[::2])
 
 
 def main():
     tiles, cache = real_tiles("colon-grades"), FeatureCache()
-    folds = assign_folds(group_tiles(tiles).groups, tiles.truth, 5)
-    models = [train(tiles.subset(np.flatnonzero(folds != f)), cache=cache) for f in range(5)]
-    originals = [pixels(tile) for tile in tiles.tiles]
+    folds = assign_folds(group_tiles(tiles).groups, tiles.truth, 3)
+    known, unseen = (tiles.subset(np.flatnonzero(part)) for part in (folds > 0, folds == 0))
+    models = [train(known, robust=robust, cache=cache) for robust in (False, True)]
+    originals = [pixels(tile).astype(np.float32) for tile in unseen.tiles]
 
-    def measure(change):
-        right, ok = [], []
-        for fold, model in enumerate(models):
-            held = np.flatnonzero(folds == fold)
-            said = predictions(model, (change(originals[index]) for index in held))
-            right += list(said.probabilities.argmax(axis=1) == tiles.truth[held])
-            ok += list(said.status == mm.Status.OK)
-        return f"{100 * np.mean(right):.1f}", f"{100 * np.mean(ok):.1f}"
+    def right_and_ok(change):
+        for said in predictions(models, map(change, originals)):
+            yield f"{percent(said.grade == unseen.truth)} / {percent(said.status == mm.Status.OK)}"
 
-    def foreign(label):
-        chosen = [pixels(t) for t in real_tiles("colon-tissues").tiles if t.label == label]
-        mirrored = [np.pad(tile, ((0, 0), (0, 74), (0, 74)), "symmetric") for tile in chosen]
-        said = predictions(models[0], mirrored + [resize(tile, SIDE) for tile in chosen])
-        return f"{100 * np.mean(said.status == mm.Status.OK):.1f}"
+    def ok(some, grade=None):
+        for said in predictions(models, some):
+            yield percent((said.status == mm.Status.OK) & (grade is None or said.grade == grade))
 
-    table(["tiles", "accuracy, %", "`ok`, %"], ((n, *measure(f)) for n, f in ALTERED.items()))
-    rows = [(name, measure(change)[1]) for name, change in SPOILT.items()]
-    rows += [("fat", foreign("ADIPOSE")), ("lymphocytes", foreign("LYMPHO"))]
-    table(["tiles", "`ok`, %"], rows)
+    def mixed(label, share):
+        of = {
+            name: [originals[i] for i in np.flatnonzero(unseen.truth == n)]
+            for n, name in enumerate(tiles.classes)
+        }
+        for tile in 3 * of["BH"]:
+            yield with_disc(tile, of[label][RANDOM.integers(len(of[label]))], share)
+
+    table(["right / `ok`, %", "Live", "Train"], ((n, *right_and_ok(f)) for n, f in ALTERED.items()))
+    table(
+        ["`ok`, %", "Live", "Train"], ((n, *ok(t)) for n, t in spoilt_and_foreign(originals[::3]))
+    )
+    discs = ("BH", 0), ("BH", 1 / 4), ("Ca", 1 / 8), ("Ca", 1 / 4), ("Ca", 1 / 3), ("IN", 1 / 4)
+    table(
+        ["BH and `ok`, %", "Live", "Train"],
+        ((f"{share:.0%} {name}", *ok(mixed(name, share), 0)) for name, share in discs),
+    )
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ from napari_mmlbp.samples.starter import STARTERS
 LARGEST_BYTES = 15_000_000
 SIDE = 224
 FOREIGN = "foreign"
-CARD_FOLDS = 4
+CARD_FOLDS = 3
 
 
 class Borrowed(NamedTuple):
@@ -172,7 +172,7 @@ def main() -> None:
     if model.notes:
         sys.exit(" ".join(model.notes))
     scale = {"pixel_size": plan.pixel_size, "pixel_size_is_estimate": plan.is_estimate}
-    spec = extractor.input_spec.model_copy(update=scale)
+    spec = model.extractor.input_spec.model_copy(update=scale)
     replace(model, extractor=FeatureExtractor(extractor.recipe, spec)).save(path)
     if (size := path.stat().st_size) > LARGEST_BYTES:
         sys.exit(f"The model takes {size:,} bytes; the package allows {LARGEST_BYTES:,}.")

@@ -37,7 +37,7 @@ from napari_mmlbp.features.input_spec import InputSpec
 from napari_mmlbp.features.tileset import TileSet
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.learn.recipes import Recipe
-from napari_mmlbp.model.base_learners import BaseLearner, Space, squared_distances
+from napari_mmlbp.model.base_learners import LANDMARKS, BaseLearner, Space, squared_distances
 from napari_mmlbp.model.fine_mapping import fine_maps
 from napari_mmlbp.model.pixel_classifier import PixelClassifier
 from napari_mmlbp.model.prediction import Predictor
@@ -80,13 +80,10 @@ class TrainingTable:
         In the columns of the model's extractor.
     truth : ndarray of int, shape (row,)
         Indices into the model's classes.
-    groups : ndarray of int, shape (row,)
-        Counted from 0. Rows of one group may show the same tissue, so folds keep them together.
     """
 
     rows: np.ndarray
     truth: np.ndarray
-    groups: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,8 +196,7 @@ class Model(Predictor):
         Each member sees in a row what it saw in the tile, but the values are rounded or
         projected, and the quality measures are mere typical values.
 
-        A format 1 file records no groups, so each row is its own. If it holds only a sample of
-        its tiles, their classes are the model's own grades.
+        Unless they are exactly its training tiles, their classes are the model's own grades.
         """
         rows = np.zeros((len(self.stack.members[0].support), len(self.extractor.names)), "f4")
         rows[:, quality.CONTRAST] = 2 * self.thresholds.least_contrast
@@ -208,9 +204,9 @@ class Model(Predictor):
         for member in self.stack.members:
             rows[:, member.space.columns] = member.space.inverse(member.support)
         truth = self.held_out.truth
-        if len(truth) != len(rows):
+        if len(truth) != len(rows) or len(rows) == LANDMARKS:
             truth = self.stack(rows).probabilities.argmax(axis=1)
-        return TrainingTable(rows, truth, np.arange(len(rows)))
+        return TrainingTable(rows, truth)
 
     def most_alike(
         self, cube: Cube, window: Box, tiles: TileSet, count: int, cache: FeatureCache | None = None

@@ -11,7 +11,9 @@ from napari_mmlbp.features.extraction import FeatureTable
 from napari_mmlbp.model.base_learners import STEPS_PER_SD, standardise
 from napari_mmlbp.model.folds import assign_folds
 
-_FOLDS = 5
+_FOLDS = 4
+_MOST_EXAMPLES = 2500
+"""Of good tiles, for each screen but that of foci."""
 _PENALTY = 0.2
 """For each standardised feature."""
 _FALSE_ALARMS = 0.01
@@ -98,6 +100,8 @@ def fit_screens(
         foreign, other_folds = other.truth < 0, other.groups % _FOLDS
         good = _joined(good, (other.rows[~foreign], other_folds[~foreign]))
         spoilt[Doubt.TEXTURE] = other.rows[foreign], other_folds[foreign]
+    chosen = np.random.default_rng(0).permutation(len(good[0]))[:_MOST_EXAMPLES]
+    good = good[0][chosen], good[1][chosen]
     for doubt, bad in spoilt.items():
         if len(bad[0]) >= _FEWEST_EXAMPLES:
             weights, bias, of_good, of_bad = _fit(good, bad)
