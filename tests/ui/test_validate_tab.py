@@ -2,8 +2,10 @@ from dataclasses import replace
 
 from driving import review_in
 from napari.components import ViewerModel
-from reviewing import label_top
+from reviewing import label_tile, label_top
+from textures import field, labelled
 
+from napari_mmlbp.model.training import train
 from napari_mmlbp.ui.validate_tab import ValidateSection
 
 
@@ -23,3 +25,25 @@ def test_the_plots_use_the_projects_names_and_colours(qtbot, project):
     names = [label.get_text() for label in section.confusion.axes.get_xticklabels()]
     assert names == ["BH", "Tumour"]
     assert [line.get_color() for line in section.curves.axes.lines[1:3]] == ["#123456"] * 2
+
+
+def test_a_loaded_model_is_tested_on_the_users_labels_as_loaded_and_as_taught(qtbot, tmp_path):
+    qtbot.addWidget(section := ValidateSection(*review_in(ViewerModel())))
+    section.show()
+    controller = section.controller
+    train(labelled(["BH", "Ca"], range(3)), robust=False).save(tmp_path / "m.mmlbp")
+    controller.visit(field("BH", 9), name="field")
+    controller.load_model(tmp_path / "m.mmlbp")
+    controller.jobs.finish()
+    assert "tiles of the model's makers" in section.summary.text()
+    with controller.edit() as project:
+        for cell, name in enumerate(["BH", "BH", "BH", "Ca"]):
+            label_tile(project, 1, cell, name)
+    controller.jobs.finish()
+    assert "gets 75 % of your 4 labelled tiles right" in section.summary.text()
+    section.visit_cell(1, 0)
+    assert controller.state.cell == 3
+    section.which.setCurrentIndex(1)
+    section.which.activated.emit(1)
+    controller.jobs.finish()
+    assert "among the labels that taught it (4 tiles;" in section.summary.text()

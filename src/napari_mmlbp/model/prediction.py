@@ -27,9 +27,11 @@ from napari_mmlbp.features.extraction import (
     extract,
     grid_tasks,
 )
+from napari_mmlbp.features.instruments import model_bands
 from napari_mmlbp.features.tissue_detection import find_tissue
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.model.rejection import RejectionThresholds
+from napari_mmlbp.model.scale import Scale, find_scale, grading_notes
 from napari_mmlbp.model.stack import Stack
 
 GRADING = "Grading"
@@ -68,7 +70,7 @@ class Predictor:
 
     def check(self, cube: Cube) -> None:
         """Raise `InputError`, naming the difference, unless the model can grade `cube`."""
-        self.extractor.input_spec.match(cube)
+        model_bands(self.extractor.input_spec, cube)
         side = self.extractor.input_spec.window_size(cube)
         if 2 * min(cube.height, cube.width) < side:
             raise InputError(
@@ -76,10 +78,14 @@ class Predictor:
                 f"model's tiles of {side} × {side}."
             )
 
-    def grid(self, cube: Cube, overlap: int = 1) -> Grid:
-        """The cells of `cube`; with `overlap` n they are 1/n of a tile wide."""
+    def scale(self, cube: Cube, cache: FeatureCache | None = None) -> Scale:
+        """The scale at which it grades `cube`. Finding an unknown one reads a few tiles, once."""
+        return find_scale(self, cube, cache)
+
+    def grid(self, cube: Cube, overlap: int = 1, cache: FeatureCache | None = None) -> Grid:
+        """The cells of `cube`, at its `scale`; with `overlap` n they are 1/n of a tile wide."""
         check_overlap(overlap)
-        return Grid(cube.height, cube.width, self.extractor.input_spec.window_size(cube), overlap)
+        return Grid(cube.height, cube.width, self.scale(cube, cache).side, overlap)
 
     def pending(self, grid: Grid, tissue: TissueMask | None = None) -> Grades:
         """Grades for `grid` in which every cell is still pending."""
@@ -134,13 +140,12 @@ class Predictor:
         InputError
             If the cube does not fit the model, or cannot be read.
         """
-        self.check(cube)
-        grid, tissue = self.grid(cube, overlap), find_tissue(cube, cache, progress)
-        grades = self.pending(grid, tissue)
-        parts = _Part(0, ImageRef.of(cube), grid, tissue.coverage_of(grid)).split()
-        for cells, predictions in _stream(self, parts, len(grid), cache, progress):
+        check_overlap(overlap)
+        whole, tissue = _whole(self, 0, ImageRef.of(cube), overlap, cache, progress)
+        grades = self.pending(whole.grid, tissue)
+        for cells, predictions in _stream(self, whole.split(), len(grades), cache, progress):
             grades.fill(cells, predictions)
-        return _with_notes(grades, cube.assumptions)
+        return _with_notes(grades, whole.notes)
 
 
 def check_overlap(overlap: int) -> None:
@@ -196,10 +201,10 @@ def predict_cells(
     ordered = np.concatenate(list(grid_tasks(cube, grid)))
     if cells is not None:
         ordered = ordered[np.isin(ordered, cells)]
-    pace = _Pace()
+    pace, extractor = _Pace(), model.extractor.with_window(cube, grid.size)
 
     def is_cached(some: np.ndarray) -> bool:
-        keys = model.extractor.cache_keys(whole.image, map(grid.window, some[coverage[some] > 0]))
+        keys = extractor.cache_keys(whole.image, map(grid.window, some[coverage[some] > 0]))
         return cache is not None and all(key in cache for key in keys)
 
     def parts() -> Iterator[_Part]:
@@ -301,6 +306,8 @@ class _Part(NamedTuple):
     grid: Grid
     coverage: np.ndarray
     cells: np.ndarray = np.empty(0, np.intp)
+    notes: tuple[str, ...] = ()
+    """What was assumed in reading the image, and in bringing it to the model's bands and scale."""
 
     def of(self, cells: np.ndarray) -> "_Part":
         """Some cells of the whole grid."""
@@ -342,14 +349,15 @@ def _predict(model: Predictor, cache: FeatureCache | None, task: _Task) -> list[
         waiting.clear()
 
     for item in task:
+        # A small file is done in one go, so the tiles measured for its scale can serve again.
+        own = FeatureCache() if isinstance(item, _File) else cache
         if isinstance(item, _Failure):
             answers.append(item)
             continue
         try:
-            for part in _parts(model, item) if isinstance(item, _File) else [item]:
-                assumptions = part.image.open().assumptions
-                answer = partial(_Graded, part.number, part.grid, part.cells, assumptions)
-                waiting.append((answer, _measure(model, part, cache), part.coverage))
+            for part in _parts(model, item, own) if isinstance(item, _File) else [item]:
+                answer = partial(_Graded, part.number, part.grid, part.cells, part.notes)
+                waiting.append((answer, _measure(model, part, own), part.coverage))
                 if sum(len(rows) for _, rows, _ in waiting) >= TASK_TILES:
                     classify()
         except (InputError, OSError) as error:
@@ -359,11 +367,24 @@ def _predict(model: Predictor, cache: FeatureCache | None, task: _Task) -> list[
     return answers
 
 
-def _parts(model: Predictor, file: _File) -> Iterator[_Part]:
-    image = file.image.loaded()
+def _parts(model: Predictor, file: _File, cache: FeatureCache | None = None) -> Iterator[_Part]:
+    return _whole(model, file.number, file.image.loaded(), file.overlap, cache)[0].split()
+
+
+def _whole(
+    model: Predictor,
+    number: int,
+    image: ImageRef,
+    overlap: int,
+    cache: FeatureCache | None,
+    progress: Progress = no_progress,
+) -> tuple[_Part, TissueMask]:
+    """All of an open image, at the scale that the model grades it at, and its tissue."""
     model.check(cube := image.open())
-    grid = model.grid(cube, file.overlap)
-    return _Part(file.number, image, grid, find_tissue(cube).coverage_of(grid)).split()
+    tissue = find_tissue(cube, cache := cache or FeatureCache(), progress)
+    grid = model.grid(cube, overlap, cache)
+    notes = (*cube.assumptions, *grading_notes(model, cube, cache))
+    return _Part(number, image, grid, tissue.coverage_of(grid), notes=notes), tissue
 
 
 def _measure(model: Predictor, part: _Part, cache: FeatureCache | None) -> np.ndarray:
@@ -371,7 +392,8 @@ def _measure(model: Predictor, part: _Part, cache: FeatureCache | None) -> np.nd
     rows = np.zeros((len(part.cells), len(model.extractor.names)), np.float32)
     tissue = part.coverage != Coverage.NONE
     windows = dict(enumerate(map(part.grid.window, part.cells[tissue].tolist())))
-    rows[tissue] = extract(model.extractor, {part.image: windows}, cache, mapper=map)
+    extractor = model.extractor.with_window(part.image.open(), part.grid.size)
+    rows[tissue] = extract(extractor, {part.image: windows}, cache, mapper=map)
     return rows
 
 

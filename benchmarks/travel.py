@@ -1,0 +1,222 @@
+"""Models that travel: other bands, other magnifications, and ten labels from another laboratory.
+
+Name the parts to run: `instruments`, `scale`, `cost`, `teaching`; by default all. `colon-warwick`
+is for measuring only: choose no design by it.
+"""
+
+import sys
+import time
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+from accuracy import pixels, real_tiles
+from laboratories import images, is_lesion
+from timing import DATA, best, table
+
+import napari_mmlbp as mm
+from napari_mmlbp.core.grid import Grid
+from napari_mmlbp.core.tissue_mask import Coverage
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.input_spec import resize
+from napari_mmlbp.features.tissue_detection import find_tissue
+from napari_mmlbp.model.folds import assign_folds, group_tiles
+from napari_mmlbp.model.scale import at_scale
+from napari_mmlbp.model.teaching import teach
+from napari_mmlbp.model.training import train
+
+WARWICK_UM = 0.62
+DRAWS = 10
+BLADDER_TILES = {
+    "Urothelium": [
+        (170, 375), (90, 400), (60, 480), (50, 560), (60, 650), (90, 730), (260, 380), (260, 500),
+        (240, 580), (290, 655), (360, 650), (420, 570), (470, 470), (590, 570), (560, 680),
+    ],
+    "Stroma": [(y, x) for y in (50, 180, 310, 440, 570) for x in (110, 175, 240)],
+}  # fmt: skip
+"""The (y, x) centres of tiles, model-labelled."""
+
+
+def percent(shares):
+    return f"{100 * np.mean(shares):.1f}"
+
+
+def full_windows(cube, grid, cache=None):
+    cells = np.flatnonzero(find_tissue(cube, cache).coverage_of(grid) == Coverage.FULL)
+    return [grid.window(cell) for cell in cells]
+
+
+def instruments():
+    """The bladder cube has no labels. It gets tissues, and a split that only its spectrum shows."""
+    for classes in "urothelium and stroma", "high and low ratio of 530 to 600 nm":
+        print(f"\nClasses: {classes}")
+        other_bands(by_tissue=classes.startswith("urothelium"))
+
+
+def other_bands(by_tissue):
+    stored = mm.read_cube(DATA / "bladder" / "bladder.ome.tif")
+    values, nm = np.asarray(stored.data, np.float32) / 10_000, stored.wavelengths
+    cube = mm.Cube(values, nm, calibrated=True)
+    boxes = full_windows(cube, Grid(cube.height, cube.width, 64))
+    ratios = [np.divide(*cube.read(box, [15, 22]).mean(axis=(1, 2))) for box in boxes]
+    names = np.where(ratios > np.median(ratios), "blue", "pink").tolist()
+
+    labels = list(zip(boxes, names, strict=True))[::2]
+    if by_tissue:
+        labels = [
+            (mm.Box(y - 32, x - 32, 64, 64), name)
+            for name, centres in BLADDER_TILES.items()
+            for y, x in centres
+        ]
+
+    def trained_on(image):
+        return mm.train(mm.TileSet(tuple(mm.Tile(image, box, name) for box, name in labels)))
+
+    def kept(model, first, others):
+        own = model.predict(first)
+        ok = own.status == mm.Status.OK
+        for name, other in others.items():
+            grades = model.predict(other)
+            same, still = (grades.grade == own.grade)[ok], grades.status[ok] == mm.Status.OK
+            yield name, ok.sum(), percent(same), percent(same & still), np.sum(~same & still)
+
+    def recorded(values, nm):
+        return mm.Cube(values, nm, calibrated=True)
+
+    lamp = (4000 * np.exp(-(((nm - 620) / 220) ** 2)))[:, None, None]
+    raw = {"raw counts: a lamp's spectrum, and dark at 2.5 %": mm.Cube(values * lamp + 100, nm)}
+    others = {
+        "shifted 5 nm: the means of adjacent bands": recorded(
+            (values[1:] + values[:-1]) / 2, nm[:-1] + 5
+        ),
+        "wavelengths stated 5 nm too high": recorded(values, nm + 5),
+        "every 20 nm from 380": recorded(values[::2], nm[::2]),
+        "every 20 nm from 390": recorded(values[1::2], nm[1::2]),
+    }
+    picture = mm.Cube(np.moveaxis(np.asarray(mm.colour_view(cube)), 2, 0), rgb=True)
+    columns = "`ok` tiles", "same grade, %", "same and still `ok`, %", "another grade as `ok`"
+    table(["a model of the cube's bands, on", *columns], kept(trained_on(cube), cube, others))
+    others = {"the cube": cube, **raw}
+    table(["a model of its RGB picture, on", *columns], kept(trained_on(picture), picture, others))
+
+
+def scale():
+    """Tiles of 96 pixels from `colon-grades`, so that each unseen field holds several."""
+    tiles = real_tiles("colon-grades")
+    folds = assign_folds(group_tiles(tiles).groups, tiles.truth, 2)
+    known, unseen = (tiles.subset(np.flatnonzero(folds == fold)[::3]) for fold in (0, 1))
+    boxes = mm.Box(10, 10, 96, 96), mm.Box(118, 118, 96, 96)
+    small = mm.TileSet(tuple(replace(tile, box=box) for tile in known.tiles for box in boxes))
+
+    def rows():
+        for how, robust in ("Train", True), ("Live", False):
+            model = train(small, robust=robust)
+            own = [model.scale(tile.image.open()).factor for tile in known.tiles]
+            yield how, "its training images", percent(np.equal(own, 1)), "", "", ""
+            for zoom in 0.5, 1, 2, 4:
+                sized = (resize(pixels(tile), round(224 * zoom)) for tile in unseen.tiles)
+                cubes = [mm.Cube(v.clip(0, 255).round().astype(np.uint8), rgb=True) for v in sized]
+                errors = np.abs(np.log2([model.scale(cube).factor / zoom for cube in cubes]))
+                fixed = at_scale(model, 1) if zoom <= 2 else None  # beyond what it was taught
+                right = (each and right_fields(each, cubes) for each in (model, fixed))
+                found = percent(errors < 0.1), percent(errors < 0.6)
+                yield how, f"{zoom} ×", *found, *(each or "" for each in right)
+
+    def right_fields(model, cubes):
+        said = [model.predict(cube).probabilities.sum(axis=0).argmax() for cube in cubes]
+        return percent(said == unseen.truth)
+
+    columns = "scale exact, %", "within half an octave", "fields right", "at the model's own scale"
+    table(["trained by", "images", *columns], rows())
+    model, (cubes, _) = mm.load_model("colorectal-he"), images("colon-warwick", None)
+    found = Counter(round(model.scale(cube).factor, 1) for cube in cubes)
+    table(["scale found on `colon-warwick`", "images"], sorted(found.items()))
+
+
+def cost():
+    """Processor time with the scale found, over that with the same scale given."""
+    model, fields = mm.load_model("colorectal-he"), images("colon-warwick", None)[0][:12]
+    tiles = [pixels(tile) for tile in real_tiles("colon-grades").tiles[::9]]
+
+    def mosaic(side):
+        return np.block([[tiles[y * side + x] for x in range(side)] for y in range(side)])
+
+    def seconds(graders, arrays):
+        def grade():
+            for grader, array in zip(graders, arrays, strict=True):
+                grader.predict(mm.Cube(array, rgb=True))
+
+        return best(grade, 3, time.process_time)
+
+    def rows():
+        sets = {
+            "single tiles": tiles[:20],
+            "4 × 4 tiles": [mosaic(4)],
+            "10 × 10 tiles": [mosaic(10)],
+        }
+        for name, arrays in (
+            sets | {"`colon-warwick`": [np.asarray(f.data) for f in fields]}
+        ).items():
+            given = [at_scale(model, model.scale(mm.Cube(a, rgb=True)).factor) for a in arrays]
+            finding = seconds([model] * len(arrays), arrays)
+            others = given, [at_scale(model, 1)] * len(arrays)
+            yield name, *(f"{finding / seconds(graders, arrays):.2f}" for graders in others)
+
+    table(["images", "time with finding, over that scale given", "over scale 1 given"], rows())
+
+
+def teaching():
+    """Five tiles of each class, one an image; the other images are graded, by their mean."""
+    starter, cache = mm.load_model("colorectal-he"), FeatureCache()
+    home = real_tiles("colon-grades")
+    home = home.subset(range(0, len(home), 10))
+
+    def balanced(model, cubes, truth):
+        grades = [model.predict(cube, cache=cache) for cube in cubes]
+        lesion = [each.probabilities[each.graded] @ is_lesion(model.classes) for each in grades]
+        right = np.array([each.mean() > 0.5 for each in lesion]) == truth
+        ok = np.concatenate([each.status[each.graded] == mm.Status.OK for each in grades])
+        hits = np.concatenate([(p > 0.5) == t for p, t in zip(lesion, truth, strict=True)])
+        return (right[truth].mean() + right[~truth].mean()) / 2, ok.sum(), hits[ok].sum(), len(ok)
+
+    def rows():
+        for pixel_size in WARWICK_UM, None:
+            cubes, truth = images("colon-warwick", pixel_size)
+            cubes, results = [replace(c, data=np.asarray(c.data)) for c in cubes], {}
+            for seed in range(DRAWS):
+                random = np.random.default_rng(seed)
+                chosen = [random.choice(np.flatnonzero(truth == t), 5, False) for t in (0, 1)]
+                tiles = []
+                for n in np.concatenate(chosen):
+                    boxes = full_windows(cubes[n], grid := starter.grid(cubes[n]), cache)
+                    box = boxes[random.integers(len(boxes))] if boxes else grid.window(0)
+                    tiles.append(
+                        mm.Tile(cubes[n], box, "Ca" if truth[n] else "Normal", vetted=True)
+                    )
+                ten, rest = mm.TileSet(tuple(tiles)), np.setdiff1d(range(len(cubes)), chosen)
+                models = {"the model alone": starter, "taught": teach(starter, ten, cache=cache)}
+                if pixel_size:  # or the tiles may differ in size
+                    models["the labels alone"] = train(ten, robust=False, cache=cache)
+                for name, model in models.items():
+                    figures = balanced(model, [cubes[n] for n in rest], truth[rest])
+                    results.setdefault(name, []).append(figures)
+            for name, figures in results.items():
+                right, ok, hits, tested = np.transpose(figures)
+                yield (
+                    "given" if pixel_size else "unknown",
+                    name,
+                    f"{percent(right)} ({percent(right.min())} to {percent(right.max())})",
+                    percent(ok.sum() / tested.sum()),
+                    percent(hits.sum() / ok.sum()) if ok.any() else "",
+                )
+        for name, model in ("the model alone", starter), ("taught", models["taught"]):
+            yield "its own tiles", name, percent(mm.evaluate(home, model=model).accuracy), "", ""
+
+    columns = "images right, balanced, %", "tiles `ok`", "right among those"
+    table(["pixel size", "model", *columns], rows())
+
+
+if __name__ == "__main__":
+    for part in instruments, scale, cost, teaching:
+        if part.__name__ in sys.argv or len(sys.argv) == 1:
+            part()

@@ -1,0 +1,86 @@
+"""Finding the scale of an image whose pixel size is unknown, and overruling it."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from textures import TILE, field, labelled
+
+import napari_mmlbp as mm
+from napari_mmlbp.model.prediction import predict_cells, predict_images
+from napari_mmlbp.model.scale import at_scale
+from napari_mmlbp.model.training import train
+
+
+@pytest.fixture(scope="module")
+def model():
+    return train(labelled(["BH", "Ca"], range(4), pixel_size=1.0), robust=False)
+
+
+@pytest.mark.parametrize("zoom", [0.5, 1, 2, 4])
+@pytest.mark.parametrize("kind", ["BH", "Ca"])
+def test_the_scale_is_found_to_half_an_octave_and_gives_the_right_grades(model, kind, zoom):
+    grades = model.predict(field(kind, 9, (3, 4), zoom))
+    assert abs(np.log2(grades.grid.size / (TILE * zoom))) < (0.51 if zoom < 1 else 0.01)
+    assert set(grades.labels) == {kind}
+    assert any("found from the image" in note for note in grades.notes) == (zoom != 1)
+
+
+def test_altered_copies_do_not_blur_the_scale_that_is_found():
+    robust = train(labelled(["BH", "Ca"], range(3)))
+    assert [robust.scale(field("BH", 9, zoom=zoom)).factor for zoom in (1, 2)] == [1, 2]
+
+
+def test_the_note_gives_the_pixel_size_that_the_scale_suggests(model):
+    assert str(model.scale(field("BH", 9, zoom=2))) == (
+        "Scale: 2 × the model's magnification, found from the image, which suggests pixels of "
+        "about 0.5 µm."
+    )
+
+
+def test_pixel_sizes_overrule_finding_and_a_set_scale_overrules_both(model, tmp_path):
+    cube = field("BH", 9, zoom=2, pixel_size=1.0)
+    assert model.grid(cube).size == TILE
+    model.save(tmp_path / "m.mmlbp")
+    fixed = mm.load_model(tmp_path / "m.mmlbp", scale=2)
+    assert fixed.id != model.id == at_scale(fixed, None).id
+    grades = fixed.predict(cube)
+    assert grades.notes == ("Scale: 2 × the model's magnification, as set by hand.",)
+    told = model.predict(replace(cube, pixel_size=0.5))
+    np.testing.assert_array_equal(grades.probabilities, told.probabilities)
+
+
+@pytest.mark.parametrize("scale", [0, -1, 0.2, 17, float("nan")])
+def test_an_impossible_scale_is_refused(model, scale):
+    with pytest.raises(mm.InputError, match="scale must be from"):
+        at_scale(model, scale)
+
+
+def test_a_training_image_keeps_its_scale_however_the_rest_of_it_looks(tmp_path):
+    pixels = np.array(field("BH", 9, zoom=2).data)
+    pixels[:, :TILE, :TILE] = field("BH", 8, (1, 1)).data
+    own = mm.Tile(mm.Cube(pixels, rgb=True), mm.Box(0, 0, TILE, TILE), "BH")
+    tiles = labelled(["BH", "Ca"], range(4)).tiles
+    assert train(mm.TileSet(tiles), robust=False).scale(own.image.open()).factor == 2
+    train(mm.TileSet((*tiles, own)), robust=False).save(tmp_path / "m.mmlbp")
+    assert mm.load_model(tmp_path / "m.mmlbp").scale(mm.Cube(pixels.copy(), rgb=True)).factor == 1
+
+
+def test_python_the_viewer_a_batch_and_a_worker_agree(model, tmp_path):
+    cube = field("Ca", 9, zoom=2)
+    mm.write_ome_tiff(tmp_path / "a.ome.tif", cube)
+    expected, viewer = model.predict(cube), model.pending(model.grid(cube))
+    for batch in predict_cells(model, cube, viewer.grid):
+        viewer.fill(*batch)
+
+    def worker(work, tasks):
+        return (pickle.loads(pickle.dumps(work))(pickle.loads(pickle.dumps(t))) for t in tasks)
+
+    image = mm.ImageRef(tmp_path / "a.ome.tif", rgb=True).pinned()
+    runs = (predict_images(model, [image], mapper=mapper) for mapper in (None, worker))
+    batches = [grades for run in runs for ended in run for grades in ended.values()]
+    assert [grades.notes[-1] for grades in batches] == [expected.notes[-1]] * 2
+    for grades in viewer, *batches:
+        assert grades.grid == expected.grid
+        np.testing.assert_array_equal(grades.probabilities, expected.probabilities)

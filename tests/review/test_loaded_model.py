@@ -1,0 +1,118 @@
+"""A loaded model in the review: corrections teach it, and its scale can be overruled."""
+
+import pytest
+from textures import TILE, field, labelled
+
+from napari_mmlbp.model.training import train
+from napari_mmlbp.project.project import Project
+from napari_mmlbp.review.controller import ReviewController
+from napari_mmlbp.review.wording import model_state
+
+
+@pytest.fixture(scope="module")
+def theirs():
+    return train(labelled(["BH", "Ca", "Mucus"], range(3)), robust=False)
+
+
+@pytest.fixture
+def review(theirs, tmp_path):
+    theirs.save(tmp_path / "theirs.mmlbp")
+    review = ReviewController(Project.create(tmp_path / "study"))
+    review.visit(field("BH", 9, (3, 4), zoom=2), name="field")
+    review.load_model(tmp_path / "theirs.mmlbp")
+    review.jobs.finish()
+    yield review
+    review.close()
+
+
+def correct(review, cells, name):
+    for cell in cells:
+        box = review.state.grades.grid.cell(cell)
+        review.inspect(box.y + 5, box.x + 5)
+        review.label_selection(name)
+        review.jobs.finish()
+
+
+def words(review):
+    return model_state(review.state, review.jobs)[0]
+
+
+def test_loading_leaves_each_class_its_key(theirs, tmp_path):
+    mucus_first = train(labelled(["Mucus", "Ca"], range(2)), robust=False)
+    mucus_first.save(tmp_path / "m.mmlbp")
+    review = ReviewController(Project.create(tmp_path / "study"))
+    review.load_model(tmp_path / "m.mmlbp")
+    review.jobs.finish()
+    assert review.state.project.labels.names == ("BH", "IN", "Ca", "Mucus")
+    review.close()
+
+
+def test_a_correction_teaches_and_taking_it_back_gives_the_loaded_model(review, theirs):
+    assert "Scale: 2 ×" in words(review)
+    correct(review, [0], "Ca")
+    assert review.state.model.tile_counts == theirs.tile_counts | {"Ca": 25}
+    assert review.state.grades.labels[0] == "Ca"
+    assert "taught with 1 tile of yours" in words(review)
+    review.undo()
+    review.jobs.finish()
+    assert review.state.is_loaded
+    assert review.state.model.id == theirs.id
+
+
+def test_a_new_class_is_learned_from_its_fifth_tile(review, theirs):
+    correct(review, range(4), "IN")
+    assert review.state.model.id == theirs.id
+    assert "IN needs more tiles" in words(review)
+    correct(review, [4], "IN")
+    assert review.state.model.classes == (*theirs.classes, "IN")
+
+
+def test_without_live_train_teaches_and_a_renamed_class_stays_one(review, theirs):
+    review.set_live(False)
+    with review.edit() as project:
+        project.labels.rename("Ca", "Tumour")
+    correct(review, [0], "Tumour")
+    assert review.state.model.id == theirs.id
+    review.train()
+    review.jobs.finish()
+    assert review.state.model.tile_counts == theirs.tile_counts | {"Ca": 25}
+
+
+def test_training_alone_ends_the_teaching(review):
+    review.set_live(False)
+    correct(review, [0, 1], "BH")
+    correct(review, [4, 5], "Ca")
+    review.train_alone()
+    review.set_live(True)
+    review.jobs.finish()
+    correct(review, [8], "Ca")
+    assert review.state.model.classes == ("BH", "Ca")
+    assert "Loaded" not in words(review)
+    assert not review.state.project.stale_parts()
+
+
+def test_a_taught_version_whose_file_was_thinned_out_comes_back_the_same(review, monkeypatch):
+    monkeypatch.setattr("napari_mmlbp.project.versions.RECENT_FILES", 1)
+    correct(review, [0], "Ca")
+    version = review.state.project.version
+    correct(review, [1], "Ca")
+    assert not review.state.project.versions.path(version.id).exists()
+    review.restore(version)
+    review.jobs.finish()
+    assert (review.state.model.id, review.state.project.version) == (version.id, version)
+
+
+def test_a_set_scale_outlives_teaching_and_reopening(review):
+    correct(review, [0], "BH")
+    review.set_scale(1)
+    review.jobs.finish()
+    assert review.state.grades.grid.size == TILE
+    assert "taught with 4 tiles" in words(review)
+    folder = review.state.project.folder
+    review.close()
+    review.use_project(Project(folder))
+    review.jobs.finish()
+    assert "as set by hand" in words(review)
+    review.set_scale(None)
+    review.jobs.finish()
+    assert review.state.grades.grid.size == 2 * TILE
