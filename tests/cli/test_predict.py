@@ -21,7 +21,7 @@ def predict(tmp_path, capsys):
 
 def test_the_table_has_the_fixed_columns(predict, tmp_path):
     assert predict(write_cube(tmp_path / "a.hdr")) == (0, [])
-    header = "source,y,x,height,width,grade,confidence,status,p_BH,p_Ca"
+    header = "source,y,x,height,width,grade,confidence,status,p_BH,p_Ca,candidates,doubt"
     assert ",".join(rows_of(tmp_path / "out" / "grades.csv")[0]) == header
 
 

@@ -52,16 +52,19 @@ def test_grades_table(result, tmp_path):
     write_grades(tmp_path / "grades.csv", CLASSES, [("=a.tif", result.grade_map.grades)])
     lines = (tmp_path / "grades.csv").read_text("utf-8-sig").splitlines()
     assert len(lines) == 31
-    assert lines[0] == "source,y,x,height,width,grade,confidence,status,p_BH,p_IN,p_Ca"
-    assert lines[8] == "'=a.tif,32,32,32,32,Ca,0.5,uncertain,0.2,0.3,0.5"
-    assert lines[30] == "'=a.tif,128,160,12,32,,,background,,,"
+    assert (
+        lines[0]
+        == "source,y,x,height,width,grade,confidence,status,p_BH,p_IN,p_Ca,candidates,doubt"
+    )
+    assert lines[8] == "'=a.tif,32,32,32,32,Ca,0.5,uncertain,0.2,0.3,0.5,,"
+    assert lines[30] == "'=a.tif,128,160,12,32,,,background,,,,,"
 
 
 def test_the_final_table_has_the_persons_label_and_the_models_grade(result, tmp_path):
     write_final_grades(tmp_path / "grades.csv", [("a", result.grade_map)])
     lines = (tmp_path / "grades.csv").read_text("utf-8-sig").splitlines()
-    assert lines[1] == "a,0,0,32,32,IN,1.0,ok,0.0,1.0,0.0,person,BH,IN"
-    assert lines[2] == "a,0,32,32,32,BH,0.9,ok,0.9,0.06,0.04,model,BH,"
+    assert lines[1] == "a,0,0,32,32,IN,1.0,ok,0.0,1.0,0.0,person,BH,IN,,"
+    assert lines[2] == "a,0,32,32,32,BH,0.9,ok,0.9,0.06,0.04,model,BH,,,"
 
 
 def test_maps_lie_on_the_cube(result, tmp_path):

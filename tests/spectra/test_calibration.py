@@ -6,7 +6,7 @@ from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.spectra.calibration import calibrate
-from napari_mmlbp.spectra.facts import check_pixels
+from napari_mmlbp.spectra.facts import survey_pixels
 
 RAW = noise((3, 8, 10))
 
@@ -18,7 +18,7 @@ def test_worked_by_hand():
     )
     cube = calibrate(raw, white, dark)
     np.testing.assert_allclose(cube.data[0, 0], [0.5, -0.01, np.nan, np.nan, np.nan])
-    assert (cube.calibrated, cube.data.dtype, check_pixels(cube)) == (True, np.float32, 3)
+    assert (cube.calibrated, cube.data.dtype, survey_pixels(cube).unusable) == (True, np.float32, 3)
 
 
 @pytest.mark.parametrize("lines", [1, 5, 8, 20])

@@ -7,7 +7,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 
-from napari_mmlbp.batch.inputs import Account, Inputs, each_input, find_sources, is_table, open_each
+from napari_mmlbp.batch.inputs import (
+    Account,
+    Inputs,
+    each_input,
+    find_sources,
+    is_table,
+    names_of,
+    open_each,
+)
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import guard_cell
@@ -136,6 +144,7 @@ def _lines(
     extractor: FeatureExtractor, tiles: TileSet, progress: Progress, mapper: Mapper | None
 ) -> Iterator[str]:
     numbers = ",%.9g" * len(extractor.names) + "\r\n"  # nine digits give a float32 back exactly
+    names = names_of([image for image in tiles.by_image if image.variable])
     step = max(1, _VALUES_AT_ONCE // len(extractor.names))
     for start in range(0, len(tiles), step):
         some = TileSet(tiles.tiles[start : start + step])
@@ -145,7 +154,12 @@ def _lines(
 
         table = extract_tiles(extractor, some, None, report, mapper)
         for tile, row in zip(some.tiles, table.rows, strict=True):
-            place = [tile.name, *map(str, tile.box), tile.label, tile.case or ""]
+            place = [
+                str(names.get(tile.image, tile.name)),
+                *map(str, tile.box),
+                tile.label,
+                tile.case or "",
+            ]
             yield _text_cells(place) + numbers % tuple(row.tolist())
 
 

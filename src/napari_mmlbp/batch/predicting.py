@@ -6,7 +6,7 @@ import json
 import shutil
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple, dataclass, field, replace
 from importlib.metadata import version
@@ -16,7 +16,10 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
+from napari_mmlbp.batch.answers import CASE_ANSWERS, IMAGE_ANSWERS, write_answers, write_maps
 from napari_mmlbp.batch.inputs import Account, Inputs, find_sources, names_of, problem_with
+from napari_mmlbp.core.case_answer import Evidence
+from napari_mmlbp.core.classes import describe
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import replacing, write_csv
 from napari_mmlbp.core.grid import Box, Grid
@@ -32,12 +35,13 @@ from napari_mmlbp.model.prediction import check_overlap, predict_images
 from napari_mmlbp.samples.starter import find_model
 
 FOLDER = ".resume"
-_TABLE = """CREATE TABLE IF NOT EXISTS images (
+_TABLE = """CREATE TABLE IF NOT EXISTS graded (
     key TEXT PRIMARY KEY, height INT, width INT, size INT, overlap INT, shares BLOB, status BLOB,
-    notes TEXT
+    doubt BLOB, candidates BLOB, notes TEXT
 )"""
 
 GRADES, FAILED, SUMMARY, EARLIER = "grades.csv", "failed.csv", "run.json", "earlier"
+_RESULTS = GRADES, FAILED, SUMMARY, IMAGE_ANSWERS, CASE_ANSWERS
 
 
 class Journal:
@@ -48,7 +52,7 @@ class Journal:
         self._run = f"{version('napari-mmlbp')} {model.id} {overlap} "
 
     def __contains__(self, specimen: ImageRef) -> bool:
-        query = "SELECT 1 FROM images WHERE key = ?"
+        query = "SELECT 1 FROM graded WHERE key = ?"
         return bool(self._database.execute(query, [self._run + specimen.key]).fetchone())
 
     def add(self, graded: Iterable[tuple[ImageRef, Grades]]) -> None:
@@ -59,21 +63,27 @@ class Journal:
                 *astuple(grades.grid),
                 grades.probabilities.astype("<f8").tobytes(),
                 grades.status.tobytes(),
+                grades.doubt.tobytes(),
+                grades.candidates.tobytes(),
                 json.dumps(grades.notes),
             )
             for specimen, grades in graded
         ]
         with self._database:
-            self._database.executemany("REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            self._database.executemany(
+                "REPLACE INTO graded VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows
+            )
 
     def grades(self, specimen: ImageRef) -> Grades:
-        """Probabilities, status and notes; the members' votes are not kept."""
-        query = "SELECT * FROM images WHERE key = ?"
+        """The grades of a finished image, but for the members' votes."""
+        query = "SELECT * FROM graded WHERE key = ?"
         row = self._database.execute(query, [self._run + specimen.key]).fetchone()
-        _, *grid, shares, status, notes = row
+        _, *grid, shares, status, doubt, candidates, notes = row
         grades = Grades.pending(Grid(*grid), self._classes, 0)
         grades.probabilities[:] = np.frombuffer(shares, "<f8").reshape(len(grades), -1)
         grades.status[:] = np.frombuffer(status, np.uint8)
+        grades.doubt[:] = np.frombuffer(doubt, np.uint8)
+        grades.candidates[:] = np.frombuffer(candidates, bool).reshape(len(grades), -1)
         return replace(grades, notes=tuple(json.loads(notes)))
 
 
@@ -122,6 +132,8 @@ def predict_files(
     out: str | PathLike[str],
     *,
     overlap: int = 1,
+    cases: Mapping[Path, str] | None = None,
+    maps: bool = False,
     source_for: ImageRefMaker = ImageRef,
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
@@ -138,6 +150,10 @@ def predict_files(
         A folder.
     overlap : int, optional
         From 1 to 8: cells are 1/`overlap` of a tile wide.
+    cases : mapping, optional
+        The case of each image file, for `case_answers.csv`.
+    maps : bool
+        Also write each image's maps and QuPath files into `out/maps`.
     source_for : callable, optional
         Makes the `Source` of each path, and so says how to read it.
     progress : Progress, optional
@@ -189,7 +205,10 @@ def predict_files(
         problems |= {each: f"{problems[each]} {_gaps_in_words(patched[each])}" for each in patched}
         failures = [(names[each], problems[each]) for each in wanted if each in problems]
         _write_failures(out, failures, bool(graded))
-        tiles = _write_table(out / GRADES, model, journal, graded, account)
+        tiles, evidence = _write_table(out / GRADES, model, journal, graded, account)
+        by_file = {Path(file).resolve(): case for file, case in (cases or {}).items()}
+        named = {names[each]: by_file.get(each.path.resolve(), "") for each in specimens if cases}
+        write_answers(out, evidence, dict(failures), named)
         reused = len(specimens) - len(wanted)
         run = Run(
             out / GRADES, len(graded), reused, tiles, failures, account.left_out, account.notes
@@ -197,6 +216,9 @@ def predict_files(
         _write_summary(out / SUMMARY, model, overlap, run)
         if earlier:
             _drop_if_same(earlier, out)
+        if maps:
+            results = ((image, journal.grades(image)) for _, image in graded)
+            write_maps(out, model, [name for name, _ in graded], results, named, progress)
     return run
 
 
@@ -249,7 +271,7 @@ def _gaps_in_words(image: ImageRef) -> str:
 
 def _set_aside(out: Path) -> Path | None:
     """Move an earlier run's results, which must neither be lost nor pass for this run's."""
-    if not (names := [name for name in (GRADES, FAILED, SUMMARY) if (out / name).is_file()]):
+    if not (names := [name for name in _RESULTS if (out / name).is_file()]):
         return None
     folders = (out / EARLIER / str(number) for number in itertools.count(1))
     folder = next(folder for folder in folders if not folder.exists())
@@ -283,18 +305,19 @@ def _write_table(
     journal: Journal,
     specimens: Sequence[tuple[Path, ImageRef]],
     account: Account,
-) -> dict[str, int]:
-    counts = Counter[int]()
+) -> tuple[dict[str, int], dict[Path, Evidence]]:
+    counts, classes, evidence = Counter[int](), describe(model.classes), {}
 
     def counted() -> Iterator[tuple[Path, Grades]]:
         for name, specimen in specimens:
             grades = journal.grades(specimen)
             counts.update(grades.status.tolist())
             account.notes += [(name, note) for note in grades.notes]
+            evidence[name] = Evidence.of_image(classes, grades)
             yield name, grades
 
     write_grades(path, model.classes, counted())
-    return {str(Status(status)): count for status, count in sorted(counts.items())}
+    return {str(Status(status)): count for status, count in sorted(counts.items())}, evidence
 
 
 def _write_summary(path: Path, model: Model, overlap: int, run: Run) -> None:

@@ -37,6 +37,8 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     )
     add("--out", type=Path, required=True, metavar="DIR", help="the folder for grades.csv")
     add("--overlap", type=int, default=1, metavar="N", help="cells 1/N of a tile wide (default: 1)")
+    add("--maps", action="store_true", help="also write maps, areas and QuPath files into DIR/maps")
+    add("--case-from", metavar="CLUE", help="what names each image's case, as for add: folder:1, …")
     add_scheduler_option(parser)
     add_reading_options(parser)
     parser.set_defaults(run=_predict)
@@ -52,6 +54,8 @@ def _predict(options: argparse.Namespace) -> int:
             options.inputs,
             options.out,
             overlap=options.overlap,
+            cases=_cases(options),
+            maps=options.maps,
             source_for=partial(source_for, options=options),
             progress=progress if sys.stderr.isatty() else ProgressLog(),
             mapper=mapper,
@@ -62,6 +66,23 @@ def _predict(options: argparse.Namespace) -> int:
     print_remarks(done.left_out, done.notes, MOST_LISTED)
     if len(done.left_out) > MOST_LISTED:
         print(f"{options.out / SUMMARY} names every file that was left out.")
-    print(f"Wrote {done.table}", flush=True)
-    lead = f"failed and are not in that table; {options.out / FAILED} lists them."
+    print(f"Wrote {done.table}, with the answers beside it.", flush=True)
+    lead = f"failed, wholly or in part; {options.out / FAILED} lists them."
     return print_failures(lead, done.failures, MOST_LISTED)
+
+
+def _cases(options: argparse.Namespace) -> dict[Path, str]:
+    """The case of each file: from `--case-from`, or else from the tables' column for it."""
+    from napari_mmlbp.batch.inputs import is_table
+    from napari_mmlbp.io.tables import read_table
+    from napari_mmlbp.study.survey import survey
+
+    def names_cases(path: Path) -> bool:
+        return is_table(path) and any(row["case"] for row in read_table(path, ["path"], ["case"]))
+
+    inputs = options.inputs if options.case_from else list(filter(names_cases, options.inputs))
+    if not inputs:
+        return {}
+    found = survey(inputs)
+    cases = found.clue(options.case_from or "column:case").values
+    return {each.path: case for each, case in zip(found.specimens, cases, strict=True)}

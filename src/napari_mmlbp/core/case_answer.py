@@ -6,7 +6,7 @@ tissue. A person's mark is believed outright.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -94,7 +94,9 @@ class Evidence:
         overlap = grades.grid.overlap
         places = np.c_[np.divmod(np.arange(len(grades)), grades.grid.shape[1])]
         cells = _preferably(grades.graded & unmarked, (places % overlap == 0).all(axis=1))
-        return cls.of(classes, grades.of(cells), places[cells] / overlap, marked)
+        found = cls.of(classes, grades.of(cells), places[cells] / overlap, marked)
+        has_gaps = bool(((grades.status == Status.PENDING) & unmarked).any())
+        return replace(found, may_hide_worse=found.may_hide_worse or has_gaps)
 
     @classmethod
     def joined(cls, parts: Sequence["Evidence"]) -> "Evidence":

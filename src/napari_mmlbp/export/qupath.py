@@ -25,11 +25,12 @@ def write_annotations(
     classes: Sequence[TissueClass],
     overwrite: bool = False,
     plane: tuple[int, int] | None = None,
+    stretch: tuple[float, float] = (1, 1),
 ) -> None:
     """Write what a person drew or accepted as QuPath annotations.
 
     `classes` give the colours, and must include every label but Ignore. `plane` is the image's
-    (z, t) from 0, if its file has several.
+    (z, t) from 0, if its file has several. Coordinates are divided by `stretch`, the cube's.
 
     Raises
     ------
@@ -49,7 +50,7 @@ def write_annotations(
         )
         for each in annotations
     )
-    _write_features(path, features, overwrite, plane)
+    _write_features(path, features, overwrite, plane, stretch)
 
 
 def write_grade_regions(
@@ -60,6 +61,7 @@ def write_grade_regions(
     merged: bool = False,
     overwrite: bool = False,
     plane: tuple[int, int] | None = None,
+    stretch: tuple[float, float] = (1, 1),
 ) -> None:
     """Write an image's grades, with their probabilities, as QuPath objects.
 
@@ -77,13 +79,17 @@ def write_grade_regions(
     overwrite : bool
     plane : (int, int), optional
         The image's (z, t) from 0, if its file has several.
+    stretch : (float, float)
+        That of the cube. Coordinates are divided by it, so that they fit the file.
 
     Raises
     ------
     InputError
         If `path` exists and `overwrite` is not set.
     """
-    _write_features(path, (_regions if merged else _tiles)(grade_map, model), overwrite, plane)
+    _write_features(
+        path, (_regions if merged else _tiles)(grade_map, model), overwrite, plane, stretch
+    )
 
 
 def _qupath_name(name: str) -> str:
@@ -108,17 +114,22 @@ def _feature(
         }
     if metadata:
         properties["metadata"] = {f"mmlbp_{key}": text for key, text in metadata.items() if text}
-    outline = mapping(shapely.orient_polygons(geometry))
-    return {"type": "Feature", "geometry": outline, "properties": properties}
+    return {"type": "Feature", "geometry": geometry, "properties": properties}
 
 
 def _write_features(
-    path: Path, features: Iterable[dict[str, Any]], overwrite: bool, plane: tuple[int, int] | None
+    path: Path,
+    features: Iterable[dict[str, Any]],
+    overwrite: bool,
+    plane: tuple[int, int] | None,
+    stretch: tuple[float, float],
 ) -> None:
     """Stream a FeatureCollection, one feature a line."""
     with new_file(path, overwrite) as scratch, scratch.open("w", encoding="utf-8") as out:
         out.write('{"type": "FeatureCollection", "features": [')
         for index, each in enumerate(features):
+            outline = shapely.transform(each["geometry"], lambda xy: xy / stretch[::-1])
+            each["geometry"] = mapping(shapely.orient_polygons(outline))
             if plane:
                 each["geometry"]["plane"] = {"c": -1, "z": plane[0], "t": plane[1]}
             out.write(",\n" if index else "\n")

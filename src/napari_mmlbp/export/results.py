@@ -27,7 +27,7 @@ from napari_mmlbp.io.images.ome_writer import TILE, write_ome_tiff
 from napari_mmlbp.io.lazy import LazyArray
 from napari_mmlbp.project.caveats import model_warnings
 from napari_mmlbp.project.images import ImageEntry
-from napari_mmlbp.project.importing import find_image, names_hint, plane_of
+from napari_mmlbp.project.importing import find_image, names_hint, plane_of, stretch_of
 from napari_mmlbp.project.snapshot import ProjectReader
 
 if TYPE_CHECKING:
@@ -274,7 +274,11 @@ def export_annotations(
         for name, entry in zip(names, entries, strict=True):
             annotations = project.labels.annotations(entry.id)
             write_annotations(
-                stage / name, annotations, project.labels.classes, plane=plane_of(entry.source)
+                stage / name,
+                annotations,
+                project.labels.classes,
+                plane=plane_of(entry.source),
+                stretch=stretch_of(entry.source),
             )
     return [Path(out, name) for name in names]
 
@@ -371,8 +375,17 @@ def write_image(
     write_grade_map(folder / "grades.ome.tif", grade_map, pixel_size, progress)
     write_probability_map(folder / "probabilities.ome.tif", grade_map, pixel_size, progress)
     plane = plane_of(image.entry.source)
-    write_grade_regions(folder / "tiles.geojson", grade_map, model, plane=plane)
-    write_grade_regions(folder / "regions.geojson", grade_map, model, merged=True, plane=plane)
+    write_grade_regions(
+        folder / "tiles.geojson", grade_map, model, plane=plane, stretch=image.cube.stretch
+    )
+    write_grade_regions(
+        folder / "regions.geojson",
+        grade_map,
+        model,
+        merged=True,
+        plane=plane,
+        stretch=image.cube.stretch,
+    )
     image.overlay(progress).save(folder / "overlay.png", compress_level=1)
 
 

@@ -40,10 +40,12 @@ class TileWriter:
 
     def __init__(self, cube: Cube, bands: list[int] | None, *, named: bool, png: bool) -> None:
         # Only stain names are kept: training ignores other band names, such as a file's.
-        self._cube = replace(cube, band_names=stain_names(cube) if named else None)
+        self._cube = replace(
+            cube, band_names=stain_names(cube) if named else None, icc_profile=None
+        )
         self._bands = bands
         self._changes = _describe_bands(self._cube, bands) if bands else {}
-        self._colours = colour_view(cube) if png else None
+        self._colours = colour_view(self._cube) if png else None
         self._like_first: _Write | None = None
 
     def write(self, box: Box, path: Path) -> None:
@@ -166,9 +168,10 @@ def _describe_bands(cube: Cube, bands: list[int]) -> dict[str, Any]:
     ranges = spectral_ranges(cube.wavelengths, cube.seams, cube.bands)
     range_of = {band: number for number, members in enumerate(ranges) for band in members}
     named = cube.band_names or cube.wavelengths is None
+    names = cube.band_names or tuple(map(cube.band_label, range(cube.bands)))
     return {
         "wavelengths": None if cube.wavelengths is None else cube.wavelengths[bands],
-        "band_names": tuple(map(cube.band_label, bands)) if named else None,
+        "band_names": tuple(names[band] for band in bands) if named else None,
         "rgb": cube.rgb and len(bands) == cube.bands,
         "bad_bands": tuple(k for k, band in enumerate(bands) if band in cube.bad_bands),
         "seams": tuple(

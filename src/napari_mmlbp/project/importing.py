@@ -78,7 +78,24 @@ def regions_for(entry: ImageEntry, path: str | Path) -> Regions:
         If the file is of no known kind, damaged, or cannot be placed on the image.
     """
     source = entry.source
-    return read_regions(path, (entry.height, entry.width), source.path, plane_of(source))
+    down, across = stretch_of(source)
+    stored = round(entry.height / down), round(entry.width / across)
+    found = read_regions(path, stored, source.path, plane_of(source))
+    if (down, across) == (1, 1):
+        return found
+    regions = [
+        replace(each, geometry=shapely.transform(each.geometry, lambda xy: xy * (across, down)))
+        for each in found.regions
+    ]
+    return replace(found, regions=regions)
+
+
+def stretch_of(source: ImageRef) -> tuple[float, float]:
+    """Our rows and columns for each of the file's, in which other programs count.
+
+    They differ where oblong pixels were resampled, which a file that is not there cannot say.
+    """
+    return source.stored().open().stretch if source.path.exists() else (1, 1)
 
 
 def plane_of(source: ImageRef) -> tuple[int, int] | None:

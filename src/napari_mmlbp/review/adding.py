@@ -88,7 +88,8 @@ def find_images(paths: Sequence[Path], progress: Progress) -> FoundImages:
     for done, file in enumerate(files):
         progress("Adding images", done, len(files))
         try:
-            found.take(source := ImageRef(file), source.open())
+            for source in ImageRef(file).each_image():
+                found.take(source, source.open())
         except (InputError, OSError) as error:
             found.problems[file] = str(error)
             if isinstance(error, Ambiguous):

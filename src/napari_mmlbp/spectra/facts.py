@@ -25,13 +25,8 @@ class PixelCheck(NamedTuple):
 
 
 def is_quick_to_check(cube: Cube) -> bool:
-    """Whether a cube is small enough to run `check_pixels` without being asked."""
+    """Whether a cube is small enough to run `survey_pixels` without being asked."""
     return math.prod(cube.data.shape) <= _QUICK_VALUES
-
-
-def check_pixels(cube: Cube, progress: Progress = no_progress) -> int:
-    """The number of unusable pixels that `survey_pixels` finds."""
-    return survey_pixels(cube, progress).unusable
 
 
 def survey_pixels(cube: Cube, progress: Progress = no_progress) -> PixelCheck:

@@ -28,11 +28,12 @@ from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.exploring import class_spectra, mean_spectrum
 from napari_mmlbp.spectra.bands import spectral_ranges
 from napari_mmlbp.spectra.colour import band_limits
-from napari_mmlbp.spectra.facts import check_pixels, in_words, is_quick_to_check
+from napari_mmlbp.spectra.facts import PixelCheck, in_words, is_quick_to_check, survey_pixels
 from napari_mmlbp.ui import dialogs
 from napari_mmlbp.ui.controls import Pointer
 from napari_mmlbp.ui.cube_layers import CUBE, display_of
 from napari_mmlbp.ui.dialogs import open_asking
+from napari_mmlbp.ui.scale import ScaleControl
 from napari_mmlbp.ui.section import PanelWidget, Section, ViewerParts
 from napari_mmlbp.ui.widgets import SPACING, Line, Text, row, rule, tooltip
 
@@ -69,10 +70,11 @@ class ImageSection(Section):
         self.beside = AnnotationsBeside(controller)
         self.spectrum = SpectrumPlot(controller, view)
         self.corrections = CorrectionsForm(controller)
+        self.scale = ScaleControl(controller)
         self.calibration = CalibrationForm(controller, view)
         self.add(self.hint, self.facts, self.notes, self.beside)
         self.add(row(self.colour, self.check), self.spectrum)
-        self.add(rule(), self.corrections, rule(), self.calibration)
+        self.add(rule(), self.corrections, self.scale, rule(), self.calibration)
         self.last_added = QPlainTextEdit()
         self.last_added.setReadOnly(True)
         self.last_added.setMaximumHeight(_LIST_HEIGHT)
@@ -97,25 +99,27 @@ class ImageSection(Section):
         if cube is not None and is_quick_to_check(cube):
             self._check(quiet=True)
 
-    def _show_facts(self, cube: Cube | None, unusable: int | None = None) -> None:
+    def _show_facts(self, cube: Cube | None, check: PixelCheck | None = None) -> None:
         while self._table.rowCount():
             self._table.removeRow(0)
-        for heading, text in in_words(cube, unusable) if cube else ():
+        for heading, text in in_words(cube, *check or ()) if cube else ():
             self._table.addRow(heading, Text(text))
         self.notes.tell("\n".join(f"• {note}" for note in cube.assumptions) if cube else "")
 
     def _check(self, quiet: bool = False) -> None:
         _, cube = self.state.need_cube()
 
-        def checked(unusable: int) -> None:
+        def checked(check: PixelCheck) -> None:
             if cube is self.state.cube:
-                self._show_facts(cube, unusable)
+                self._show_facts(cube, check)
                 if not quiet:
-                    self.controller.say(f"Every pixel can be read; {unusable:,} are unusable.")
+                    self.controller.say(
+                        f"Every pixel can be read; {check.unusable:,} are unusable."
+                    )
 
         self.controller.jobs.start(
             _CHECKING,
-            lambda progress: check_pixels(cube, progress),
+            lambda progress: survey_pixels(cube, progress),
             self.while_alive(checked),
             quiet=quiet,
         )
