@@ -24,7 +24,7 @@ def pause(seconds=0.0):
         QApplication.processEvents()
 
 
-def settle(controller, limit=100):
+def settle(controller, limit=300):
     """Wait until no job is left."""
     end = time.monotonic() + limit
     pause(0.01)

@@ -15,7 +15,6 @@ from shapely.geometry import shape
 from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.geometry import rectangle
-from napari_mmlbp.core.grade_map import GREY
 from napari_mmlbp.core.predictions import Grades, Status
 from napari_mmlbp.export.case_report import Agreement, graded_pairs
 from napari_mmlbp.export.figures import PagePicture, scale_bar
@@ -164,7 +163,10 @@ def test_the_overlay_tints_exactly_the_graded_cells(result):
     zoom = plain.shape[1] // 192
     assert np.array_equal(plain[128 * zoom :, 160 * zoom :], graded[128 * zoom :, 160 * zoom :])
     cell = np.s_[33 * zoom : 64 * zoom, 33 * zoom : 64 * zoom]  # clear of the mark's outline
-    assert np.abs(graded[cell] - (plain[cell] + ImageColor.getrgb(GREY)) / 2).max() < 1.5
+    guess = result.grade_map.classes[result.grade_map.grade[7]]  # of an uncertain tile
+    tinted = 0.7 * plain[cell] + 0.3 * np.array(ImageColor.getrgb(guess.colour))
+    unhatched = (np.abs(graded[cell] - tinted) < 1.5).all(axis=2)
+    assert unhatched.mean() == pytest.approx(5 / 6, abs=0.02)
 
 
 @pytest.mark.parametrize(

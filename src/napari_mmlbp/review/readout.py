@@ -52,6 +52,8 @@ def point_state(grade_map: GradeMap, y: float, x: float) -> str:
     if (cell := grade_map.grid.at(y, x)) is None:
         return ""
     here, tile = point_readout(grade_map, y, x), tile_state(grade_map, cell)
+    if grade_map.conflict[cell]:
+        tile += " It has marks of two classes, so it is not among the labelled tiles."
     return f"Here: {here}.\n{tile}" if here else tile
 
 
@@ -65,8 +67,6 @@ def tile_state(grade_map: GradeMap, cell: int) -> str:
         theirs = grades.classes[grades.grade[cell]]
         opinion = "agrees" if theirs == mine else f"says {theirs}; your label stands"
         return f"You labelled this tile {mine}. The model {opinion}."
-    if grade_map.conflict[cell]:
-        return "This tile has marks of two classes, so it is not among the labelled tiles."
     if grades is None:
         return "This tile has no grade. Press a class's key to label this tile."
     status = Status(grades.status[cell])
