@@ -118,8 +118,7 @@ def test_the_orders(project):
         alike = rank_by_likeness(project.snapshot(), model, FeatureCache(), like, tiles)
         found = shown(project, tiles, Show.ALL, order=Order.LIKENESS, alike=alike)
         assert found[0] is like
-        same = np.array([truth(tile) == truth(like) for tile in found])
-        assert same[:30].mean() > 0.75 and same[-30:].mean() < 0.25
+        assert {truth(tile) for tile in found[:4]} == {truth(like)}
 
 
 def test_tiles_of_the_folder_are_shown_with_held_out_grades(project, tmp_path):

@@ -9,6 +9,7 @@ from qtpy.QtWidgets import QApplication, QInputDialog, QWidget
 from napari_mmlbp.project.project import Project
 from napari_mmlbp.ui.gallery import Gallery
 from napari_mmlbp.ui.readers import change_reader
+from napari_mmlbp.ui.study_buttons import StudyButtons
 from napari_mmlbp.ui.study_view import open_study_view
 
 CONTROL = Qt.KeyboardModifier.ControlModifier
@@ -115,3 +116,14 @@ def test_a_blind_reader_sees_no_answers_and_no_labels_of_others(study):
     assert not study.grade.isEnabled()
     QTest.keyClicks(study.search, "ca")
     assert study.rows.rowCount() == 0
+
+
+def test_the_buttons_open_both_windows(study):
+    study.close()
+    buttons = StudyButtons(study.controller)
+    buttons.setParent(study.parent())
+    press(study, buttons.study)
+    press(study, buttons.gallery)
+    assert study.isVisible() and study.parent().findChild(Gallery).isVisible()
+    study.controller.use_project(Project.create(study.state.project.folder.with_name("empty")))
+    assert not (buttons.study.isEnabled() or buttons.gallery.isEnabled())

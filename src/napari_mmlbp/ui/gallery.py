@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from qtpy.QtCore import QAbstractListModel, QModelIndex, QRect, QSize, Qt
+from qtpy.QtCore import QAbstractListModel, QItemSelectionModel, QModelIndex, QRect, QSize, Qt
 from qtpy.QtGui import QColor, QKeyEvent, QPainter, QPaintEvent, QPen
 from qtpy.QtWidgets import (
     QHeaderView,
@@ -262,25 +262,29 @@ class Gallery(ReviewWindow):
 
     def _make_tile_view(self) -> None:
         keys = {key: partial(self._press_class, n) for n, key in enumerate(CLASS_KEYS)}
-        actions = {**keys, "A": self._accept, "S": self._find_alike, "\r": self._visit}
+        actions: dict[str, Callable[[], object]] = {**keys, "\r": self._visit}
+        actions |= {"A": self._accept, "S": self._find_alike}
         self.view = _TileView({key: self.guarded(each) for key, each in actions.items()})
         self._cell = _TileCell(self.view, self.tiles, self.thumbnails)
         self.view.setModel(self.tiles)
         self.view.setItemDelegate(self._cell)
         self.view.doubleClicked.connect(self.guarded(self._visit))
-        self._selection: Any = self.view.selectionModel()
+        self._selection = cast(QItemSelectionModel, self.view.selectionModel())
         self._selection.selectionChanged.connect(lambda *_: self._show_selection())
 
     def _make_aside(self) -> QWidget:
         self.preview, self.details = _Preview(self.thumbnails), Text(lines=4)
         self.matrix_title = Text("Your labels (rows) by the model's grades. Click a number.")
-        self.matrix: Any = QTableWidget()
+        self.matrix = QTableWidget()
         self.matrix.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
         self.matrix.setSelectionMode(QTableWidget.SelectionMode.NoSelection)
         self.matrix.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.matrix.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
-        self.matrix.verticalHeader().setDefaultSectionSize(24)
-        self.matrix.verticalHeader().setMaximumWidth(_ASIDE // 3)
+        cast(QHeaderView, self.matrix.horizontalHeader()).setSectionResizeMode(
+            QHeaderView.ResizeMode.Stretch
+        )
+        labels = cast(QHeaderView, self.matrix.verticalHeader())
+        labels.setDefaultSectionSize(24)
+        labels.setMaximumWidth(_ASIDE // 3)
         self.matrix.cellClicked.connect(self._show_matrix_cell)
         aside = QWidget()
         aside.setFixedWidth(_ASIDE)
@@ -429,7 +433,7 @@ class Gallery(ReviewWindow):
 
     def selected_tiles(self) -> list[GalleryTile]:
         """In the order in which they are shown."""
-        ranges = self._selection.selection()
+        ranges: Any = self._selection.selection()
         numbers = {n for each in ranges for n in range(each.top(), each.bottom() + 1)}
         return [self.tiles.tiles[number] for number in sorted(numbers)]
 

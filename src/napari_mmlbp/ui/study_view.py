@@ -282,7 +282,7 @@ class StudyView(ReviewWindow):
 
     def _grader(self) -> ImageGrader | None:
         model = self.model_shown
-        return model and ImageGrader(model, self.state.overlap, self.controller.cache)
+        return ImageGrader(model, self.state.overlap, self.controller.cache) if model else None
 
     def _refresh(self) -> None:
         project, grader, jobs = self.state.project, self._grader(), self.controller.jobs
