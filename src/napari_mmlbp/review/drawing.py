@@ -41,7 +41,7 @@ class Drawing(Actions):
     @action
     def set_tool(self, tool: Tool) -> None:
         """Take a tool in hand."""
-        self._set(tool=tool, corners=self._state.corners if tool == Tool.POLYGON else ())
+        self._set(tool=tool)
 
     @action
     def set_brush(self, size: float) -> None:
@@ -179,6 +179,7 @@ class Drawing(Actions):
         new = old._replace(id=uuid.uuid4().hex, class_id=chosen.id, annotation=drawn)
         image = self._state.need_cube()[0].id
         self._project.labels.put_marks({image: [new]}, [old], classes, "change of a mark's class")
+        self.say(f"The mark's class is changed from {old.annotation.label} to {drawn.label}.")
 
     @action
     def delete_mark(self) -> None:

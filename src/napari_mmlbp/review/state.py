@@ -127,6 +127,10 @@ class ReviewState:
     last_added: tuple[str, ...] = ()
     """All that failed, was left out or was assumed when images were last added."""
 
+    def __post_init__(self) -> None:
+        if self.tool != Tool.POLYGON:  # however the tool was put down
+            object.__setattr__(self, "corners", ())
+
     def changes_since(self, old: "ReviewState") -> frozenset[str]:
         """The topics in which this state differs from an older one."""
         pairs: list[tuple[object, object, str]] = [(self, old, each.name) for each in fields(self)]

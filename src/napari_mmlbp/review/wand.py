@@ -12,13 +12,13 @@ from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.tissue_mask import TissueMask
 from napari_mmlbp.spectra.colour import colour_view
 
-REACH = 4
+REACH = 3
 """How far the wand spreads from the brush, in widths of the brush."""
 
 _SAMPLES = 16  # across the brush, at least, where the image has that many pixels
 _BLUR = 0.25  # of the brush's width: tissue is compared, not single nuclei
 _LEAST_SPREAD = 1.5  # in CIELAB units, so that an even patch still tolerates a little change
-_TOLERANCE = 3  # standard deviations of the colours under the brush
+_TOLERANCE = 2.5  # standard deviations of the colours under the brush
 
 
 def similar_area(

@@ -263,7 +263,7 @@ class Ranking(PanelWidget):
         self.list.setFixedHeight(self.list.count() * (self.list.sizeHintForRow(0) + 1) + TABLE_ROW)
 
     def _on_moved(self) -> None:
-        severity, ranks = None, {}
+        severity, ranks = None, dict[str, int | None]()
         for item in filter(None, map(self.list.item, range(self.list.count()))):
             if item.flags() & Qt.ItemFlag.ItemIsDragEnabled:
                 ranks[item.text()] = severity

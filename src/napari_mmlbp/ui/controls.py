@@ -17,7 +17,7 @@ from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.readout import point_readout
 from napari_mmlbp.review.state import Tool
 from napari_mmlbp.ui.cube_view import CubeView
-from napari_mmlbp.ui.napari_internals import borrow_keys
+from napari_mmlbp.ui.napari_internals import borrow_keys, clear_brush_background
 from napari_mmlbp.ui.overlay import Overlay
 from napari_mmlbp.ui.widgets import tooltip
 
@@ -50,6 +50,7 @@ class Controls:
         self._panning = False
         self.hovered: tuple[int | None, str] = None, ""
         self._hovered_at = 0.0, 0.0
+        clear_brush_background(self._viewer)
         controller.changed.connect(self._on_changed)
         controller.travelled.connect(self._drop_readout)
         cubes.placed.connect(self._suit_canvas)

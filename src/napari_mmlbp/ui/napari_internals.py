@@ -52,6 +52,11 @@ def _enter_canvas_context(_event: object) -> None:
         canvas.set_current()
 
 
+def clear_brush_background(viewer: Any) -> None:
+    """Stop napari from putting a dark square in the brush's circle once layers have changed."""
+    viewer.canvas.overlays._brush_circle.box = False
+
+
 def fit_slider_labels() -> None:
     """Widen the sliders' labels, which napari measures when typed but not when set by a program."""
     from qtpy.QtWidgets import QApplication, QLineEdit
