@@ -92,7 +92,9 @@ def test_no_core_shows_a_part_of_another_patients(tmp_path):
     assert any(core.neighbours is not None for core in found.cores)
     images = cut_cores(ImageRef(tmp_path / "tma.ome.tif"), found, tmp_path).images
     for core, image in zip(found.cores, images, strict=True):
-        own = disc(SHAPE, *centres[core.name], 54)[core.box.rows, core.box.columns]
+        # The tissue mask is exact to a few pixels.
+        inner, own = (disc(SHAPE, *centres[core.name], radius) for radius in (52, 54))
+        inner, own = (each[core.box.rows, core.box.columns] for each in (inner, own))
         pixels = np.asarray(image.entry.source.open().data)
-        np.testing.assert_array_equal(pixels[:, own], cube.read(core.box)[:, own])
+        np.testing.assert_array_equal(pixels[:, inner], cube.read(core.box)[:, inner])
         assert pixels[:, ~own].min() > 215

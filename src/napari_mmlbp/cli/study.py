@@ -163,13 +163,17 @@ def _store(project: "Project", intake: "Intake", options: argparse.Namespace) ->
 
 
 def _agreement(options: argparse.Namespace) -> None:
-    from napari_mmlbp.features.cache import FeatureCache
     from napari_mmlbp.project.project import Project
     from napari_mmlbp.study.agreement import measure_agreement
 
     with Project(options.project, read_only=True) as project, progress_bar() as progress:
-        model = project.versions.load(project.version) if project.version else None
-        found = measure_agreement(project.snapshot(), model, FeatureCache(), progress)
+        model, notes = None, []
+        try:
+            model = project.versions.load(project.version) if project.version else None
+        except InputError as error:
+            notes.append(f"The model is left out. {error}")
+        found = measure_agreement(project.snapshot(), model, progress=progress)
+    found.notes.extend(notes)
     print(json.dumps(found.to_json(), indent=1) if options.json else found)
 
 
