@@ -8,6 +8,7 @@ import sys
 import time
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from accuracy import pixels, real_tiles
@@ -18,6 +19,7 @@ import napari_mmlbp as mm
 from napari_mmlbp.core.grid import Grid
 from napari_mmlbp.core.tissue_mask import Coverage
 from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.extraction import extract
 from napari_mmlbp.features.input_spec import resize
 from napari_mmlbp.features.tissue_detection import find_tissue
 from napari_mmlbp.model.folds import assign_folds, group_tiles
@@ -44,6 +46,22 @@ def percent(shares):
 def full_windows(cube, grid, cache=None):
     cells = np.flatnonzero(find_tissue(cube, cache).coverage_of(grid) == Coverage.FULL)
     return [grid.window(cell) for cell in cells]
+
+
+def graded(model, cubes, cache):
+    """What `predict` gives for the tissue of each cube, classified in one go to save time."""
+    rows, coverage = [], []
+    for cube in cubes:
+        grid = model.grid(cube, cache=cache)
+        seen = find_tissue(cube, cache).coverage_of(grid)
+        windows = {mm.ImageRef.of(cube): dict(enumerate(map(grid.window, np.flatnonzero(seen))))}
+        rows.append(
+            extract(model.extractor.with_window(cube, grid.size), windows, cache, mapper=map)
+        )
+        coverage.append(seen[seen > 0])
+    predictions = model.predict_features(np.concatenate(rows), np.concatenate(coverage))
+    ends = np.cumsum([0, *map(len, rows)])
+    return [predictions.of(slice(start, end)) for start, end in pairwise(ends)]
 
 
 def instruments():
@@ -104,7 +122,8 @@ def scale():
     """Tiles of 96 pixels from `colon-grades`, so that each unseen field holds several."""
     tiles = real_tiles("colon-grades")
     folds = assign_folds(group_tiles(tiles).groups, tiles.truth, 2)
-    known, unseen = (tiles.subset(np.flatnonzero(folds == fold)[::3]) for fold in (0, 1))
+    known, unseen = (tiles.subset(np.flatnonzero(folds == fold)[::6]) for fold in (0, 1))
+    cache = FeatureCache()
     boxes = mm.Box(10, 10, 96, 96), mm.Box(118, 118, 96, 96)
     small = mm.TileSet(tuple(replace(tile, box=box) for tile in known.tiles for box in boxes))
 
@@ -116,21 +135,18 @@ def scale():
             for zoom in 0.5, 1, 2, 4:
                 sized = (resize(pixels(tile), round(224 * zoom)) for tile in unseen.tiles)
                 cubes = [mm.Cube(v.clip(0, 255).round().astype(np.uint8), rgb=True) for v in sized]
-                errors = np.abs(np.log2([model.scale(cube).factor / zoom for cube in cubes]))
+                errors = np.abs(np.log2([model.scale(cube, cache).factor / zoom for cube in cubes]))
                 fixed = at_scale(model, 1) if zoom <= 2 else None  # beyond what it was taught
                 right = (each and right_fields(each, cubes) for each in (model, fixed))
                 found = percent(errors < 0.1), percent(errors < 0.6)
                 yield how, f"{zoom} ×", *found, *(each or "" for each in right)
 
     def right_fields(model, cubes):
-        said = [model.predict(cube).probabilities.sum(axis=0).argmax() for cube in cubes]
+        said = [each.probabilities.sum(axis=0).argmax() for each in graded(model, cubes, cache)]
         return percent(said == unseen.truth)
 
     columns = "scale exact, %", "within half an octave", "fields right", "at the model's own scale"
     table(["trained by", "images", *columns], rows())
-    model, (cubes, _) = mm.load_model("colorectal-he"), images("colon-warwick", None)
-    found = Counter(round(model.scale(cube).factor, 1) for cube in cubes)
-    table(["scale found on `colon-warwick`", "images"], sorted(found.items()))
 
 
 def cost():
@@ -168,11 +184,11 @@ def cost():
 def teaching():
     """Five tiles of each class, one an image; the other images are graded, by their mean."""
     starter, cache = mm.load_model("colorectal-he"), FeatureCache()
-    home = real_tiles("colon-grades")
+    home, found = real_tiles("colon-grades"), Counter()
     home = home.subset(range(0, len(home), 10))
 
     def balanced(model, cubes, truth):
-        grades = [model.predict(cube, cache=cache) for cube in cubes]
+        grades = graded(model, cubes, cache)
         lesion = [each.probabilities[each.graded] @ is_lesion(model.classes) for each in grades]
         right = np.array([each.mean() > 0.5 for each in lesion]) == truth
         ok = np.concatenate([each.status[each.graded] == mm.Status.OK for each in grades])
@@ -200,6 +216,8 @@ def teaching():
                 for name, model in models.items():
                     figures = balanced(model, [cubes[n] for n in rest], truth[rest])
                     results.setdefault(name, []).append(figures)
+            if not pixel_size:
+                found.update(round(starter.scale(cube).factor, 1) for cube in cubes)
             for name, figures in results.items():
                 right, ok, hits, tested = np.transpose(figures)
                 yield (
@@ -214,6 +232,7 @@ def teaching():
 
     columns = "images right, balanced, %", "tiles `ok`", "right among those"
     table(["pixel size", "model", *columns], rows())
+    table(["scale found on `colon-warwick`", "images"], sorted(found.items()))
 
 
 if __name__ == "__main__":

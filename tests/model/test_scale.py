@@ -8,6 +8,7 @@ import pytest
 from textures import TILE, field, labelled
 
 import napari_mmlbp as mm
+from napari_mmlbp.features.extraction import extract
 from napari_mmlbp.model.prediction import predict_cells, predict_images
 from napari_mmlbp.model.scale import at_scale
 from napari_mmlbp.model.training import train
@@ -84,3 +85,10 @@ def test_python_the_viewer_a_batch_and_a_worker_agree(model, tmp_path):
     for grades in viewer, *batches:
         assert grades.grid == expected.grid
         np.testing.assert_array_equal(grades.probabilities, expected.probabilities)
+
+
+def test_the_models_own_extractor_measures_the_windows_of_a_found_grid(model):
+    grades = model.predict(cube := field("Ca", 9, zoom=2))
+    windows = {mm.ImageRef.of(cube): {n: grades.grid.window(n) for n in range(len(grades))}}
+    again = model.predict_features(extract(model.extractor, windows))
+    np.testing.assert_array_equal(again.probabilities, grades.probabilities)

@@ -377,9 +377,9 @@ def _measure(extractor: FeatureExtractor, task: list[Batch]) -> dict[int, np.nda
     rows = {}
     for image, windows in task:
         cube, bands, _ = model_bands(extractor.input_spec, image.open())
-        side = extractor.input_spec.window_size(cube)
         pixels = read_windows(cube, list(windows.values()), bands)
-        for number, values in zip(windows, pixels, strict=True):
+        for (number, window), values in zip(windows.items(), pixels, strict=True):
+            side = extractor.input_spec.side_in(cube, window)
             try:
                 rows[number] = extractor.row(values, side, cube.nodata)
             except InputError as error:

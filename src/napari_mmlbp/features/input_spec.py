@@ -203,6 +203,17 @@ class InputSpec(BaseModel):
         same = 1 / SAME_PIXEL_SIZE <= ratio <= SAME_PIXEL_SIZE
         return self.tile_size if same else round(self.tile_size * ratio)
 
+    def side_in(self, cube: Cube, window: Box) -> int:
+        """How many pixels of a window of `cube` make the side of a tile.
+
+        Where nothing settles the scale, a square window is one tile, as on a grid at a scale that
+        was found. An image that is too small for a tile keeps the model's own scale.
+        """
+        is_settled = self.scale or (self.pixel_size and cube.pixel_size)
+        has_room = min(cube.height, cube.width) >= self.tile_size
+        is_tile = has_room and window.height == window.width and not is_settled
+        return window.height if is_tile else self.window_size(cube)
+
     def with_window(self, cube: Cube, side: int) -> "InputSpec":
         """This spec at the scale that makes `side` pixels of `cube` one tile."""
         if side == self.window_size(cube):

@@ -40,7 +40,7 @@ def model_bands(spec: InputSpec, cube: Cube) -> ModelBands:
 
 
 def _true_colour(spec: InputSpec, cube: Cube) -> ModelBands | None:
-    if not spec.rgb or spec.calibrated or cube.rgb:
+    if not spec.rgb or spec.calibrated or cube.rgb or cube.wavelengths is None:
         return None
     if (view := colour_view(cube)).name != "true colour":
         return None

@@ -8,7 +8,7 @@ import threading
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cache as remembered
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -31,10 +31,7 @@ from napari_mmlbp.features.instruments import model_bands
 from napari_mmlbp.features.profile import Profile
 from napari_mmlbp.features.tissue_detection import find_tissue
 from napari_mmlbp.image_ref import ImageRef
-
-if TYPE_CHECKING:
-    from napari_mmlbp.model.model import Model
-    from napari_mmlbp.model.prediction import Predictor
+from napari_mmlbp.model.stack import Stack
 
 FINDING_SCALE = "Finding the scale"
 SEARCHED = 2 ** (np.arange(-2, 7) / 2)
@@ -46,7 +43,20 @@ _FEWEST_PROBES, _MOST_PROBES, _TILES_PER_PROBE = 2, 8, 8
 _FLOOR = 0.5
 """Added to each distance, so that a tile which happens to be very typical cannot decide alone."""
 
-_Model = TypeVar("_Model", bound="Predictor")
+
+class Grader(Protocol):
+    """The parts of a `Model` that its scale depends on."""
+
+    @property
+    def extractor(self) -> FeatureExtractor:
+        """What measures its tiles."""
+
+    @property
+    def stack(self) -> Stack:
+        """What classifies them."""
+
+
+_Model = TypeVar("_Model", bound=Grader)
 
 
 class Source(Enum):
@@ -86,7 +96,8 @@ class Scale:
                 Source.LEARNED: "as when the model learned from this image",
                 Source.ONE_TILE: "since the image is exactly one tile",
             }[self.source]
-        return f"Scale: {round(factor, 2):g} × the model's magnification, {why}."
+        digits = 3 if self.source == Source.SET else 2
+        return f"Scale: {factor:.{digits}g} × the model's magnification, {why}."
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -114,11 +125,11 @@ def at_scale(model: _Model, scale: float | None) -> _Model:
     if scale == spec.scale:
         return model
     spec = spec.model_copy(update={"scale": scale and float(scale)})
-    return replace(model, extractor=FeatureExtractor(model.extractor.recipe, spec))
+    return replace(cast(Any, model), extractor=FeatureExtractor(model.extractor.recipe, spec))
 
 
 def find_scale(
-    model: "Predictor",
+    model: Grader,
     cube: Cube,
     cache: FeatureCache | None = None,
     progress: Progress = no_progress,
@@ -151,19 +162,17 @@ def find_scale(
     return scale
 
 
-def grading_notes(
-    model: "Predictor", cube: Cube, cache: FeatureCache | None = None
-) -> tuple[str, ...]:
+def grading_notes(model: Grader, cube: Cube, cache: FeatureCache | None = None) -> tuple[str, ...]:
     """How a cube's bands and scale are brought to the model's, as sentences for the user."""
     bands = model_bands(model.extractor.input_spec, cube)
     return (*bands.notes, *find_scale(model, cube, cache).notes)
 
 
-_FOUND: WeakKeyDictionary["Predictor", LRUCache[str, Scale]] = WeakKeyDictionary()
+_FOUND: WeakKeyDictionary[Grader, LRUCache[str, Scale]] = WeakKeyDictionary()
 _LOCK = threading.Lock()
 
 
-def known_scale(model: "Predictor", cube: Cube) -> Scale | None:
+def known_scale(model: Grader, cube: Cube) -> Scale | None:
     """What `find_scale` gives, if that takes no reading of pixels."""
     spec = model.extractor.input_spec
     if spec.scale or (spec.pixel_size and cube.pixel_size):
@@ -174,14 +183,14 @@ def known_scale(model: "Predictor", cube: Cube) -> Scale | None:
         return _FOUND[model].get(cube.key) if model in _FOUND else None
 
 
-def _search(model: "Predictor", cube: Cube, cache: FeatureCache, progress: Progress) -> int:
+def _search(model: Grader, cube: Cube, cache: FeatureCache, progress: Progress) -> int:
     """The side of the best window: go from the model's own, while the tiles get more familiar."""
     own, room = model.extractor.input_spec.tile_size, min(cube.height, cube.width)
     sides = sorted({min(round(own * scale), room) for scale in SEARCHED})
     if room < own:  # the model's own tile would be mirrored out
         sides.append(own)
     tissue, image = find_tissue(cube, cache, progress), ImageRef.of(cube)
-    named = list(zip(model.members, model.stack.members, strict=True))
+    named = list(zip(model.extractor.members, model.stack.members, strict=True))
     columns = [each.space.columns for name, each in named if not name.startswith("Spectrum")]
     if not columns:  # colour alone says nothing of the scale
         return own
@@ -215,9 +224,9 @@ def _search(model: "Predictor", cube: Cube, cache: FeatureCache, progress: Progr
 
 
 @cached(WeakKeyDictionary(), key=lambda model: model, lock=threading.Lock())
-def profile_of(model: "Predictor") -> Profile:
+def profile_of(model: Grader) -> Profile:
     """The profile of a model's training tiles; for format 1, that of its support vectors."""
     if text := model.extractor.input_spec.profile:
         return Profile.decoded(text, len(model.extractor.names))
-    table = cast("Model", model).training_table()
+    table = cast(Any, model).training_table()
     return Profile.of(table.rows, table.truth)

@@ -116,7 +116,8 @@ def cut_for(
                 Tile(image, grid.window(cell), mark.label, case, origin)
                 for cell, mark in zip(cells.cells.tolist(), cells.annotations, strict=True)
             ]
-        coverage = find_tissue(cube, cache).coverage([tile.box for tile in own]) if own else []
+        boxes = [tile.box for tile in own]
+        coverage = find_tissue(cube, cache).coverage(boxes) if own else np.empty(0)
         usable = [
             replace(tile, vetted=True)
             for tile, seen in zip(own, coverage, strict=True)
@@ -215,6 +216,7 @@ def fit_taught(
         )
     table, sides = measure(model, tiles, cache, progress, mapper)
     check_rows(table)
+    assert table.copies is not None
     truth = np.array([classes.index(tile.label) for tile in tiles.tiles])
     grouping = group_tiles(tiles, table.copies)
     folds = assign_folds(grouping.groups, truth, _FOLDS)

@@ -58,6 +58,7 @@ def model_state(state: ReviewState, jobs: JobRunner) -> tuple[str, bool]:
     change = [] if state.regraded is None else [f"{counted(state.regraded, 'tile')} changed grade."]
     accuracy = f"{accuracy_in_words(state.model, tested_on(state))}."
     if taught := taught_tiles(state):
+        accuracy = f"{accuracy_in_words(state.model, 'on those, held out')}."
         accuracy = f"Loaded model, taught with {counted(taught, 'tile')} of yours. {accuracy}"
     return " ".join([accuracy, *(warnings or change), *notes]), bool(warnings)
 
@@ -91,7 +92,7 @@ def _warnings(state: ReviewState, jobs: JobRunner) -> list[str]:
         warnings.append(f"{', '.join(unknown)} {why}, so the model never gives that grade.")
     if state.is_loaded and state.training_problem:
         warnings.append(state.training_problem)
-    if is_guessing(model):
+    if is_guessing(model) and not taught_tiles(state):  # Corrections are its hardest tiles.
         warnings.append("No better than guessing: label more tiles, in several places.")
     if state.grades and state.is_graded:
         warnings += state.grades.unfamiliarity()
