@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -93,6 +94,9 @@ def _add_import(commands: argparse._SubParsersAction) -> None:
     )
     parser.add_argument("--image", help="its name or path, if the project has more than one")
     parser.add_argument(
+        "--reader", metavar="NAME", help="who drew them (default: the last at work)"
+    )
+    parser.add_argument(
         "--map",
         action="append",
         default=[],
@@ -119,9 +123,13 @@ def _add_import(commands: argparse._SubParsersAction) -> None:
 def _import(options: argparse.Namespace) -> None:
     from napari_mmlbp.project.importing import import_annotations
     from napari_mmlbp.project.project import Project
+    from napari_mmlbp.project.readers import find_reader
 
     classes = dict(map(_class_pair, options.map))
-    with Project(options.project) as project:
+    with Project(options.project) as project, ExitStack() as stack:
+        if options.reader:
+            reader = find_reader(options.reader, project.readers)
+            stack.enter_context(project.labels.on_behalf_of(reader))
         try:
             imported = import_annotations(
                 project,

@@ -5,7 +5,12 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from napari_mmlbp.cli.options import add_reading_options, source_for
+from napari_mmlbp.cli.options import (
+    add_column_options,
+    add_reading_options,
+    named_columns,
+    source_for,
+)
 from napari_mmlbp.cli.output import print_failures, progress_bar
 from napari_mmlbp.cli.projects import _class_pair
 from napari_mmlbp.core.errors import InputError
@@ -47,6 +52,7 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     add(
         "--core-map", type=Path, metavar="TABLE", help="as --cores, with each core's case and label"
     )
+    add_column_options(parser)
     add_reading_options(parser)
 
     add = command(
@@ -90,7 +96,7 @@ def _add(options: argparse.Namespace) -> int:
     from napari_mmlbp.study.survey import NOTHING, survey
 
     classes = dict(map(_class_pair, options.map))
-    found = survey(options.inputs, [*names, *classes])
+    found = survey(options.inputs, [*names, *classes], named_columns(options))
     if options.preview:
         cases = found.clue(options.case_from or found.case_from).values
         labels = found.clue(options.label_from or found.label_from).values

@@ -72,7 +72,7 @@ def _fingerprint(files: list[Path]) -> str:
     return digest.hexdigest()
 
 
-def with_its_references(source: ImageRef) -> ImageRef:
+def as_format1_opened_it(source: ImageRef) -> ImageRef:
     """`source` as format 1 opened it: with the references that it had, and on the same pixels."""
     source = _confirming_references(source)
     old = replace(source, format1=True)

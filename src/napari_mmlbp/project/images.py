@@ -18,7 +18,7 @@ from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images.axes import Ambiguous
 from napari_mmlbp.project.database import Database
-from napari_mmlbp.project.format1 import has_fingerprint, is_format1, with_its_references
+from napari_mmlbp.project.format1 import as_format1_opened_it, has_fingerprint, is_format1
 
 OWN_CUBES = "cubes"
 """The folder, within a project, of the images that came without a file."""
@@ -45,7 +45,9 @@ class ImageEntry:
     ) -> "ImageEntry":
         """Describe a file, opening it unless `cube` is what it holds."""
         cube = cube or source.open()
-        return cls(0, source.path.name, source, source.fingerprint(), cube.height, cube.width, case)
+        is_one_of_several = source.variable and replace(source, variable=None).each_image()[1:]
+        name = source.path.name + (f"#{source.variable}" if is_one_of_several else "")
+        return cls(0, name, source, source.fingerprint(), cube.height, cube.width, case)
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -171,7 +173,7 @@ class ProjectImages(ImageList):
 
         def upgraded(entry: ImageEntry) -> ImageEntry:
             with suppress(InputError, OSError):  # Opening the image says what is wrong with it.
-                source = with_its_references(entry.source)
+                source = as_format1_opened_it(entry.source)
                 if not writable:
                     return replace(entry, source=source)
                 if has_fingerprint(source, entry.fingerprint):

@@ -16,12 +16,12 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.features.tile_files import is_held_back
 from napari_mmlbp.io.annotations import annotation_files_beside
 from napari_mmlbp.io.images.folders import describe_left_out, scan_folder
-from napari_mmlbp.io.tables import Row, Table, read_table, resolve_path
+from napari_mmlbp.io.tables import WORKBOOK_ENDINGS, Columns, Row, Table, read_table, resolve_path
 from napari_mmlbp.project.project import is_project
 
 NOTHING = "none"
 """The key of the clue that says nothing of any image."""
-TABLE_ENDINGS = (".csv", ".tsv", ".xlsx")
+TABLE_ENDINGS = (".csv", ".tsv", *WORKBOOK_ENDINGS)
 
 _COLUMNS = "case", "label", "annotations", "split", "infrared", "origin"
 _MOST_PARTS = 6
@@ -95,7 +95,9 @@ def is_table(path: Path) -> bool:
     return path.suffix.lower() in (*TABLE_ENDINGS, ".txt") and not path.is_dir()
 
 
-def survey(inputs: Sequence[Path], classes: Collection[str] = ()) -> Survey:
+def survey(
+    inputs: Sequence[Path], classes: Collection[str] = (), columns: Columns | None = None
+) -> Survey:
     """Find the images in files, folders and tables, and what names their cases and labels.
 
     Parameters
@@ -104,6 +106,8 @@ def survey(inputs: Sequence[Path], classes: Collection[str] = ()) -> Survey:
         A table directly in one of the folders is read too, if it names images there.
     classes : collection of str
         Names that mark a folder as a class and not a patient, besides the built-in ones.
+    columns : mapping, optional
+        Headings in the tables among `inputs`, as for `read_table`.
 
     Returns
     -------
@@ -127,7 +131,7 @@ def survey(inputs: Sequence[Path], classes: Collection[str] = ()) -> Survey:
             found.specimens.setdefault(path, Specimen(path))
     if tables := list(filter(is_table, inputs)):
         for path in tables:
-            found.read(path, _read_whole_table(path))
+            found.read(path, _read_whole_table(path, columns))
     else:
         for path in folders:
             found.read_tables_in(path)
@@ -152,9 +156,11 @@ def _filed(path: Path, folders: Sequence[str]) -> Specimen:
     return Specimen(path, tuple(telling), any(map(is_held_back, folders)))
 
 
-def _read_whole_table(path: Path) -> Table:
-    others = [name.casefold() for name in read_table(path, ["path"], _COLUMNS).unused]
-    return read_table(path, ["path"], [*_COLUMNS, *(n for n in others if others.count(n) == 1)])
+def _read_whole_table(path: Path, columns: Columns | None = None) -> Table:
+    others = [name.casefold() for name in read_table(path, ["path"], _COLUMNS, columns).unused]
+    return read_table(
+        path, ["path"], [*_COLUMNS, *(n for n in others if others.count(n) == 1)], columns
+    )
 
 
 class _Finder:

@@ -192,7 +192,7 @@ class Header(PanelWidget):
         )
         self.menu_item(
             menu,
-            "Import annotations from QuPath…",
+            "Import annotations…",
             partial(dialogs.import_from_file, self, controller),
         )
         remove = self.menu_item(menu, "Take this image off the list", controller.remove_image)

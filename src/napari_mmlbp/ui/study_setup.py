@@ -21,6 +21,7 @@ from qtpy.QtWidgets import (
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.jobs import Progress
 from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.io.tables import TABLE_ENDINGS, Columns, UnclearColumns
 from napari_mmlbp.project.project import is_project
 from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.wording import counted
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
 
     from napari_mmlbp.study.microarray import Microarray
 
-TABLES = "Tables (*.csv *.tsv *.txt *.xlsx)"
+TABLES = f"Tables ({' '.join(f'*{ending}' for ending in TABLE_ENDINGS)})"
 _ADDING = "Adding the study"
 _MOST_LINES = 4
 _OVERVIEW = 520
@@ -48,18 +49,34 @@ def is_study(path: Path) -> bool:
     return is_table(path) or (path.is_dir() and get_reader(str(path)) is None)
 
 
-def set_up_study(parent: QWidget, controller: ReviewController, paths: Sequence[Path]) -> None:
+def set_up_study(
+    parent: QWidget,
+    controller: ReviewController,
+    paths: Sequence[Path],
+    columns: Columns | None = None,
+) -> None:
     """Look over folders and tables in the background, and offer their images in a preview."""
     project = controller.state.project
 
-    def preview(found: Survey) -> None:
+    def look(_: Progress) -> Survey | UnclearColumns:
+        try:
+            return survey(paths, project.labels.names, columns)
+        except UnclearColumns as unclear:
+            if columns:
+                raise
+            return unclear
+
+    def preview(found: Survey | UnclearColumns) -> None:
+        if isinstance(found, UnclearColumns):
+            table = next(filter(is_table, paths))
+            if chosen := dialogs.ask_columns(parent, table, found, ["path"], ["label", "case"]):
+                set_up_study(parent, controller, paths, chosen)
+            return
         dialog = StudyDialog(parent, found)
         dialog.accepted.connect(lambda: _add(parent, controller, found, *dialog.keys))
         dialog.open()
 
-    controller.jobs.start(
-        _ADDING, lambda _: survey(paths, project.labels.names), preview, task="Looking for images"
-    )
+    controller.jobs.start(_ADDING, look, preview, task="Looking for images")
 
 
 def _add(
