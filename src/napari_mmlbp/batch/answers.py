@@ -73,12 +73,12 @@ def write_maps(
     from napari_mmlbp.core.grade_map import make_grade_map
     from napari_mmlbp.export.destination import distinct_names, new_folder
     from napari_mmlbp.export.results import GradedImage, write_image, write_legend
-    from napari_mmlbp.export.tables import write_summaries
+    from napari_mmlbp.export.tables import AreaSummary, write_summaries
     from napari_mmlbp.features.cache import FeatureCache
     from napari_mmlbp.features.tissue_detection import find_tissue
     from napari_mmlbp.project.images import ImageEntry
 
-    folders, summaries = distinct_names(name.name for name in names), []
+    folders, summaries = distinct_names(name.name for name in names), list[AreaSummary]()
     with new_folder(out / MAPS, overwrite=True) as stage:
         for name, folder, (image, grades) in zip(names, folders, graded, strict=True):
             progress("Writing maps", len(summaries), len(names))
