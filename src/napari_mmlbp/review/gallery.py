@@ -164,7 +164,7 @@ def _image_tiles(
     cube = project.cubes.open(entry.id)
     if model:
         model.check(cube)
-    grid = model.grid(cube) if model else project.grid(entry.id)
+    grid = model.grid(cube, cache=cache) if model else project.grid(entry.id)
     tissue = np.flatnonzero(find_tissue(cube, cache, progress).coverage_of(grid))
     labelled = np.isin(tissue, list(_cell_labels(project.labels.annotations(entry.id), grid)))
     sample = np.random.default_rng(entry.id).permutation(tissue[~labelled])[:share]
