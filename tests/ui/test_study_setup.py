@@ -1,5 +1,6 @@
 """From a dropped folder to a consensus of two readers, in the panel."""
 
+import export_projects
 import pytest
 from driving import pause, settle
 from napari.components import ViewerModel
@@ -10,6 +11,7 @@ from reviewing import label_top, labels_of, make_project, write_cube
 
 from napari_mmlbp.project import unnamed
 from napari_mmlbp.project.project import Project
+from napari_mmlbp.ui.cross_validation import CrossValidationView
 from napari_mmlbp.ui.readers import AgreementView
 from napari_mmlbp.ui.session import ReviewDock
 from napari_mmlbp.ui.study_setup import StudyDialog
@@ -103,3 +105,16 @@ def test_recent_projects_are_named_below_the_tabs_until_an_image_is_open(open_pa
     panel.controller.add_images([write_cube(tmp_path / "a.ome.tif")])
     settle(panel.controller)
     assert all(each.isHidden() for each in panel.recent.buttons)
+
+
+def test_validate_tests_by_case_until_the_labels_change(open_panel, tmp_path):
+    panel = open_panel()
+    panel.controller.use_project(export_projects.make_project(tmp_path))
+    settle(panel.controller)
+    view = panel.open("Validate").findChild(CrossValidationView)
+    view.run.click()
+    settle(panel.controller)
+    assert view.result.text().startswith("Cases right: 100 % (44 to 100) of 3.")
+    assert "(Dice) with held-out marks: BH " in view.result.text()
+    panel.controller.undo()
+    assert not view.result.text()

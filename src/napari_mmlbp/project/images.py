@@ -271,7 +271,12 @@ class ProjectImages(ImageList):
 
     def set_reviewed(self, cube: int, reviewed: bool) -> None:
         """Mark an image as done with, so that the search for doubtful tiles passes it over."""
-        self._update(cube, reviewed=reviewed)
+        self.set_all_reviewed([cube], reviewed)
+
+    def set_all_reviewed(self, cubes: Sequence[int], reviewed: bool) -> None:
+        """`set_reviewed` for several images, by id, in one write."""
+        with self._database.guard:
+            self._store([replace(self[cube], reviewed=reviewed) for cube in cubes])
 
     def set_source(self, cube: int, source: ImageRef, opened: Cube | None = None) -> None:
         """Read the same file in another way, as with another calibration."""

@@ -15,7 +15,9 @@ from napari_mmlbp.review.wording import counted
 from napari_mmlbp.study.labelling import images_of_case, label_images
 from napari_mmlbp.study.survey import is_table
 from napari_mmlbp.ui import dialogs, readers, study_setup
+from napari_mmlbp.ui.cross_validation import CrossValidationView
 from napari_mmlbp.ui.section import Footer, PanelWidget, Section, ViewerParts
+from napari_mmlbp.ui.study_buttons import StudyButtons
 from napari_mmlbp.ui.widgets import ComboBox, Line, caption, check_box, row, tooltip
 
 PLUGIN = "napari-mmlbp"
@@ -35,6 +37,7 @@ def make_section(title: str, controller: ReviewController, view: ViewerParts) ->
     section = resolve_name(SECTIONS[title])(controller, view)
     if title == "Validate":
         section.column.insertWidget(0, readers.AgreementView(controller))
+        section.column.insertWidget(1, CrossValidationView(controller))
     return section
 
 
@@ -59,7 +62,8 @@ class ReviewPanel(PanelWidget):
             self.tabs.addTab(page, title)
         self.footer = Footer(controller)
         self.column.setContentsMargins(4, 0, 4, 0)
-        self.add(self.header, self.start_page)
+        self.study_buttons = StudyButtons(controller)
+        self.add(self.header, self.study_buttons, self.start_page)
         self.column.addWidget(self.tabs, 1)
         # Below the tabs, so that no tab moves into their place when they come and go.
         self.recent, self.remarks = RecentProjects(controller), readers.Remarks(controller)

@@ -432,5 +432,4 @@ class StudyView(ReviewWindow):
 
     def _set_reviewed(self, reviewed: bool) -> None:
         with self.controller.edit() as project:
-            for image in self.selected_images():
-                project.cubes.set_reviewed(image, reviewed)
+            project.cubes.set_all_reviewed(self.selected_images(), reviewed)
