@@ -123,13 +123,13 @@ def test_a_finer_cube_is_resampled_to_the_models_pixel_size(model):
     fine = field("fine").data.repeat(3, axis=1).repeat(3, axis=2)
     grades = model.predict(Cube(fine, WAVELENGTHS, pixel_size=1 / 3))
     assert (grades.grid.size, grades.labels) == (144, ["fine"] * 4)
-    assert Status.OK not in model.predict(Cube(fine, WAVELENGTHS)).status
+    assert model.predict(Cube(fine, WAVELENGTHS)).labels == ["fine"] * 4  # the scale is found
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"wavelengths": WAVELENGTHS + 10}, "lacks the wavelengths 500 nm.*has 8 bands at 510-650"),
+        ({"wavelengths": WAVELENGTHS + 15}, "lacks the wavelengths 500 nm.*has 8 bands at 515-655"),
         ({"wavelengths": None}, "no wavelengths, but the model needs 8 bands at 500-640 nm"),
         ({"calibrated": True}, "is calibrated, but the model learned from uncalibrated"),
         ({"bad_bands": (1,)}, "marks 520 nm as bad"),

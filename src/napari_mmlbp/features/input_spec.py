@@ -37,7 +37,7 @@ MOST_ENLARGEMENT, MOST_REDUCTION = 4, 16
 
 _SAMPLED_TILES = 24
 _PATCH = 32
-_MOST_REMEMBERED = 20_000  # a model file's header has room for these
+_MOST_REMEMBERED = 10_000  # a model file's header has room for these
 
 
 class Band(BaseModel):
@@ -220,6 +220,12 @@ class InputSpec(BaseModel):
             return self
         return self.model_copy(update={"scale": side / self.tile_size})
 
+    def learned_window(self, cube: Cube, cache: FeatureCache) -> int | None:
+        """The window at which the model learned from this very image, if it did."""
+        prefix = _size_prefix(cube)
+        same_size = {digest: side for digest, side in self.learned_at if digest.startswith(prefix)}
+        return same_size.get(image_digest(ImageRef.of(cube), cache)) if same_size else None
+
     def remembering(self, sides: Mapping[ImageRef, int], cache: FeatureCache) -> "InputSpec":
         """This spec with training images, each with its window's side, added to `learned_at`."""
         learned = dict(self.learned_at)
@@ -309,12 +315,16 @@ def infer_input_spec(
 
 
 def image_digest(image: ImageRef, cache: FeatureCache) -> str:
-    """A short hash of an image's shape and middle pixels, by which a model knows it again."""
+    """An image's size and a short hash of its middle pixels, by which a model knows it again."""
     cube = header(image, cache, key := image.key)
     height, width = min(cube.height, _PATCH), min(cube.width, _PATCH)
     middle = Box((cube.height - height) // 2, (cube.width - width) // 2, height, width)
-    content = repr(cube.data.shape).encode() + _values(image, middle, cache, key).tobytes()
-    return hashlib.blake2b(content, digest_size=6).hexdigest()
+    content = _values(image, middle, cache, key).tobytes()
+    return _size_prefix(cube) + hashlib.blake2b(content, digest_size=6).hexdigest()
+
+
+def _size_prefix(cube: Cube) -> str:
+    return f"{cube.height}x{cube.width} "
 
 
 def header(image: ImageRef, cache: FeatureCache, key: str) -> Cube:

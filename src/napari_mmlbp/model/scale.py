@@ -25,7 +25,6 @@ from napari_mmlbp.features.input_spec import (
     MOST_ENLARGEMENT,
     MOST_REDUCTION,
     InputSpec,
-    image_digest,
 )
 from napari_mmlbp.features.instruments import model_bands
 from napari_mmlbp.features.profile import Profile
@@ -152,8 +151,7 @@ def find_scale(
     if scale := known_scale(model, cube):
         return scale
     spec, cache = model.extractor.input_spec, cache or FeatureCache()
-    learned = spec.learned_at and dict(spec.learned_at).get(image_digest(ImageRef.of(cube), cache))
-    if learned:
+    if learned := spec.learned_window(cube, cache):
         scale = Scale(learned, Source.LEARNED, spec)
     else:
         scale = Scale(_search(model, cube, cache, progress), Source.FOUND, spec)
