@@ -145,7 +145,7 @@ def mosaic_of(rows, across, shift=0):
 
 def mosaic_rows(folder):
     known, unseen = split(0)
-    whole = shapely.box(0, 0, SIDE, SIDE)
+    whole = shapely.box(1, 1, SIDE - 1, SIDE - 1)  # an outline, and no label of a whole image
     tiles = mm.TileSet(
         tuple(
             mm.Tile(mm.Source(GRADES / r["path"]), mm.Box(0, 0, SIDE, SIDE), r["label"], r["case"])

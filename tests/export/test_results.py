@@ -19,7 +19,12 @@ from napari_mmlbp.core.predictions import Grades, Status
 from napari_mmlbp.export.case_report import Agreement, graded_pairs
 from napari_mmlbp.export.figures import PagePicture, scale_bar
 from napari_mmlbp.export.qupath import write_grade_regions
-from napari_mmlbp.export.results import GradedImage, write_grade_map, write_probability_map
+from napari_mmlbp.export.results import (
+    GradedImage,
+    ImageGrader,
+    write_grade_map,
+    write_probability_map,
+)
 from napari_mmlbp.export.tables import (
     by_case,
     write_final_grades,
@@ -175,3 +180,17 @@ def test_the_overlay_tints_exactly_the_graded_cells(result):
 )
 def test_scale_bar(width, size, bar):
     assert scale_bar(width, size) == bar
+
+
+def test_an_answer_that_two_readers_dispute_is_uncertain(trained):
+    entry = add_image(trained, "read twice", "Twice", 8, classes=())
+    whole, grader = shapely.box(0, 0, SHAPE[1], SHAPE[0]), ImageGrader.of(trained)
+
+    def answer_after(reader, label):
+        with trained.labels.on_behalf_of(reader):
+            trained.labels.annotate(entry.id, [Annotation(whole, label)])
+        return grader.grade(trained, entry).summary.answer
+
+    assert answer_after("Ann", "BH") == ("BH", 1, Status.OK)
+    assert answer_after("Bo", "Ca") == ("Ca", pytest.approx(0.5, abs=1e-3), Status.UNCERTAIN)
+    assert answer_after("Ann", "Ca") == ("Ca", 1, Status.OK)

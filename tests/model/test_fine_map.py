@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import shapely
+from export_projects import add_image
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -107,6 +108,16 @@ def test_a_large_image_is_mapped_in_coarser_cells(painted, monkeypatch):
     assert result.raster.step == 8
     assert np.mean((result.at(*map(np.arange, SHAPE)).best == 2) != DISC) < 0.035
     assert sum(area.pixels for area in result.areas()) == pytest.approx(DISC.size, rel=0.01)
+
+
+def test_labels_of_whole_images_teach_no_borders(tmp_path):
+    with mm.Project.create(tmp_path / "project") as project:
+        project.configure(tile_size=32, recipe="lbp")
+        for seed, name in enumerate(["BH", "Ca"]):
+            entry = add_image(project, name, None, seed, classes=())
+            whole = shapely.box(0, 0, entry.width, entry.height)
+            project.labels.annotate(entry.id, [Annotation(whole, name)])
+        assert train(project.tiles(), robust=False).pixel_classifier is None
 
 
 def test_the_evaluation_gives_each_class_its_overlap(painted):

@@ -2,7 +2,7 @@
 
 Among many tiles a few are always wrong, so the more tiles there are, the surer one must be to raise
 the grade. Neighbouring tiles that agree add up, so a real focus outweighs any amount of benign
-tissue. A person's mark is believed outright.
+tissue. A person's mark is believed, unless another reader contradicts it.
 """
 
 from collections.abc import Collection, Sequence
@@ -24,6 +24,7 @@ _CROWD = 1.5  # a tile's odds are divided by the number of tiles to this power
 _NEIGHBOUR_WEIGHTS = np.array([1, 0.7, 0.7, 0.7, 0.7])  # of a focus's surest tiles' log odds
 _SUREST = 1e-4  # no tile's probability is taken as nearer to 0 or 1
 _CONFIDENT = 0.9
+_DISPUTED = 0.5 + 1e-6  # until two readers settle, the more severe opinion just prevails
 
 
 class CaseAnswer(NamedTuple):
@@ -52,6 +53,7 @@ class Evidence:
     may_hide_worse: bool
     """Whether part of some tile looks worse than the whole, or something was not assessed."""
     marked: np.ndarray
+    """1 for a class that a person marked, `_DISPUTED` if another reader differs, or else 0."""
 
     @classmethod
     def of(
@@ -79,7 +81,7 @@ class Evidence:
             int(np.count_nonzero(graded)),
             np.isin(np.arange(len(classes)), tiles.grade[tiles.status == Status.OK]),
             bool((tiles.doubt == Doubt.FOCUS).any()),
-            np.array([each.name in marked for each in classes]),
+            np.array([each.name in marked for each in classes], float),
         )
 
     @classmethod
@@ -111,15 +113,21 @@ class Evidence:
             sum(each.graded for each in parts),
             np.any([each.trusted for each in parts], axis=0),
             any(each.may_hide_worse for each in parts),
-            np.any([each.marked for each in parts], axis=0),
+            np.max([each.marked for each in parts], axis=0),
         )
+
+    def disputing(self, names: Collection[str]) -> "Evidence":
+        """The same, where another reader contradicts every mark of these classes."""
+        disputed = np.array([each.name in names for each in self.classes])
+        return replace(self, marked=np.where(disputed, _DISPUTED * self.marked, self.marked))
 
     def probabilities(self) -> np.ndarray:
         """For each class, the probability that it is the highest grade present."""
         ranks, at_least = _ranks(self.classes), _at_least(self.classes)
         mean, crowd = self.sums / max(self.count, 1), _CROWD * np.log(max(self.count, 1))
         present = np.maximum(expit(self.strongest - crowd), at_least @ mean)
-        present[(at_least @ self.marked > 0) | (ranks == ranks.min())] = 1
+        present = np.maximum(present, (at_least * self.marked).max(axis=1))
+        present[ranks == ranks.min()] = 1
         worse = np.array([present[ranks > rank].max(initial=0) for rank in ranks])
         # Classes of one rank, as all unranked ones are, share it by area.
         shares = mean + self.marked + 1e-12
@@ -133,7 +141,7 @@ class Evidence:
         best = int(probabilities.argmax())
         worse = (ranks > ranks[best]) & [each.is_neoplastic for each in self.classes]
         is_contested = self.trusted[worse].any() or (self.may_hide_worse and worse.any())
-        is_founded = self.trusted[best] or self.marked[best]
+        is_founded = self.trusted[best] or self.marked[best] == 1
         if 2 * self.unfamiliar > self.graded and (worse.any() or not self.marked[best]):
             status = Status.UNFAMILIAR
         elif probabilities[best] >= _CONFIDENT and is_founded and not is_contested:

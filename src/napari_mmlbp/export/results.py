@@ -28,6 +28,7 @@ from napari_mmlbp.io.lazy import LazyArray
 from napari_mmlbp.project.caveats import model_warnings
 from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.project.importing import find_image, names_hint, plane_of, stretch_of
+from napari_mmlbp.project.readers import disputed_classes
 from napari_mmlbp.project.snapshot import ProjectReader
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ class GradedImage:
     entry: ImageEntry
     cube: Cube
     grade_map: GradeMap
+    disputed: frozenset[str] = frozenset()
+    """The classes whose marks another reader contradicts."""
 
     @property
     def warnings(self) -> list[str]:
@@ -70,7 +73,7 @@ class GradedImage:
             warnings=tuple(self.warnings),
             evidence=Evidence.of_image(
                 grade_map.classes, grades, marked, unmarked_cells(grade_map)
-            ),
+            ).disputing(self.disputed),
         )
 
     def overlay(self, progress: Progress = no_progress) -> Image.Image:
@@ -137,7 +140,8 @@ class ImageGrader:
         cube = project.cubes.open(entry.id)
         grades = self.model.predict(cube, overlap=self.overlap, cache=self.cache, progress=progress)
         fine = self.model.fine_map(cube, grades, cache=self.cache, progress=progress)
-        return GradedImage(entry, cube, project.grade_map(entry.id, grades, fine=fine))
+        disputed = disputed_classes(project.labels.annotations(entry.id))
+        return GradedImage(entry, cube, project.grade_map(entry.id, grades, fine=fine), disputed)
 
     def grade_each(
         self,

@@ -11,11 +11,12 @@ from scipy.special import log_softmax, softmax
 
 from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.geometry import bounding_box
+from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map, single_threaded_algebra
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.dense import SCALES, Block, DenseImage
-from napari_mmlbp.features.input_spec import InputSpec
-from napari_mmlbp.features.tileset import TileSet, numbered
+from napari_mmlbp.features.input_spec import InputSpec, header
+from napari_mmlbp.features.tileset import MarkedImage, TileSet, numbered
 from napari_mmlbp.model.folds import assign_folds
 
 _MOST_BLOCKS, _CELLS_PER_BLOCK, _FEWEST_PER_CLASS = 48, 600, 60
@@ -23,6 +24,7 @@ _HIDDEN, _BATCH, _RATE, _DECAY, _NOISE = 32, 256, 0.01, 1.0, 0.8
 _STEPS = 120, 500  # the fewest and the most
 _TILE_WEIGHTS = 0, 0.4, 0.6, 0.8
 _WORTH_TILES = 0.04  # the tiles get a say only where that saves this share of errors
+_SPECKLED = 0.25  # or where the pixels alone are wrong so often that their map is noise
 _RIDGE, _RIDGE_SHARPNESS = 0.1, 2.5
 _INTERCEPT = 10  # a constant feature, so large that the ridge hardly shrinks its weight
 _LEAST_PROBABILITY = 0.01
@@ -104,10 +106,10 @@ def sample_marks(
     Returns
     -------
     MarkedCells or None
-        None if only whole tiles were labelled, or some class has no mark on tissue.
+        None if only whole tiles or images were labelled, or some class has no mark on tissue.
     """
     classes = tiles.classes
-    if all(m.is_tile for image in tiles.marked for m in image.marks if m.label in classes):
+    if not any(_has_borders(image, classes, cache) for image in tiles.marked):
         return None
     chosen = _choose_images(tiles)
     images = {n: DenseImage(tiles.marked[n].image.open(), spec, cache) for n in chosen}
@@ -147,6 +149,18 @@ def sample_marks(
         return None
     cells = MarkedCells(*map(np.concatenate, zip(*parts, strict=True)))
     return cells if len(np.unique(cells.truth)) == len(classes) else None
+
+
+def _has_borders(image: MarkedImage, classes: Sequence[str], cache: FeatureCache) -> bool:
+    """Whether any mark says where a class ends, as a label for a tile or a whole image does not."""
+    drawn = [mark for mark in image.marks if mark.label in classes and not mark.is_tile]
+    if not drawn:
+        return False
+    cube = header(image.image, cache, image.image.key)
+    whole = Box(0, 0, cube.height, cube.width)
+    return any(bounding_box(mark.geometry) != whole for mark in drawn) or (
+        len({mark.label for mark in drawn}) > 1
+    )
 
 
 def _choose_images(tiles: TileSet) -> list[int]:
@@ -284,7 +298,7 @@ def _shifts(cells: MarkedCells) -> np.ndarray:
 
 
 def _tile_weight(cells: MarkedCells, held_out: np.ndarray) -> float:
-    """The least weight for the tiles that is nearly as good as any, on held-out cells.
+    """The weight for the tiles that does best on held-out cells.
 
     Stroma and epithelium differ in every cell, so the tiles get none, and borders are sharp. Grades
     differ in architecture, which takes a tile to see. Ridge regression stands in for the network.
@@ -305,9 +319,10 @@ def _tile_weight(cells: MarkedCells, held_out: np.ndarray) -> float:
     errors = np.array(
         [np.mean(with_tiles(logits, tiles, w, 1).argmax(1) != cells.truth) for w in _TILE_WEIGHTS]
     )
-    if errors[0] - errors.min() < _WORTH_TILES:
+    if errors[0] - errors.min() < _WORTH_TILES and errors[0] < _SPECKLED:
         return 0
-    return _TILE_WEIGHTS[int(np.flatnonzero(errors <= errors.min() + 0.005)[-1])]
+    slack = 0.005 if errors[0] < _SPECKLED else _WORTH_TILES
+    return _TILE_WEIGHTS[int(np.flatnonzero(errors <= errors.min() + slack)[-1])]
 
 
 def held_out_overlap(cells: MarkedCells, held_out: np.ndarray) -> tuple[np.ndarray, str]:

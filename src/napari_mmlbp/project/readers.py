@@ -72,3 +72,21 @@ def without_rivals(
             rest[each] = replace(each, geometry=without(each.geometry, shapely.union_all(over)))
     cut = (rest.get(each, each) for each in annotations)
     return tuple(each for each in cut if not each.geometry.is_empty)
+
+
+def disputed_classes(annotations: Sequence[Annotation]) -> frozenset[str]:
+    """The classes of which every mark lies largely under other readers' marks of another class."""
+    if len({each.reader for each in annotations}) < 2:
+        return frozenset()
+    index = shapely.STRtree([each.geometry for each in annotations])
+
+    def is_disputed(mark: Annotation) -> bool:
+        near = (annotations[n] for n in index.query(mark.geometry))
+        rivals = [o.geometry for o in near if o.reader != mark.reader and o.label != mark.label]
+        return 2 * shapely.union_all(rivals).intersection(mark.geometry).area > mark.geometry.area
+
+    agreed: set[str] = set()
+    for mark in annotations:
+        if mark.label not in agreed and not is_disputed(mark):
+            agreed.add(mark.label)
+    return frozenset(each.label for each in annotations) - agreed
