@@ -28,7 +28,7 @@ from napari_mmlbp.model.teaching import teach
 from napari_mmlbp.model.training import train
 
 WARWICK_UM = 0.62
-DRAWS = 10
+DRAWS = 5
 BLADDER_TILES = {
     "Urothelium": [
         (170, 375), (90, 400), (60, 480), (50, 560), (60, 650), (90, 730), (260, 380), (260, 500),
@@ -212,7 +212,12 @@ def teaching():
                 ten, rest = mm.TileSet(tuple(tiles)), np.setdiff1d(range(len(cubes)), chosen)
                 models = {"the model alone": starter, "taught": teach(starter, ten, cache=cache)}
                 if pixel_size:  # or the tiles may differ in size
-                    models["the labels alone"] = train(ten, robust=False, cache=cache)
+                    side = min(min(tile.box[2:]) for tile in tiles)  # a few fields are smaller
+                    square = (
+                        replace(t, box=t.box._replace(height=side, width=side)) for t in tiles
+                    )
+                    alone = train(mm.TileSet(tuple(square)), robust=False, cache=cache)
+                    models["the labels alone"] = alone
                 for name, model in models.items():
                     figures = balanced(model, [cubes[n] for n in rest], truth[rest])
                     results.setdefault(name, []).append(figures)
