@@ -3,6 +3,9 @@
 import pytest
 from textures import TILE, field, labelled
 
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.geometry import rectangle
+from napari_mmlbp.core.grid import Box
 from napari_mmlbp.model.training import train
 from napari_mmlbp.project.project import Project
 from napari_mmlbp.review.controller import ReviewController
@@ -116,3 +119,14 @@ def test_a_set_scale_outlives_teaching_and_reopening(review):
     review.set_scale(None)
     review.jobs.finish()
     assert review.state.grades.grid.size == 2 * TILE
+
+
+def test_marks_of_every_class_give_a_taught_model_a_pixel_classifier(review):
+    with review.edit() as project:
+        for row, name in enumerate(["BH", "Ca", "Mucus"]):
+            outline = rectangle(Box(2 * TILE * row, 0, 2 * TILE, 4 * TILE))
+            project.labels.annotate(1, [Annotation(outline, name)])
+    review.jobs.finish()
+    assert "taught with 6 tiles" in words(review)
+    assert review.state.model.pixel_classifier.second_bias.shape == (3,)
+    assert review.state.is_graded
