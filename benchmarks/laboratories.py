@@ -1,7 +1,8 @@
 """The starter models on other laboratories' images, lesion against benign.
 
 These sets are for measuring only: choose no design by them. `--peer` adds DINOv2-small with an
-SVM, trained on the same labelled sets and shown squares of the model's size in µm.
+SVM, trained on the same labelled sets and shown squares of the model's size in µm, or else the
+whole image.
 """
 
 import sys
@@ -13,6 +14,7 @@ from timing import DATA, table
 
 import napari_mmlbp as mm
 from napari_mmlbp.core.classes import describe
+from napari_mmlbp.core.grid import Grid
 from napari_mmlbp.io.tables import read_text
 
 TESTS = (
@@ -62,7 +64,8 @@ def peer(model, folders, cubes):
         embeddings(map(pixels, tiles)), truth
     )
     for cube in cubes:
-        grid = model.grid(cube)
+        side = model.extractor.input_spec.window_size(cube) if cube.pixel_size else cube.height
+        grid = Grid(cube.height, cube.width, side)
         windows = (cube.read(grid.window(cell)) for cell in range(len(grid)))
         lesion = fitted.predict_proba(embeddings(windows))[:, 1]
         yield lesion, np.maximum(lesion, 1 - lesion) >= PEER_CONFIDENCE

@@ -50,8 +50,8 @@ class Starter(NamedTuple):
     borrowed: tuple[Borrowed, ...]
 
 
-# One source of borrowed tissue gives both known and foreign classes, so that the screen for
-# foreign tissue cannot go by the laboratory.
+# For colon, one laboratory lends both known and foreign classes, so that the screen for foreign
+# tissue cannot go by the laboratory. For prostate it may: there the grades travel poorly.
 PLANS = {
     "colorectal-he": Starter(
         ("colon-grades", "colon-normal"),
@@ -79,7 +79,7 @@ PLANS = {
         False,
         8,
         (
-            Borrowed("colon-tissues", ("STROMA",), "Benign", (2, 3), 200),
+            Borrowed("colon-tissues", ("STROMA",), FOREIGN, (2, 3), 200),
             Borrowed("colon-tissues", ("LYMPHO", "MUCOSA", "ADIPOSE"), FOREIGN, (1, 2, 3), 350),
             Borrowed("colon-grades", ("BH", "IN"), FOREIGN, (1,), 200),
         ),

@@ -24,13 +24,33 @@ def test_a_stored_model_gives_its_stored_grades(name):
     assert list(grades.status) == list(saved[f"{name} status"])
 
 
-def test_the_starter_model_is_small_and_takes_rgb_only():
-    model = mm.load_model("colorectal-he")
-    assert STARTERS["colorectal-he"].stat().st_size <= 15_000_000
-    assert model.classes == ("Normal", "BH", "IN", "Ca")
-    with pytest.raises(
-        mm.InputError, match="has 16 bands, but the model needs the 3 bands of an RGB"
-    ):
+def test_a_stored_model_of_format_2_gives_its_stored_grades_and_fine_map():
+    saved = np.load(STORED / "format-2-grades.npz")
+    cube = mm.Cube(saved["pixels"], rgb=True, pixel_size=1.0)
+    model = mm.load_model(STORED / "format-2-default.mmlbp")
+    assert model.pixel_classifier and model.thresholds.screens
+    grades = model.predict(cube)
+    np.testing.assert_allclose(grades.probabilities, saved["probabilities"], atol=0.005)
+    for name in "status", "doubt", "candidates":
+        assert np.array_equal(getattr(grades, name), saved[name])
+    fine = model.fine_map(cube, grades).probabilities.at(np.arange(0, 96, 4), np.arange(0, 192, 4))
+    np.testing.assert_allclose(fine, saved["fine"], atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "pixel_size", "is_estimate"),
+    [
+        ("colorectal-he", ("Normal", "BH", "IN", "Ca"), 1.4, True),
+        ("prostate-he", ("Benign", "PCa"), 0.77, False),
+    ],
+)
+def test_a_starter_model_is_small_and_knows_its_scale(name, classes, pixel_size, is_estimate):
+    model = mm.load_model(name)
+    assert STARTERS[name].stat().st_size <= 15_000_000
+    assert model.classes == classes
+    assert model.pixel_size == pytest.approx(pixel_size, abs=0.001)
+    assert model.extractor.input_spec.pixel_size_is_estimate == is_estimate
+    with pytest.raises(mm.InputError, match="has 16 bands"):
         model.predict(mm.Cube(np.ones((16, 224, 224))))
 
 

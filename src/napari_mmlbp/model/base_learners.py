@@ -65,6 +65,17 @@ class BaseLearner:
     gamma: np.ndarray
     weights: np.ndarray
     bias: np.ndarray
+    copies: np.ndarray | None = None
+    """How many of the first support vectors count for scores alone, and make no tile familiar."""
+
+    def familiar_as(self, other: "BaseLearner") -> "BaseLearner":
+        """The same scores, but only the tiles of `other`, in the same space, are familiar."""
+        return replace(
+            self,
+            support=np.concatenate([self.support, other.support]),
+            weights=np.pad(self.weights, [(0, len(other.support)), (0, 0)]),
+            copies=np.array(len(self.support)),
+        )
 
     def distances(self, features: np.ndarray) -> np.ndarray:
         """Squared distances `(tile, support)`."""

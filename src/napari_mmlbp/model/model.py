@@ -393,6 +393,8 @@ def _check_member(member: BaseLearner, features: int, classes: int) -> None:
     else:
         _check_shapes(space, axes=(used, width))
     _check_shapes(member, gamma=(), weights=(vectors, classes), bias=(classes,))
+    if (copies := member.copies) is not None:
+        _require(copies.ndim == 0 and _are_indices(copies, vectors), "its copies are miscounted")
     _require(member.gamma > 0, "a member's gamma is not positive")
 
 

@@ -147,7 +147,7 @@ class Stack:
             for index, member in enumerate(self.members):
                 distances = member.distances(features[rows])
                 scores[rows, index] = member.scores(distances)
-                novelty[rows, index] = log_neighbour_distance(distances)
+                novelty[rows, index] = log_neighbour_distance(distances[:, member.copies :])
         return StackOutput(
             self.meta_learner(scores), softmax(VOTE_SHARPNESS * scores, axis=2), novelty
         )
@@ -170,6 +170,7 @@ def fit_stack(
     search: str = "coarse",
     progress: Progress = no_progress,
     most_exact: int | None = None,
+    scaled_by: np.ndarray | None = None,
 ) -> StackFit:
     """Fit the base learners, then the meta-learner to their out-of-fold scores.
 
@@ -184,13 +185,17 @@ def fit_stack(
     progress : Progress, optional
     most_exact : int, optional
         In place of `EXACT_TILES`.
+    scaled_by : ndarray, shape (tile, column), optional
+        The rows by which ridge members standardise, in place of `features`.
     """
     all_ridge = all(plan.learner == "ridge" for plan in plans)
     folds = assign_folds(groups, truth, _RIDGE_FOLDS if all_ridge else SEARCHES[search].folds)
     fits: list[BaseLearnerFit] = []
     progress("Training", 0, len(plans))
     at_once = _LARGE_FITS_AT_ONCE if len(truth) > EXACT_TILES // 2 else len(plans)
-    work = partial(_fit, search, len(truth) <= (most_exact or EXACT_TILES), features, truth, folds)
+    exact = len(truth) <= (most_exact or EXACT_TILES)
+    usual = features if scaled_by is None else scaled_by
+    work = partial(_fit, search, exact, usual, features, truth, folds)
     for fit in parallel_map(work, plans, most_threads=at_once):
         fits.append(fit)
         progress("Training", len(fits), len(plans))
@@ -211,13 +216,14 @@ def fit_stack(
 def _fit(
     search: str,
     exact: bool,
+    usual: np.ndarray,
     features: np.ndarray,
     truth: np.ndarray,
     folds: np.ndarray,
     plan: BaseLearnerPlan,
 ) -> BaseLearnerFit:
     if plan.learner == "ridge":
-        space = standardise(features, plan.columns)
+        space = standardise(usual, plan.columns)
         return (fit_exact if exact else fit_approximate)(space, features, truth, folds)
     grid = SEARCHES[search]
     if plan.cost:

@@ -14,7 +14,7 @@ from napari_mmlbp.features.input_spec import infer_input_spec
 from napari_mmlbp.features.tile_checks import copy_notes, find_copies, preloaded, without_glass
 from napari_mmlbp.features.tileset import MIN_TILES, Tile, TileSet, numbered
 from napari_mmlbp.learn.recipes import Recipe, find_recipe
-from napari_mmlbp.model.base_learners import LANDMARKS, SEARCHES
+from napari_mmlbp.model.base_learners import LANDMARKS, SEARCHES, BaseLearner
 from napari_mmlbp.model.folds import group_tiles
 from napari_mmlbp.model.model import HeldOut, Model, Validation
 from napari_mmlbp.model.pixel_classifier import fit_pixel_classifier, sample_marks
@@ -106,7 +106,8 @@ def fit_model(
         ones unless that makes it clearly worse on held-out tiles, as where classes differ in size
         or colour alone.
     other : OtherTissue, optional
-        It counts only with `augmentation`.
+        It counts only with `augmentation`. Only a model that has seen foreign tissue here takes
+        what resembles the altered copies for familiar.
     """
     extractor, tiles, rows, truth = table.extractor, table.tiles, table.rows, table.tiles.truth
     grouping, notes = group_tiles(tiles, table.copies), []
@@ -121,14 +122,22 @@ def fit_model(
                 kept = other.truth >= 0
                 parts.append((other.rows[kept], other.truth[kept], other.groups[kept] + count))
             rows, labels, held_with = map(np.concatenate, zip(*parts, strict=True))
+            scaled_by, held_with = None if other else table.rows, numbered(held_with)
             robust = fit_stack(
-                rows, labels, numbered(held_with), plans, search, progress, LANDMARKS
+                rows, labels, held_with, plans, search, progress, LANDMARKS, scaled_by
             )
             loss = _brier(robust.probabilities[:count], truth) - _brier(fit.probabilities, truth)
-            if loss <= _MOST_BRIER_LOSS:
-                fit, thresholds = robust, fit_thresholds(rows, labels, robust, count)
-            else:
+            wide = fit_thresholds(rows, labels, robust, count)
+            if loss > _MOST_BRIER_LOSS:
                 notes.append(_TOO_ALIKE)
+            elif other:
+                fit, thresholds = robust, wide
+            else:  # bounds that take in the copies would take in foreign tissue too
+                members = tuple(
+                    map(BaseLearner.familiar_as, robust.stack.members, fit.stack.members)
+                )
+                fit = replace(robust, stack=replace(robust.stack, members=members))
+                thresholds = replace(thresholds, confident=wide.confident, plausible=wide.plausible)
         held_out = fit.probabilities[:count]
         is_right = held_out.argmax(axis=1) == truth
         if augmentation:
