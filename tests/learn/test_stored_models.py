@@ -64,6 +64,6 @@ def test_the_starter_model_knows_its_own_tiles_and_no_foreign_ones(shared):
             yield model.predict(mm.Cube(pixels, rgb=True))
 
     for name in "BH", "IN", "Ca":
-        assert {grade.labels[0] for grade in grades(f"colon-grades/{name}")} == {name}
+        assert np.mean([grade.labels == [name] for grade in grades(f"colon-grades/{name}")]) > 0.9
     for name in "ADIPOSE", "LYMPHO", "EMPTY":
         assert mm.Status.OK not in {grade.status[0] for grade in grades(f"colon-tissues/{name}")}

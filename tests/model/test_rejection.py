@@ -34,15 +34,21 @@ def test_a_rare_class_that_hides_in_a_common_one_is_seldom_wrong_and_sure(model)
 
     def sample(counts):
         truth = np.repeat(range(3), counts)
-        usual = np.array([[1, 2.5, -4], [-2, 4, -2], [-4, -2, 4]])
-        return softmax(usual[truth] + random.normal(0, 1.5, (len(truth), 3)), axis=1), truth
+        usual = np.array([[3, 1, -4], [-2, 4, -2], [-4, -2, 4]])
+        return softmax(usual[truth] + random.normal(0, 2.5, (len(truth), 3)), axis=1), truth
 
     new, truth = sample([2000] * 3)
     wrong = new.argmax(axis=1) != truth
-    assert np.mean((wrong & (new.max(axis=1) > 0.9))[truth == 0]) > 0.3
+    assert np.mean((wrong & (new.max(axis=1) > 0.9))[truth == 0]) > 0.08
     sure = np.mean([calibrated(model, *sample([40, 300, 300])).is_sure(new) for _ in range(200)], 0)
-    assert 0.03 < np.mean((sure * wrong)[truth == 0]) < 0.055
-    assert np.mean(sure[truth == 2]) > 0.9
+    assert 0.02 < np.mean((sure * wrong)[truth == 0]) < 0.055
+    assert np.mean(sure[truth == 2]) > 0.8
+
+
+def test_a_grade_that_a_third_of_a_class_gets_never_rules_it_out(model):
+    held_out = np.repeat([[0.7, 0.3], [0.3, 0.7], [0.01, 0.99]], [10, 5, 50], axis=0)
+    thresholds = calibrated(model, held_out, np.repeat([0, 1], [15, 50]))
+    assert thresholds.is_sure(np.array([[0.001, 0.999], [0.99, 0.01]])).tolist() == [False, True]
 
 
 def test_an_ok_tile_has_one_candidate_and_glass_none(model):

@@ -108,9 +108,8 @@ def pasted(
 
 def recoloured(tile: np.ndarray, like: np.ndarray) -> np.ndarray:
     """The tile with each band's mean and spread as in `like`."""
-    plane = {"axis": (1, 2), "keepdims": True}
-    gain = like.std(**plane) / np.maximum(tile.std(**plane), 1e-30)
-    return (tile - tile.mean(**plane)) * gain + like.mean(**plane)
+    gain = like.std((1, 2), keepdims=True) / np.maximum(tile.std((1, 2), keepdims=True), 1e-30)
+    return (tile - tile.mean((1, 2), keepdims=True)) * gain + like.mean((1, 2), keepdims=True)
 
 
 def altered(tile: np.ndarray, rgb: bool, random: np.random.Generator) -> np.ndarray:

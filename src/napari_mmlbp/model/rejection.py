@@ -14,6 +14,7 @@ _THRESHOLDS = np.arange(85, 93) / 100
 _WANTED_ACCURACY = 0.985
 _CLASS_ERROR = 0.05
 """The share of a class that may get a wrong grade as `ok`."""
+_TWIN_SHARE, _FEWEST_TWIN_TILES = 1 / 3, 5
 _USUAL_CONTRAST = 0.06
 _MOST_MISSING = 0.05
 _DETAIL_MARGIN = 0.2
@@ -132,6 +133,8 @@ def conformal_thresholds(
     As in class-conditional conformal prediction (Vovk, 2012), a class of n tiles is allowed
     5 % of n + 1, less one, of confident mistakes. Thresholds are lowered to catch the rest, the
     cheapest first, so that a class casts doubt only on the grades that it is mistaken for.
+    A grade that a third of the class gets never rules it out: such mistakes come by the case, and
+    a few held-out cases do not show how confident they can be.
     """
     classes, grades = probabilities.shape[1], probabilities.argmax(axis=1)
     thresholds = np.full((classes, classes), 1 - confident)
@@ -144,6 +147,9 @@ def conformal_thresholds(
         costs = [np.sum(is_right & (grades == grades[m]) & (own >= own[m])) for m in mistakes]
         caught = mistakes[np.lexsort((-own[mistakes], costs))][: max(len(mistakes) - allowed, 0)]
         np.minimum.at(thresholds[:, label], grades[caught], np.nextafter(own[caught], 0))
+        given = np.bincount(grades[truth == label], minlength=classes)
+        is_twin = given >= max(_TWIN_SHARE * given.sum(), _FEWEST_TWIN_TILES)
+        thresholds[is_twin & (np.arange(classes) != label), label] = 0
     return thresholds
 
 
