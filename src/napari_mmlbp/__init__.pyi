@@ -11,6 +11,7 @@ from .core.grid import Box as Box
 from .core.predictions import Grades as Grades
 from .core.predictions import Status as Status
 from .export.case_report import write_report as write_report
+from .export.case_report import write_reports as write_reports
 from .export.evaluation_report import write_evaluation as write_evaluation
 from .export.results import export_annotations as export_annotations
 from .export.results import export_results as export_results

@@ -17,6 +17,7 @@ from napari_mmlbp.cli.output import (
     print_remarks,
     progress_bar,
 )
+from napari_mmlbp.cli.scale import add_scale_option
 
 
 def add_commands(commands: argparse._SubParsersAction) -> None:
@@ -39,18 +40,20 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     add("--overlap", type=int, default=1, metavar="N", help="cells 1/N of a tile wide (default: 1)")
     add("--maps", action="store_true", help="also write maps, areas and QuPath files into DIR/maps")
     add("--case-from", metavar="CLUE", help="what names each image's case, as for add: folder:1, …")
+    add_scale_option(parser)
     add_scheduler_option(parser)
     add_reading_options(parser)
     parser.set_defaults(run=_predict)
 
 
 def _predict(options: argparse.Namespace) -> int:
+    from napari_mmlbp.api import load_model
     from napari_mmlbp.batch.cluster import cluster
     from napari_mmlbp.batch.predicting import FAILED, SUMMARY, predict_files
 
     with cluster(options.scheduler) as mapper, progress_bar() as progress:
         done = predict_files(
-            options.model,
+            load_model(options.model, options.scale),
             options.inputs,
             options.out,
             overlap=options.overlap,

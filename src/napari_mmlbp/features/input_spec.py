@@ -2,8 +2,9 @@
 
 import hashlib
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Annotated, Self
 
 import numpy as np
@@ -37,6 +38,7 @@ MOST_ENLARGEMENT, MOST_REDUCTION = 4, 16
 
 _SAMPLED_TILES = 24
 _PATCH = 32
+_Opener = Callable[[ImageRef], Cube]
 _MOST_REMEMBERED = 10_000  # a model file's header has room for these
 
 
@@ -293,8 +295,9 @@ def infer_input_spec(
     bad = {
         order.index(band) for image, order in orders.items() for band in headers[image].bad_bands
     }
+    opened = lru_cache(maxsize=1)(ImageRef.open)  # an image's tiles follow one another
     patches = [
-        _patch(tile, cache, keys[tile.image]).reshape(first.bands, _PATCH, _PATCH)[
+        _patch(tile, cache, keys[tile.image], opened).reshape(first.bands, _PATCH, _PATCH)[
             orders[tile.image]
         ]
         for tile in _sampled(tiles)
@@ -336,17 +339,19 @@ def header(image: ImageRef, cache: FeatureCache, key: str) -> Cube:
     return cache.headers[key]
 
 
-def _patch(tile: Tile, cache: FeatureCache, image_key: str) -> np.ndarray:
+def _patch(tile: Tile, cache: FeatureCache, image_key: str, opened: _Opener) -> np.ndarray:
     """The middle of a tile, flattened, with NaN for missing pixels."""
     margin = (tile.box.height - _PATCH) // 2
     box = Box(tile.box.y + margin, tile.box.x + margin, _PATCH, _PATCH)
-    return _values(tile.image, box, cache, image_key)
+    return _values(tile.image, box, cache, image_key, opened)
 
 
-def _values(image: ImageRef, box: Box, cache: FeatureCache, image_key: str) -> np.ndarray:
+def _values(
+    image: ImageRef, box: Box, cache: FeatureCache, image_key: str, opened: _Opener = ImageRef.open
+) -> np.ndarray:
     key = f"patch {image_key} {box.y} {box.x}"
     if (values := cache.get([key])[0]) is None:
-        cube = image.open()
+        cube = opened(image)
         values = as_float(cube, cube.read(box)).ravel()
         cache.put({key: values})
     return values

@@ -58,6 +58,7 @@ def fine_maps(
         yield FineMap.of(grades, tiles)
         return
     cache = cache or FeatureCache()
+    spec = spec.with_window(cube, grades.grid.size)
     image, weight = DenseImage(cube, spec, cache), float(classifier.tile_weight)
     pool = 1  # cells that are averaged, on an image too large to keep them all
     while len(image.cells) > MOST_CELLS * pool**2 and pool < BLOCK:

@@ -65,6 +65,7 @@ class Source(Enum):
     PIXEL_SIZES = auto()
     LEARNED = auto()
     ONE_TILE = auto()
+    NO_PROFILE = auto()
     FOUND = auto()
 
 
@@ -94,6 +95,7 @@ class Scale:
                 Source.SET: "as set by hand",
                 Source.LEARNED: "as when the model learned from this image",
                 Source.ONE_TILE: "since the image is exactly one tile",
+                Source.NO_PROFILE: "since a format 1 model holds nothing to find it by",
             }[self.source]
         digits = 3 if self.source == Source.SET else 2
         return f"Scale: {factor:.{digits}g} × the model's magnification, {why}."
@@ -177,6 +179,8 @@ def known_scale(model: Grader, cube: Cube) -> Scale | None:
         return Scale(spec.window_size(cube), Source.SET if spec.scale else Source.PIXEL_SIZES, spec)
     if cube.height == cube.width == spec.tile_size:
         return Scale(spec.tile_size, Source.ONE_TILE, spec)
+    if not spec.profile:
+        return Scale(spec.tile_size, Source.NO_PROFILE, spec)
     with _LOCK:
         return _FOUND[model].get(cube.key) if model in _FOUND else None
 

@@ -48,7 +48,8 @@ def model_warnings(project: ProjectReader, model: "Model") -> Iterator[str]:
         yield from filter(None, [project.whose_labels()])
     if project.settings.view != "everyone" and len(project.labels.readers) > 1:
         yield f"Only the marks of {reader_name(project.settings.reader)} count here."
-    if is_guessing(model):
+    is_taught = project.versions.base(project.version) not in (None, project.version)
+    if is_guessing(model) and not is_taught:  # Corrections are a loaded model's hardest tiles.
         yield "On held-out tiles the model was no better than guessing."
     yield from weakness(model)
     if project.has_synthetic_labels():

@@ -1,21 +1,12 @@
 """The state of a review in words for a pathologist."""
 
 from napari_mmlbp.core.grade_map import Area, GradeMap, square_millimetres
-from napari_mmlbp.core.predictions import Doubt, Status
 from napari_mmlbp.project.caveats import is_guessing, never_given, weakness
 from napari_mmlbp.review.controller import FINDING_TISSUE, GRADING, TRAINING
 from napari_mmlbp.review.job_runner import JobRunner
-from napari_mmlbp.review.state import ReviewState, Tool
+from napari_mmlbp.review.state import ReviewState
 
 _MAKERS = "on its makers' data"
-_TOOL_HINTS = {
-    Tool.INSPECT: "Click a tile to see its grade. If it is wrong, press the right class's key.",
-    Tool.REGION: "Draw around a region to see its grade. Hold Space to move the image.",
-    Tool.TILE: "Click tiles to label them {}. Drag to move the image.",
-    Tool.BRUSH: "Paint over tissue that is {}. Hold Space to move the image.",
-    Tool.OUTLINE: "Draw around tissue that is {}. Hold Space to move the image.",
-    Tool.ERASE: "Rub out labels. Hold Space to move the image.",
-}
 
 
 def counted(count: int, noun: str) -> str:
@@ -26,17 +17,6 @@ def counted(count: int, noun: str) -> str:
 def percent(probability: float) -> str:
     """A model's probability, which rounding must not turn into a certainty."""
     return ">99 %" if probability > 0.995 else f"{probability * 100:.0f} %"
-
-
-def next_step(state: ReviewState) -> str:
-    """What to do now, with the tool in hand."""
-    if state.cube is None:
-        return "Open an image to begin."
-    if state.is_at_offer:
-        return "Press A to accept this grade, a class's key to correct it, or N to skip it."
-    if state.model is None and state.tool == Tool.INSPECT:
-        return "Click a class below, then paint over tissue of that class."
-    return _TOOL_HINTS[state.tool].format(state.label or "…")
 
 
 def model_state(state: ReviewState, jobs: JobRunner) -> tuple[str, bool]:
@@ -99,45 +79,6 @@ def _warnings(state: ReviewState, jobs: JobRunner) -> list[str]:
     elif state.cube and not any(map(jobs.is_running, (GRADING, FINDING_TISSUE))):
         warnings.append("Grading was stopped; see the Model menu.")
     return warnings
-
-
-def readout(grade_map: GradeMap, cell: int) -> str:
-    """A cell's grade in a few words, for the pointer."""
-    status, conflict = (
-        Status(grade_map.status[cell]),
-        ["conflicting labels"] * int(grade_map.conflict[cell]),
-    )
-    if grade_map.by_person[cell]:
-        return f"{grade_map.classes[grade_map.grade[cell]].name} (your label)"
-    if status == Status.PENDING:
-        return "".join(conflict)
-    if status == Status.BACKGROUND:
-        return "background"
-    grade = f"{grade_map.classes[grade_map.grade[cell]].name} {percent(grade_map.confidence[cell])}"
-    return ", ".join([grade, *[str(status)] * (status != Status.OK), *conflict])
-
-
-def tile_state(grade_map: GradeMap, cell: int) -> str:
-    """A cell's label or grade, and how far to trust it, in a sentence or two."""
-    grades = grade_map.grades
-    if grade_map.by_person[cell]:
-        mine = grade_map.classes[grade_map.grade[cell]].name
-        if grades is None or not grades.graded[cell]:
-            return f"You labelled this tile {mine}."
-        theirs = grades.classes[grades.probabilities[cell].argmax()]
-        opinion = "agrees" if theirs == mine else f"says {theirs}; your label stands"
-        return f"You labelled this tile {mine}. The model {opinion}."
-    if grade_map.conflict[cell]:
-        return "Two classes are marked here, so training leaves it out. Press a class's key."
-    if grades is None:
-        return "This tile has no grade. Press a class's key to label this tile."
-    status = Status(grade_map.status[cell])
-    if not grades.graded[cell]:
-        return status.meaning
-    name = grade_map.classes[grade_map.grade[cell]].name
-    because = Doubt(grades.doubt[cell]).meaning
-    meaning = f"{str(status).capitalize()}, because {because}." if because else status.meaning
-    return f"{name}, {percent(grade_map.confidence[cell])}. {meaning}"
 
 
 def region_state(grade_map: GradeMap, areas: list[Area], pixel_size: float | None) -> str:
