@@ -93,6 +93,7 @@ def train(
     tile: int | None = None,
     bands: Bands = None,
     search: str = "coarse",
+    robust: bool = True,
     base: ModelOrPath | None = None,
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
@@ -107,6 +108,8 @@ def train(
         A name in `RECIPES`; "default" unless a project or an export names another.
     search : {"coarse", "full"}, optional
         For recipes with SVMs; "full" is the paper's grid.
+    robust : bool, optional
+        Also learn from altered copies of the tiles. Without them it is several times quicker.
     base : Model or path, optional
         Teach this model the tiles, in place of starting anew. It keeps its classes, recipe, bands
         and tile size.
@@ -123,7 +126,9 @@ def train(
         tiles = read_tiles(tiles, progress=progress)
         return teach(base, tiles, progress=progress, mapper=mapper)
     tiles = read_tiles(tiles, tile, bands, progress=progress)
-    return training.train(tiles, recipe, search=search, progress=progress, mapper=mapper)
+    return training.train(
+        tiles, recipe, search=search, robust=robust, progress=progress, mapper=mapper
+    )
 
 
 def evaluate(

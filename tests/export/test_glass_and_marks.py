@@ -30,14 +30,17 @@ def add(project, name, kind, seed, tissue=FRAGMENT):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    """Carcinoma is outlined with all its glass; the benign field has no glass at all."""
+    """Carcinoma is outlined with all its glass; the benign field has no glass at all.
+
+    The two textures differ in scale alone, which altered copies would blur.
+    """
     with mm.Project.create(tmp_path_factory.mktemp("slides") / "project") as project:
         project.configure(tile_size=32)
         tumour = add(project, "tumour", "fine", 1)
         benign = add(project, "field", "coarse", 2, np.ones((256, 256), bool))
         project.labels.annotate(tumour.id, [Annotation(WHOLE, "Ca")])
         project.labels.annotate(benign.id, [Annotation(shapely.box(0, 0, 256, 256), "BH")])
-        project.use_model(mm.train(project.tiles()))
+        project.use_model(mm.train(project.tiles(), robust=False))
         yield project
 
 
@@ -86,7 +89,7 @@ def test_one_label_for_a_whole_slide_teaches_nothing_of_its_glass(trained, tmp_p
     )
     exported = mm.export_tiles(trained, tmp_path / "tiles")
     of_tiles = replace(trained.versions.load(trained.version), pixel_classifier=None)
-    assert mm.train(exported.manifest).id == of_tiles.id
+    assert mm.train(exported.manifest, robust=False).id == of_tiles.id
     assert "mostly glass" in str(exported)
 
 

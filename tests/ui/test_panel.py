@@ -177,8 +177,10 @@ def test_the_starter_model_says_its_limits_and_refuses_a_cube(panel, viewer):
     bar = panel.open("Grade").model
     viewer.add_image(two_textures())
     settle(panel.controller)
-    with pytest.raises(InputError, match="colour pictures"):
-        bar.use_starter()
+    bar.use_starter("prostate-he")  # This cube's bands give no true colour.
+    settle(panel.controller)
+    assert panel.state.model is None
+    assert panel.state.notice.is_error
     viewer.layers.clear()
     settle(panel.controller)
     bar.use_starter()

@@ -143,7 +143,7 @@ def predict_files(
     Parameters
     ----------
     model : Model or path
-        Or "colorectal-he", the starter model.
+        Or a starter model: "colorectal-he" or "prostate-he".
     inputs : path or Source, or several
         Images, folders of images, and tables with a `path` column.
     out : path

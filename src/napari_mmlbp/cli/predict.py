@@ -28,7 +28,7 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
         description="Grade cubes into DIR/grades.csv. Run again, it goes on where it stopped.",
     )
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a .mmlbp file, or colorectal-he for the starter model")
+    add("model", metavar="MODEL", help="a .mmlbp file, or the starter colorectal-he or prostate-he")
     add(
         "inputs",
         nargs="+",

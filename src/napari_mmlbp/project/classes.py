@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from napari_mmlbp.core.classes import IGNORE, PALETTE, TissueClass, describe, usual_spelling
+from napari_mmlbp.core.classes import IGNORE, TissueClass, describe, free_colour, usual_spelling
 from napari_mmlbp.core.errors import InputError
 
 IGNORE_ID = "ignore"
@@ -80,7 +80,7 @@ class ClassList:
         """This list and `new`, which gets another colour if its own is taken."""
         taken = [each.colour for each in self.classes]
         if new.tissue.colour in taken:
-            new = new._replace(tissue=replace(new.tissue, colour=min(PALETTE, key=taken.count)))
+            new = new._replace(tissue=replace(new.tissue, colour=free_colour(taken)))
         return ClassList((*self.members, new))
 
     def without(self, name: str) -> "ClassList":

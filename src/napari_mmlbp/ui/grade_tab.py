@@ -11,7 +11,6 @@ from qtpy.QtWidgets import QFormLayout, QLabel, QMenu, QPushButton, QToolButton,
 from superqt.utils import signals_blocked
 
 from napari_mmlbp.core.classes import IGNORE
-from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grade_map import GradeMap
 from napari_mmlbp.core.look import RAMP
 from napari_mmlbp.project.versions import Version
@@ -53,10 +52,17 @@ _TIPS = {
     Tool.ERASE: "Rub out labels",
 }
 _MODEL_FILES = "Models (*.mmlbp)"
-_STARTER_LIMITS = (
-    "Starter model: a tile must show several crypts, like one 400x field; reduce finer scans "
-    "first. Read its BH as benign or normal."
-)
+_STARTERS = {
+    "colorectal-he": (
+        "colorectal H&E",
+        "Starter model: a tile must show several crypts. Read its BH as benign or normal.",
+    ),
+    "prostate-he": (
+        "prostate H&E",
+        "Starter model: at other laboratories it missed half the cancers. Teach it before use.",
+    ),
+}
+"""Each starter model's tissue, and what its user must know."""
 _VERSIONS_PER_MENU = 15
 _WARNING_STYLE = "border-left: 3px solid #E69F00; padding-left: 2px;"
 _DETAIL = {
@@ -187,7 +193,10 @@ class ModelBar(PanelWidget):
     def _fill_menu(self, menu: QMenu) -> None:
         controller = self.controller
         self.menu_item(menu, "Load a model…", self._load)
-        self.menu_item(menu, "Use the starter model (colorectal H&E)", self.use_starter)
+        for name, (tissue, _) in _STARTERS.items():
+            self.menu_item(
+                menu, f"Use the starter model ({tissue})", partial(self.use_starter, name)
+            )
         self.menu_item(menu, "Save this model…", self._save).setEnabled(
             controller.state.model is not None
         )
@@ -213,12 +222,10 @@ class ModelBar(PanelWidget):
         if older := versions[_VERSIONS_PER_MENU:]:
             self._list_versions(menu, "Older", older)
 
-    def use_starter(self) -> None:
-        """Load the starter model. Raises `InputError` unless the image is a colour picture."""
-        if self.state.cube and not self.state.cube.rgb:
-            raise InputError("The starter model grades ordinary colour pictures, and not this one.")
-        self.controller.load_model("colorectal-he")
-        self.controller.say(_STARTER_LIMITS)
+    def use_starter(self, name: str = "colorectal-he") -> None:
+        """Load a starter model, and say its limits."""
+        self.controller.load_model(name)
+        self.controller.say(_STARTERS[name][1])
 
     def _load(self) -> None:
         if path := dialogs.open_file(self, "Load a model", _MODEL_FILES):
