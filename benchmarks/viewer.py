@@ -128,9 +128,10 @@ def measure(user: User) -> Iterator[tuple[str, float, float]]:
         "one step of the band slider",
         *watch.median(lambda n: user.viewer.dims.set_current_step(0, n)),
     )
-    yield "train and grade, first in this process", *watch.time(controller.train)
+    as_live = partial(controller._train, None, live=True)
+    yield "train as Live does and grade, first in this process", *watch.time(as_live)
     controller.cache = FeatureCache(controller.state.project.folder / "cold")
-    yield "train and grade from cold", *watch.time(controller.train)
+    yield "the same from cold", *watch.time(as_live)
     yield "click → grade shown", *watch.median(lambda n: user.click(300 + 128 * n, 1000))
     controller.set_live(False)
 
@@ -157,6 +158,7 @@ def measure(user: User) -> Iterator[tuple[str, float, float]]:
         start_stroke(user, name, 0)()
     user.wait()
     yield "stroke → fine map repainted in sight, 1 cube", *strokes(user, watch)
+    yield "Train, with altered copies, 1 cube", *watch.time(controller.train)
 
 
 def main() -> None:
@@ -167,7 +169,10 @@ def main() -> None:
         user.controller.open_project(folder)
         user.wait()
         assert user.state.project.tile_counts().total() == CUBES * LABELLED
-        rows = list(measure(user))
+        rows = []
+        for row in measure(user):
+            print(row, file=sys.stderr, flush=True)
+            rows.append(row)
         close_sessions()
     step, cold = rows[0][1], rows[2][1]
     table(

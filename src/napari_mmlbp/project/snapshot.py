@@ -225,11 +225,16 @@ class ProjectReader:
         return problems
 
     def usable_tiles(
-        self, cache: FeatureCache | None = None, progress: Progress = no_progress
+        self,
+        cache: FeatureCache | None = None,
+        progress: Progress = no_progress,
+        *,
+        top_up: bool = True,
     ) -> list[LabelledTile]:
         """The `labelled_tiles` that a model can learn from: readable, and not on glass.
 
-        A class that is left with too few gets overlapping tiles along its marks, if it has any.
+        With `top_up`, a class that is left with too few gets overlapping tiles along its marks.
+        Those reach beyond the marks.
         """
         from napari_mmlbp.features.tile_checks import shows_tissue, windows_along
         from napari_mmlbp.features.tissue_detection import find_tissue
@@ -240,7 +245,9 @@ class ProjectReader:
         tiles = list(compress(tiles, shows_tissue(self.tiles(tiles).tiles, cache, progress)))
         counts, taken = Counter(t.annotation.label for t in tiles), {t.place for t in tiles}
         short = {name for name in self.labels.used_names() if counts[name] < MIN_TILES}
-        for entry in (each for each in self.teaching_images if short and each.id not in unread):
+        for entry in (
+            each for each in self.teaching_images if top_up and short and each.id not in unread
+        ):
             marks, grid = self.labels.annotations(entry.id), self.grid(entry.id)
             for name in sorted(short & {mark.label for mark in marks if not mark.is_tile}):
                 tissue = find_tissue(self.cubes.open(entry.id), cache, progress)

@@ -108,7 +108,7 @@ def _class_means(
         return None
 
     by_class: dict[str, list[LabelledTile]] = defaultdict(list)
-    for tile in project.usable_tiles(features, progress):
+    for tile in project.usable_tiles(features, progress, top_up=False):
         by_class[tile.annotation.label].append(tile)
     means = {}
     for name, tiles in by_class.items():
