@@ -82,7 +82,7 @@ def play(seed, folder, other_model, *, serial):
                 review.jobs.deliver()
             if pace.random() < 0.05:
                 review.jobs.cancel(TRAINING)
-    review.train()
+    review.train_alone()  # Train would teach a loaded model, unless its loading was cancelled.
     review.jobs.finish()
     review.close()
     assert not [text for text in failures if "went wrong" in text]
