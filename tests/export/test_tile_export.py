@@ -326,3 +326,16 @@ def test_tiles_on_glass_are_left_out_and_counted(tmp_path):
         done = export_tiles(project, tmp_path / "out")
     assert [row["x"] for row in read_rows(done.manifest)] == ["0", "128", "0", "128"]
     assert "left out as mostly glass: 4." in str(done)
+
+
+@pytest.mark.parametrize("chosen", [False, True])
+def test_bands_with_wavelengths_keep_their_stains_names(tmp_path, chosen):
+    names = "DAPI", "CD3", "CD8", "CK"
+    write_ome_tiff(tmp_path / "a.ome.tif", Cube(pixels(0), [450, 520, 580, 640], band_names=names))
+    with Project.create(tmp_path / "project") as project:
+        project.configure(tile_size=32, bands=(1, 2))
+        project.labels.annotate(project.cubes.add(ImageRef(tmp_path / "a.ome.tif")).id, strips())
+        out, rows = export(project, chosen_bands=chosen)
+    tile, kept = ImageRef(out / rows[0]["path"]).open(), slice(1, 3) if chosen else slice(None)
+    assert tuple(tile.band_names) == names[kept]
+    assert tile.wavelengths.tolist() == [450, 520, 580, 640][kept]
