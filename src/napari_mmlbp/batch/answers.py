@@ -49,9 +49,7 @@ def _answer(parts: Sequence[Evidence], is_incomplete: bool) -> list[object]:
     if not parts:
         return ["Not graded", 0, "failed"]
     joined = Evidence.joined(parts)
-    return answer_cells(
-        replace(joined, may_hide_worse=joined.may_hide_worse or is_incomplete).answer()
-    )
+    return answer_cells((joined.incomplete() if is_incomplete else joined).answer())
 
 
 def write_maps(

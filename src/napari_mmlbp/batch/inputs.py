@@ -13,7 +13,7 @@ from napari_mmlbp.features.tile_files import ImageRefMaker, listed_sources
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images.folders import describe_left_out, scan_folder
 from napari_mmlbp.io.images.registry import files_of
-from napari_mmlbp.io.tables import TABLE_ENDINGS
+from napari_mmlbp.io.tables import is_table
 
 Input = ImageRef | str | PathLike[str]
 Inputs = Input | Iterable[Input]
@@ -60,11 +60,6 @@ def names_of(sources: Sequence[ImageRef]) -> dict[ImageRef, Path]:
 def each_input(inputs: Inputs) -> list[Input]:
     """One input or many, as a list."""
     return [inputs] if isinstance(inputs, ImageRef | str | PathLike) else list(inputs)
-
-
-def is_table(path: Path) -> bool:
-    """Whether a path is named like a table of images."""
-    return path.suffix.lower() in TABLE_ENDINGS and not path.is_dir()
 
 
 def find_sources(

@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from napari_mmlbp.cli import predict
 from napari_mmlbp.cli.options import (
     add_learning_options,
     labelled_tiles,
@@ -23,7 +22,6 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     """Add this module's subcommands to the parser."""
     _add_train(commands)
     _add_evaluate(commands)
-    predict.add_commands(commands)
 
 
 def _add_train(commands: argparse._SubParsersAction) -> None:

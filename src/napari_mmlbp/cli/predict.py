@@ -76,8 +76,7 @@ def _predict(options: argparse.Namespace) -> int:
 
 def _cases(options: argparse.Namespace) -> dict[Path, str]:
     """The case of each file: from `--case-from`, or else from the tables' column for it."""
-    from napari_mmlbp.batch.inputs import is_table
-    from napari_mmlbp.io.tables import read_table
+    from napari_mmlbp.io.tables import is_table, read_table
     from napari_mmlbp.study.survey import survey
 
     def names_cases(path: Path) -> bool:

@@ -98,7 +98,7 @@ class Evidence:
         cells = _preferably(grades.graded & unmarked, (places % overlap == 0).all(axis=1))
         found = cls.of(classes, grades.of(cells), places[cells] / overlap, marked)
         has_gaps = bool(((grades.status == Status.PENDING) & unmarked).any())
-        return replace(found, may_hide_worse=found.may_hide_worse or has_gaps)
+        return found.incomplete() if has_gaps else found
 
     @classmethod
     def joined(cls, parts: Sequence["Evidence"]) -> "Evidence":
@@ -115,6 +115,10 @@ class Evidence:
             any(each.may_hide_worse for each in parts),
             np.max([each.marked for each in parts], axis=0),
         )
+
+    def incomplete(self) -> "Evidence":
+        """The same, where some of the tissue was not assessed."""
+        return replace(self, may_hide_worse=True)
 
     def disputing(self, names: Collection[str]) -> "Evidence":
         """The same, where another reader contradicts every mark of these classes."""

@@ -8,9 +8,8 @@ the rest of the tissue. Glass, and whatever is marked Ignore, belongs to no clas
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import shapely
@@ -21,8 +20,9 @@ from skimage.measure import label
 from napari_mmlbp.core.annotations import CONFLICT, UNLABELLED, Annotation, CellLabels
 from napari_mmlbp.core.classes import IGNORE, TissueClass, describe
 from napari_mmlbp.core.fine_map import FineMap
-from napari_mmlbp.core.geometry import area_of, bounding_box, covered_areas, outlines, rasterise
+from napari_mmlbp.core.geometry import area_of, covered_areas, outlines
 from napari_mmlbp.core.grid import Grid
+from napari_mmlbp.core.marks import Marks, footprint, place_marks, unmarked_areas
 from napari_mmlbp.core.predictions import Doubt, Grades, Status
 from napari_mmlbp.core.tissue_mask import ENOUGH_TISSUE, LEAST_TISSUE, TissueMask
 
@@ -34,10 +34,6 @@ DOUBTS = {
     Status.UNFAMILIAR: TissueClass("Unfamiliar", "unlike the training tissue", VIOLET),
 }
 """What doubtful tissue is counted as, in place of its likeliest class."""
-
-_CLIPPED: WeakKeyDictionary[TissueMask, WeakKeyDictionary[Annotation, Annotation]]
-_CLIPPED = WeakKeyDictionary()
-_FOOTPRINTS: WeakKeyDictionary[Annotation, dict[Grid, tuple]] = WeakKeyDictionary()
 
 
 class Area(NamedTuple):
@@ -74,33 +70,6 @@ class Points(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Marks:
-    """An image's annotations, cut to its tissue and so that no two overlap."""
-
-    on_tissue: tuple[Annotation, ...]
-    on_glass: tuple[Annotation, ...]
-    """Those that lie wholly on background, and so count for nothing."""
-    pixels: np.ndarray
-    """`(cell,)`: the tissue that any mark covers."""
-    ignored: np.ndarray
-    """`(cell,)`: the tissue under Ignore."""
-
-    @cached_property
-    def index(self) -> shapely.STRtree:
-        """Finds those of `on_tissue` that lie near a place."""
-        return shapely.STRtree([mark.geometry for mark in self.on_tissue])
-
-    def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Which of `on_tissue` lies at rising pixel positions, shape (row, column); -1 for none."""
-        found = np.full((len(rows), len(columns)), -1, np.int32)
-        around = shapely.box(columns[0], rows[0], columns[-1] + 1, rows[-1] + 1)
-        for index in self.index.query(around):
-            part, inside = _footprint(self.on_tissue[index].geometry, rows, columns)
-            found[part][inside] = index
-        return found
-
-
-@dataclass(frozen=True, eq=False)
 class GradeMap:
     """Arrays are `(cell,)` of `grid` unless they say otherwise."""
 
@@ -112,14 +81,17 @@ class GradeMap:
     marks: Marks
     grades: Grades | None
     """What the model says of `classes`, whatever the person said."""
-    model_classes: frozenset[str]
-    """The classes that the model can give."""
     tile_labels: np.ndarray
     """For each of `tiles`, an index into `classes`, `UNLABELLED` or `CONFLICT`."""
     fine_map: FineMap | None = None
     """Without one, every pixel has the grade of its tile."""
     given: tuple[str, ...] = ()
-    """The name in `classes` of each class of `fine_map`."""
+    """The name in `classes` of each of the model's classes."""
+
+    @property
+    def model_classes(self) -> frozenset[str]:
+        """The classes that the model can give."""
+        return frozenset(self.given)
 
     @property
     def tiles(self) -> Grid:
@@ -261,7 +233,7 @@ class GradeMap:
         """The pixels of unmarked tissue that each cell of `raster` stands for."""
         if not self.fine_map:
             return self.unmarked.reshape(self.grid.shape)
-        return _unmarked_cells(self.raster, self.tissue, self.marks)
+        return unmarked_areas(self.raster, self.tissue, self.marks)
 
     @cached_property
     def _mark_numbers(self) -> np.ndarray:
@@ -323,7 +295,7 @@ class GradeMap:
         if region is not None:
             marks = shapely.intersection(marks, region)
         if region is not None and self.fine_map:
-            part, inside = _footprint(region, *self.raster.centre_pixels())
+            part, inside = footprint(region, *self.raster.centre_pixels())
             numbers, weights = numbers[part][inside], weights[part][inside]
         elif region is not None:
             covered = covered_areas(self.unmarked_part(region), self.grid)
@@ -396,12 +368,10 @@ def make_grade_map(
     tile_labels = labelled.as_array(tiles, names)
     if tissue:
         tile_labels[tissue.coverage_of(tiles) == 0] = UNLABELLED
-    marks = _marks(annotations, tissue, grid)
+    marks = place_marks(annotations, tissue, grid)
     if grades:
         grades = _without_ignored(_renamed(grades, given, names), marks, tissue)
-    return GradeMap(
-        grid, classes, tissue, marks, grades, frozenset(given), tile_labels, fine, tuple(given)
-    )
+    return GradeMap(grid, classes, tissue, marks, grades, tile_labels, fine, tuple(given))
 
 
 def square_millimetres(pixels: float, pixel_size: float) -> float:
@@ -441,71 +411,3 @@ def _without_ignored(grades: Grades, marks: Marks, tissue: TissueMask | None) ->
     grades.status[empty], grades.probabilities[empty] = Status.BACKGROUND, 0
     grades.candidates[empty] = False
     return grades
-
-
-@lru_cache(maxsize=2)
-def _marks(annotations: tuple[Annotation, ...], tissue: TissueMask | None, grid: Grid) -> Marks:
-    on_tissue, on_glass = [], []
-    pixels, ignored = np.zeros((2, len(grid)))
-    for mark in _without_overlaps(annotations):
-        clipped = _clipped(mark, tissue) if tissue else mark
-        if clipped.geometry.is_empty:
-            on_glass.append(mark)
-            continue
-        on_tissue.append(clipped)
-        cover = clipped.cover(grid)
-        pixels[cover.cells] += cover.pixels
-        if mark.label == IGNORE.name:
-            ignored[cover.cells] += cover.pixels
-    return Marks(tuple(on_tissue), tuple(on_glass), pixels, ignored)
-
-
-def _footprint(
-    geometry: BaseGeometry, rows: np.ndarray, columns: np.ndarray
-) -> tuple[tuple[slice, slice], np.ndarray]:
-    """Which of some rising pixel positions lie around a shape, and which of those inside it."""
-    box = bounding_box(geometry)
-    down = slice(*np.searchsorted(rows, (box.rows.start, box.rows.stop)))
-    across = slice(*np.searchsorted(columns, (box.columns.start, box.columns.stop)))
-    return (down, across), rasterise(geometry, rows[down], columns[across])
-
-
-@lru_cache(maxsize=2)
-def _unmarked_cells(raster: Grid, tissue: TissueMask | None, marks: Marks) -> np.ndarray:
-    """Each cell's area if its centre is unmarked tissue, and otherwise 0."""
-    rows, columns = raster.centre_pixels()
-    tall, wide = (
-        np.diff(np.arange(0, side, raster.step), append=side).astype(np.float32)
-        for side in (raster.height, raster.width)
-    )
-    weights = np.outer(tall, wide) * (tissue.at(rows, columns) if tissue else 1)
-    for mark in marks.on_tissue:
-        known = _FOOTPRINTS.setdefault(mark, {})
-        if raster not in known:
-            known[raster] = _footprint(mark.geometry, rows, columns)
-        part, inside = known[raster]
-        weights[part][inside] = 0
-    return weights
-
-
-def _clipped(mark: Annotation, tissue: TissueMask) -> Annotation:
-    """Remembered, so that one more stroke clips no older mark again."""
-    known = _CLIPPED.setdefault(tissue, WeakKeyDictionary())
-    if mark not in known:
-        known[mark] = replace(mark, geometry=tissue.clip(mark.geometry))
-    return known[mark]
-
-
-def _without_overlaps(annotations: Sequence[Annotation]) -> list[Annotation]:
-    """Regions that were imported together may overlap. There the smaller one counts."""
-    marks = list(annotations)
-    places = [n for n, mark in enumerate(marks) if mark.kind in ("imported", "outline")]
-    places.sort(key=lambda place: -marks[place].geometry.area)
-    shapes = np.array([marks[place].geometry for place in places], object)
-    pairs = shapely.STRtree(shapes).query(shapes)
-    large, small = pairs[:, pairs[0] < pairs[1]]
-    overlap = shapely.relate_pattern(shapes[large], shapes[small], "2********")
-    for one in np.unique(large[overlap]):
-        rest = shapes[one].difference(shapely.union_all(shapes[small[overlap & (large == one)]]))
-        marks[places[one]] = replace(marks[places[one]], geometry=area_of(rest))
-    return [mark for mark in marks if not mark.geometry.is_empty]

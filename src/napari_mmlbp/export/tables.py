@@ -149,12 +149,12 @@ class AreaSummary:
         if any(
             e.is_neoplastic and severity[e.name] > severity.get(answer.name, 0) for e in unassessed
         ):
-            return self.incomplete().evidence.answer()
+            return self.evidence.incomplete().answer()
         return answer
 
     def incomplete(self) -> "AreaSummary":
         """The same, for a case of which something could not be graded."""
-        return replace(self, evidence=replace(self.evidence, may_hide_worse=True))
+        return replace(self, evidence=self.evidence.incomplete())
 
     @property
     def shares(self) -> np.ndarray:

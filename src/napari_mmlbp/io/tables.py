@@ -97,6 +97,11 @@ def read_text(path: Path) -> str:
     return re.sub("\r\n?", "\n", text).rstrip("\x1a")
 
 
+def is_table(path: Path) -> bool:
+    """Whether a path is named like a table."""
+    return path.suffix.lower() in TABLE_ENDINGS and not path.is_dir()
+
+
 def read_table(
     path: Path | str,
     required: Sequence[str],

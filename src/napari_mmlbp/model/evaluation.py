@@ -261,7 +261,7 @@ def evaluate(
         return result
     input_spec = infer_input_spec(tiles, cache, band_count)
     if cells := sample_marks(tiles, input_spec, cache, progress):
-        dice = held_out_overlap(cells, probabilities.mean(axis=0))[0].tolist()
+        dice = held_out_overlap(cells, probabilities.mean(axis=0)).tolist()
         result = replace(result, dice=dict(zip(tiles.classes, dice, strict=True)))
     curve = {} if by_tile else learning_curve(table_for(input_spec), progress)
     return replace(result, learning_curve=curve)

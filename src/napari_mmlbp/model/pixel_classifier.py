@@ -80,13 +80,13 @@ class MarkedCells:
         """Some of the cells."""
         return MarkedCells(*(getattr(self, each.name)[rows] for each in fields(self)))
 
-    def folds(self, count: int) -> tuple[np.ndarray, int]:
-        """Each cell's fold, and which column of `groups` they keep whole: the widest possible."""
+    def folds(self, count: int) -> np.ndarray:
+        """Each cell's fold. They keep the widest of `groups` whole that every class allows."""
         classes = np.unique(self.truth)
         for level, groups in enumerate(self.groups.T):
             if level == 3 or all(len(np.unique(groups[self.truth == k])) > 1 for k in classes):
                 break
-        return assign_folds(np.unique(groups, return_inverse=True)[1], self.truth, count), level
+        return assign_folds(np.unique(groups, return_inverse=True)[1], self.truth, count)
 
 
 class _Sample(NamedTuple):
@@ -304,7 +304,7 @@ def _tile_weight(cells: MarkedCells, held_out: np.ndarray) -> float:
     differ in architecture, which takes a tile to see. Ridge regression stands in for the network.
     """
     cells = cells.of(np.arange(0, len(cells.truth), 1 + len(cells.truth) // 4000))
-    folds, classes = cells.folds(4)[0], held_out.shape[1]
+    folds, classes = cells.folds(4), held_out.shape[1]
     x = np.c_[cells.features, np.full(len(folds), _INTERCEPT, np.float32)]
     targets = 2 * np.eye(classes, dtype=np.float32)[cells.truth] - 1
     grams = [x[folds == fold].T @ x[folds == fold] for fold in range(folds.max() + 1)]
@@ -325,17 +325,15 @@ def _tile_weight(cells: MarkedCells, held_out: np.ndarray) -> float:
     return _TILE_WEIGHTS[int(np.flatnonzero(errors <= errors.min() + slack)[-1])]
 
 
-def held_out_overlap(cells: MarkedCells, held_out: np.ndarray) -> tuple[np.ndarray, str]:
+def held_out_overlap(cells: MarkedCells, held_out: np.ndarray) -> np.ndarray:
     """Each class's Dice overlap between the marks and a fine map that has not seen them.
 
     Returns
     -------
     dice : ndarray, shape (class,)
         From 0 to 1, over the marked cells alone.
-    caption : str
-        What was held out.
     """
-    (folds, level), classes = cells.folds(5), held_out.shape[1]
+    folds, classes = cells.folds(5), held_out.shape[1]
     tiles = np.r_[held_out, np.full((1, classes), 1 / classes)][cells.tile]
     given = np.zeros_like(cells.truth)
     for fold in range(folds.max() + 1):
@@ -349,5 +347,4 @@ def held_out_overlap(cells: MarkedCells, held_out: np.ndarray) -> tuple[np.ndarr
         np.bincount(labels, minlength=classes)
         for labels in (given[given == cells.truth], cells.truth, given)
     )
-    what = ("cases", "images", "parts of the images", "parts of the marks")[level]
-    return 2 * both / (marked + mapped), f"on held-out {what}"
+    return 2 * both / (marked + mapped)

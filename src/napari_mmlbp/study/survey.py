@@ -16,7 +16,15 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.features.tile_files import is_held_back
 from napari_mmlbp.io.annotations import annotation_files_beside
 from napari_mmlbp.io.images.folders import describe_left_out, scan_folder
-from napari_mmlbp.io.tables import WORKBOOK_ENDINGS, Columns, Row, Table, read_table, resolve_path
+from napari_mmlbp.io.tables import (
+    WORKBOOK_ENDINGS,
+    Columns,
+    Row,
+    Table,
+    is_table,
+    read_table,
+    resolve_path,
+)
 from napari_mmlbp.project.project import is_project
 
 NOTHING = "none"
@@ -88,11 +96,6 @@ class Survey:
             )
             raise InputError(f"These images have no '{key}'. Choose from: {', '.join(offers)}.")
         return found
-
-
-def is_table(path: Path) -> bool:
-    """Whether a path is named like a table."""
-    return path.suffix.lower() in (*TABLE_ENDINGS, ".txt") and not path.is_dir()
 
 
 def survey(
