@@ -8,6 +8,7 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from napari_mmlbp.core.grid import Box
+from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.project.project import Project
 from napari_mmlbp.review.job_runner import JobRunner
 from napari_mmlbp.review.state import Notice, ReviewState
@@ -34,6 +35,7 @@ class Actions(ABC):
     """What each group of `ReviewController`'s actions can rely on."""
 
     jobs: JobRunner
+    cache: FeatureCache
     _project: Project
     _state: ReviewState
     _arrival: Box | None
@@ -42,6 +44,10 @@ class Actions(ABC):
     @abstractmethod
     def edit(self) -> AbstractContextManager[Project]:
         """Yield the project for editing. What the block changes is announced once, at its end."""
+
+    @abstractmethod
+    def _refresh(self) -> ReviewState:
+        """Bring the snapshot and the grade map up to date with the edits so far."""
 
     @action
     def say(self, text: str = "", *, is_error: bool = False) -> None:

@@ -7,8 +7,8 @@ once: it takes a new snapshot of the project, starts whatever jobs the change ca
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -19,37 +19,31 @@ import numpy as np
 from psygnal import EmitLoopError, Signal
 
 from napari_mmlbp.core.classes import describe
-from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.fine_map import FineMap
 from napari_mmlbp.core.grid import Box, Grid
 from napari_mmlbp.core.jobs import Progress
-from napari_mmlbp.core.predictions import Grades, Predictions
+from napari_mmlbp.core.predictions import Predictions
 from napari_mmlbp.core.tissue_mask import Coverage
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.project import unnamed
-from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.project.project import Project
-from napari_mmlbp.project.versions import Place, TrainingFingerprint, Version
+from napari_mmlbp.project.versions import TrainingFingerprint, Version
 from napari_mmlbp.review import training
 from napari_mmlbp.review.actions import action
-from napari_mmlbp.review.active_learning import SEARCHING, DoubtQueue, queue_key, rank_tiles
-from napari_mmlbp.review.adding import FoundImages, find_images
-from napari_mmlbp.review.drawing import Drawing
+from napari_mmlbp.review.active_learning import DoubtQueue
+from napari_mmlbp.review.doubts import Doubts
 from napari_mmlbp.review.job_runner import JobRunner, plain_words
-from napari_mmlbp.review.state import Notice, ReviewState, Tool
+from napari_mmlbp.review.state import Notice, ReviewState
 
-OPENING, FINDING_TISSUE = "Opening the image", "Finding the tissue"
 TRAINING, GRADING = "Training", "Grading"
 _LOADING, _GRADING_ONE = "Loading the model", "Grading one tile"
-_KEEPING = "Copying the image into the project"
 
 _Batch = tuple[Grid, tuple[str, ...], tuple[np.ndarray, Predictions]]
 """An image's grid and `grading_notes`, and some of its cells with their predictions."""
 
 
-class ReviewController(Drawing):
+class ReviewController(Doubts):
     """Holds the open project and the `ReviewState`, and alone changes them, on one thread.
 
     Attributes
@@ -73,12 +67,12 @@ class ReviewController(Drawing):
         self.jobs = JobRunner(around=self.edit)
         self.jobs.failed.connect(self.complain)
         self.in_sight: Box | None = None
-        self.ask: Callable[[ImageRef], tuple[ImageRef, Cube] | None] = lambda _: None
+        self.ask = lambda _: None
         self._thread, self._depth = threading.current_thread(), 0
         self._project = project or unnamed.new_project()
         self._state = self._published = ReviewState(self._project.snapshot())
         self._mapped: tuple[object, ...] = ()  # what the grade map was made from
-        self._before: Grades | None = None  # the last model's, to count what changes
+        self._before = None
         self._arrival: Box | None = None
         self._enter_project()
 
@@ -225,183 +219,7 @@ class ReviewController(Drawing):
         if project.version and state.model is None:
             self.restore(project.version)
 
-    # Images
-
-    def add_images(self, paths: list[Path]) -> None:
-        """Add files, and the images in folders, in the background."""
-        name = f"Adding {', '.join(map(str, paths))}"
-        self.jobs.start(name, partial(find_images, paths), self._take_images, task="Adding images")
-
-    def _take_images(self, found: FoundImages) -> None:
-        for path in found.unclear:  # The dialog runs an event loop: announcements wait for its end.
-            if (answer := self.ask(ImageRef(path))) is None:
-                break
-            found.take(*answer)
-        found.leave_out_references()
-        entries = self._project.cubes.add_all(found.entries)
-        self._set(last_added=tuple(found.lines()), notice=found.notice())
-        if entries:
-            self.go_to(entries[0].id)
-
-    @action
-    def visit(self, cube: Cube, source: ImageRef | None = None, name: str | None = None) -> None:
-        """Make a cube that is open already the current one, adding it to the project if new."""
-        cubes = self._project.cubes
-        entry = cubes.add(source, cube=cube) if source else cubes.hold(cube, name or cube.name)
-        if source and entry.source != source:
-            self._open(entry.id)  # the project knows better how to read it
-        else:
-            self._show(entry.id, cube)
-
-    @action
-    def go_to(self, image_id: int, then: Callable[[], object] = lambda: None) -> None:
-        """Open one of the project's images in the background, and `then` do something on it."""
-        if image_id == self._state.image_id and self._state.cube is not None:
-            self.jobs.cancel(OPENING)
-            then()
-        else:
-            self._open(image_id, then)
-
-    def step_image(self, by: int) -> None:
-        """Go so many places along the list of images."""
-        order, now = [each.id for each in self._project.cubes], self._state.image_id
-        if order:
-            self.go_to(order[(order.index(now) + by) % len(order) if now in order else 0])
-
-    @action
-    def leave_image(self) -> None:
-        """Have no current image."""
-        self._show(None, None)
-
-    @action
-    def remove_image(self) -> None:
-        """Take the current image off the list."""
-        if entry := self._state.entry:
-            self.leave_image()
-            self._project.cubes.remove(entry.id)
-            self.step_image(0)
-            self.say(f"{entry.name} is off the list. Add it again to get its labels back.")
-
-    @action
-    def relink(self, path: Path) -> None:
-        """Give the current image's new place. Other missing images are looked for beside it."""
-        entry, cubes = self._state.entry, self._project.cubes
-        if entry is None:
-            return
-        cubes.relink(entry.id, path)
-        for other in cubes:
-            near = path.with_name(other.source.path.name)
-            if cubes.is_missing(other.id) and near.exists():
-                with suppress(InputError):
-                    cubes.relink(other.id, near)
-        self.go_to(entry.id)
-
-    def reread(self, **settings: Any) -> None:
-        """Read the current image with other fields of its `ImageRef`. Its labels stay."""
-        entry, cubes = self._state.entry or self._state.need_cube()[0], self._state.project.cubes
-        source = replace(entry.source, **settings)
-
-        def work(progress: Progress) -> tuple[ImageEntry, Cube]:
-            if entry.id in cubes.held:
-                cubes.write_held(entry.id, progress)
-            return ImageEntry.of(source, cube=(cube := source.open())), cube
-
-        def done(result: tuple[ImageEntry, Cube]) -> None:
-            self._project.cubes.set_reading(entry.id, result[0])
-            self._show(entry.id, result[1])
-
-        self.jobs.start(OPENING, work, done)
-
-    def reread_others(self, *fields: str) -> None:
-        """Give these fields of the current image's `ImageRef` to the project's other files."""
-        entry, cubes = self._state.need_cube()[0], self._state.project.cubes
-        settings = {name: getattr(entry.source, name) for name in fields}
-        others = [each for each in cubes if each.id != entry.id and each.id not in cubes.held]
-        if not others:
-            raise InputError("The project has no other image files.")
-        task = "Reading the other images"
-
-        def work(progress: Progress) -> tuple[dict[int, ImageEntry], list[str]]:
-            read, refusals = {}, []
-            for done, other in enumerate(others):
-                progress(task, done, len(others))
-                try:
-                    cubes.image(other.id)  # A file that has changed must not pass for the old one.
-                    read[other.id] = ImageEntry.of(replace(other.source, **settings))
-                except InputError as error:
-                    refusals.append(str(error))
-            return read, refusals
-
-        def done(result: tuple[dict[int, ImageEntry], list[str]]) -> None:
-            read, refusals = result
-            for image_id in filter(self._project.cubes.get, read):
-                try:
-                    self._project.cubes.set_reading(image_id, read[image_id])
-                except InputError as error:
-                    refusals.append(str(error))
-            if (now := self._state.image_id) in read:  # the user has gone there meanwhile
-                self._open(now or 0)
-            applied = f"Applied to {len(others) - len(refusals)} of {len(others)} other images."
-            self.say(" ".join([applied, *refusals[:1]]), is_error=bool(refusals))
-
-        self.jobs.start(task, work, done)
-
-    def _open(self, image_id: int, then: Callable[[], object] = lambda: None) -> None:
-        cubes = self._refresh().project.cubes
-
-        def opened(cube: Cube) -> None:
-            if self._project.cubes.get(image_id):
-                self._show(image_id, cube)
-                then()
-
-        def failed(message: str) -> None:
-            self._show(image_id, None)
-            self.complain(message)
-
-        self.jobs.start(OPENING, lambda _: cubes.open(image_id), opened, failed=failed)
-
-    def _show(self, image_id: int | None, cube: Cube | None) -> None:
-        self.jobs.cancel(OPENING)
-        old = self._state
-        if (image_id, cube) == (old.image_id, old.cube):
-            return
-        self._set(image_id=image_id, cube=cube, tissue=None, grades=None, fine_map=None)
-        self._set(mapped_by=None, point=None, region=None, corners=())
-        if old.notice.text in ("", " ".join(old.cube.assumptions) if old.cube else ""):
-            self.say(" ".join(cube.assumptions) if cube else "")
-        self._before = None
-        self.jobs.cancel(FINDING_TISSUE)
-        self.grade()
-        self._project.configure(cube=image_id)
-
-    def _find_tissue(self) -> None:
-        cube, cache = self._state.cube, self.cache
-
-        def work(progress: Progress) -> object:
-            from napari_mmlbp.features.tissue_detection import find_tissue
-
-            return cube and find_tissue(cube, cache, progress)
-
-        if cube and not self._state.tissue and not self.jobs.is_running(FINDING_TISSUE):
-            self.jobs.start(FINDING_TISSUE, work, lambda tissue: self._set(tissue=tissue))
-
-    def _unkept(self) -> list[int]:
-        """The images without a file that must outlive the window: labelled, or in named work."""
-        project = self._project
-        named = not unnamed.is_unnamed(project.folder)
-        return [
-            entry.id
-            for entry in filter(None, map(project.cubes.get, project.cubes.held))
-            if not (entry.fingerprint and entry.source.path.exists())
-            and (named or project.labels.annotations(entry.id))
-        ]
-
-    def _keep_held_cubes(self) -> None:
-        if (wanted := self._unkept()) and not self.jobs.is_running(_KEEPING):
-            work = partial(self._state.project.cubes.write_held, image_id := wanted[0])
-            self.jobs.start(_KEEPING, work, partial(self._project.cubes.keep, image_id))
-
-    # Inspecting, and doubtful tiles
+    # Inspecting
 
     @action
     def inspect(self, y: float, x: float) -> None:
@@ -415,51 +233,6 @@ class ReviewController(Drawing):
     def clear_selection(self) -> None:
         """Inspect nothing."""
         self._set(point=None, region=None)
-
-    @action
-    def go_to_tile(self, place: Place) -> None:
-        """Open a tile's image, inspect the tile and bring it into sight."""
-
-        def arrive() -> None:
-            entry = self._refresh().need_cube()[0]
-            self.inspect(*place.point(entry.height, entry.width))
-            self._arrival = place.box
-
-        if self._project.cubes.get(place.cube) is None:
-            self.say("That tile's image is no longer in the project.")
-        else:
-            self.go_to(place.cube, arrive)
-
-    @action
-    def next_doubt(self) -> None:
-        """Go to the unlabelled tile whose label would teach the model most."""
-        state, model = self._refresh(), self._state.need_model()
-        # A key pressed again before the next tile shows must not relabel the one just answered.
-        self._set(point=None, region=None, tool=Tool.INSPECT)
-        if (key := queue_key(state.project, model)) == self._queue.ranked_for:
-            self._offer()
-            return
-
-        def done(ranking: tuple[Place, ...]) -> None:
-            self._queue = replace(self._queue, ranking=ranking, ranked_for=key)
-            self._offer()
-
-        fresh = state.overlap == 1 and state.graded_by == model.id
-        known = {state.image_id or 0: state.grades} if state.grades and fresh else {}
-        self.jobs.start(
-            SEARCHING, partial(rank_tiles, state.project, model, self.cache, known), done
-        )
-
-    def _offer(self) -> None:
-        queue, place = self._queue, self._queue.next_place(self._refresh().project)
-        self._queue = replace(queue, offered=queue.offered | {place} if place else frozenset())
-        self._set(offer=place, point=None, region=None)
-        if place:
-            self.go_to_tile(place)
-        elif queue.ranking:
-            self.say("No doubtful tile is left. Those that you skipped will come round again.")
-        else:
-            self.say("No image that still awaits review has tissue that this model can grade.")
 
     # Training
 

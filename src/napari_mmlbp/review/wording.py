@@ -2,7 +2,8 @@
 
 from napari_mmlbp.core.grade_map import Area, GradeMap, square_millimetres
 from napari_mmlbp.project.caveats import is_guessing, never_given, weakness
-from napari_mmlbp.review.controller import FINDING_TISSUE, GRADING, TRAINING
+from napari_mmlbp.review.browsing import FINDING_TISSUE
+from napari_mmlbp.review.controller import GRADING, TRAINING
 from napari_mmlbp.review.job_runner import JobRunner
 from napari_mmlbp.review.state import ReviewState
 
