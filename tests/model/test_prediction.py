@@ -16,7 +16,8 @@ from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.tileset import Tile, TileSet
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.lazy import LazyArray
-from napari_mmlbp.model.prediction import predict_cells, predict_images
+from napari_mmlbp.model.live_grading import predict_cells
+from napari_mmlbp.model.prediction import predict_images
 from napari_mmlbp.model.training import train
 
 

@@ -9,7 +9,8 @@ from textures import TILE, field, labelled
 
 import napari_mmlbp as mm
 from napari_mmlbp.features.extraction import extract
-from napari_mmlbp.model.prediction import predict_cells, predict_images
+from napari_mmlbp.model.live_grading import predict_cells
+from napari_mmlbp.model.prediction import predict_images
 from napari_mmlbp.model.scale import at_scale
 from napari_mmlbp.model.training import train
 

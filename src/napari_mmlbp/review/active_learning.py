@@ -54,7 +54,7 @@ def rank_tiles(
 
     `known` holds this model's grades of images, by id, which need no search.
     """
-    from napari_mmlbp.model.prediction import predict_cells
+    from napari_mmlbp.model.live_grading import predict_cells
 
     entries = [each for each in project.cubes if not each.reviewed]
     share = max(CANDIDATES // max(len(entries), 1), 32)

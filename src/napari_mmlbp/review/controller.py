@@ -401,7 +401,7 @@ class ReviewController(Doubts):
             self._set(grades=None, fine_map=None, grading_problem=message)
 
         def work(progress: Progress) -> Iterator[_Batch | FineMap]:
-            from napari_mmlbp.model.prediction import predict_cells
+            from napari_mmlbp.model.live_grading import predict_cells
             from napari_mmlbp.model.scale import grading_notes
 
             model.check(cube)

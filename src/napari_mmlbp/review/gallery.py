@@ -159,7 +159,7 @@ def _image_tiles(
     progress: Progress,
 ) -> Gathered:
     from napari_mmlbp.features.tissue_detection import find_tissue
-    from napari_mmlbp.model.prediction import predict_cells
+    from napari_mmlbp.model.live_grading import predict_cells
 
     cube = project.cubes.open(entry.id)
     if model:

@@ -159,7 +159,7 @@ def _grades(
     held_out: Mapping[Place, str],
     cache: FeatureCache,
 ) -> dict[_Tile, str]:
-    from napari_mmlbp.model.prediction import predict_cells
+    from napari_mmlbp.model.live_grading import predict_cells
 
     grid, names = project.grid(image), project.class_names(model.classes)
     grades = {cell: held_out.get(Place(image, grid.window(cell))) for cell in cells.tolist()}
