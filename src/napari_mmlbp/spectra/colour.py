@@ -50,19 +50,25 @@ class ColourView:
 @cached(WeakKeyDictionary(), key=lambda cube: cube, condition=threading.Condition())
 def _sample_values(cube: Cube) -> np.ndarray:
     """`(band, pixel)` values from all over a cube, NaN where missing, at a bounded cost."""
-    parts = _sample_blocks(cube.levels[-1] if cube.levels else cube.data)
+    parts = sample_blocks(cube.levels[-1] if cube.levels else cube.data)
     return as_float(cube, np.concatenate([part.reshape(cube.bands, -1) for part in parts], axis=1))
 
 
-def _sample_blocks(pixels: Pixels) -> list[np.ndarray]:
+def sample_blocks(
+    pixels: Pixels, wanted: int = _SAMPLE_PIXELS, most_blocks: int = 32
+) -> list[np.ndarray]:
+    """`(band, y, x)` blocks with about `wanted` pixels in all, from at most 48 MB of `pixels`.
+
+    An array within that size gives one block: every n-th row and column of the whole.
+    """
     bands, height, width = pixels.shape
     per_pixel = bands * pixels.dtype.itemsize
     if per_pixel * height * width <= _SAMPLE_BYTES:
-        step = max(1, int((height * width / _SAMPLE_PIXELS) ** 0.5))
+        step = max(1, int((height * width / wanted) ** 0.5))
         return [np.asarray(pixels[:, ::step, ::step])]
     _, tall, wide = chunks_of(pixels)
-    count = int(np.clip(_SAMPLE_BYTES // (per_pixel * tall * wide), 1, 32))
-    step = max(1, int((count * tall * wide / _SAMPLE_PIXELS) ** 0.5))
+    count = int(np.clip(_SAMPLE_BYTES // (per_pixel * tall * wide), 1, most_blocks))
+    step = max(1, int((count * tall * wide / wanted) ** 0.5))
     places = (((n + 0.5) / count, (0.5 + 0.618 * n) % 1) for n in range(count))
     corners = {(int(y * height) // tall * tall, int(x * width) // wide * wide) for y, x in places}
     return [
