@@ -1,0 +1,128 @@
+"""Absorbance, and what it needs to know of an image: the light of bare glass, and usable bands.
+
+Both come from a seeded sample, whose cost does not depend on the size of the image.
+"""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from cachetools import cached
+
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.spectra.calibration import as_float
+from napari_mmlbp.spectra.colour import sample_blocks
+from napari_mmlbp.spectra.screening import sample_patches, screen_bands
+
+DARKEST = 1 / 256
+"""Less light than this share of the glass's counts as this much: an absorbance of 2.4."""
+
+_OVERVIEW_PIXELS, _OVERVIEW_VALUES, _MOST_BLOCKS = 2**16, 2**21, 128
+_MOST_PLACES = 256
+_BLACK, _DARK_FIELD, _STAINED = 0.02, 0.15, 0.9
+"""Brightness beside the image's brightest parts."""
+_GLASS_SPREAD, _LEAST_GLASS = 0.03, 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class LightSample:
+    """Pixels from all over an image, and what they say about its light."""
+
+    pixels: np.ndarray
+    """`(band, pixel)` stored values at full resolution, NaN where missing."""
+    usable: list[int]
+    """The bands that are not dead, saturated or noisy."""
+    white: np.ndarray
+    """`(band,)`: the value of bare glass."""
+    has_glass: bool
+    """If not, `white` is that of the palest tissue."""
+    is_dark_field: bool
+    """Most of the image is dark, as under fluorescence."""
+
+    def absorbance(self, values: np.ndarray, bands: Sequence[int]) -> np.ndarray:
+        """log10(white / value) as float32, for `(band, pixel)` values of these bands."""
+        with np.errstate(over="ignore"):
+            light = values * (1 / self.white[list(bands), None]).astype(np.float32)
+        np.log(np.maximum(light, np.float32(DARKEST), out=light), out=light)
+        light *= np.float32(-1 / np.log(10))
+        return light
+
+
+@cached(WeakKeyDictionary(), key=lambda cube: cube, condition=threading.Condition())
+def sample_light(cube: Cube) -> LightSample:
+    """Sample an image, also where it is nearly all glass.
+
+    Raises
+    ------
+    InputError
+        If its pixels cannot be read, or all are missing.
+    """
+    coarsest = cube.levels[-1] if cube.levels else cube.data
+    wanted = min(_OVERVIEW_PIXELS, _OVERVIEW_VALUES // cube.bands)
+    blocks = [as_float(cube, each) for each in sample_blocks(coarsest, wanted, _MOST_BLOCKS)]
+    overview = _joined(blocks)
+    places = _stained_places(cube, blocks[0]) if len(blocks) == 1 else []
+    patches = sample_patches([cube], [places] if places else None)
+    rejected = {} if cube.rgb else screen_bands(patches, cube.bad_bands)
+    usable = [band for band in range(cube.bands) if band not in rejected]
+    # A coarse level blends nuclei with what lies around them, so it only shows the glass.
+    pixels = _joined(patches) if cube.levels else np.hstack([overview, _joined(patches)])
+    overview = overview[:, np.isfinite(overview[usable]).all(axis=0)]
+    if not overview.size:
+        raise InputError(f"{cube.name} has no pixel with a value in all of its usable bands.")
+    brightness = _brightness(overview[usable])
+    white, has_glass = _white(cube, overview, brightness)
+    scanned = brightness[brightness > _BLACK]
+    is_dark_field = not scanned.size or np.median(scanned) < _DARK_FIELD
+    is_dark_field |= scanned.size < brightness.size / 2 and not has_glass
+    usable = [band for band in usable if white[band] > 0]
+    return LightSample(pixels, usable, white, has_glass, bool(is_dark_field))
+
+
+def _joined(blocks: Sequence[np.ndarray]) -> np.ndarray:
+    return np.hstack([block.reshape(len(block), -1) for block in blocks])
+
+
+def _brightness(values: np.ndarray) -> np.ndarray:
+    """Each pixel's mean over the bands, where 1 is what the brightest of them reach."""
+    values = np.nan_to_num(values, nan=0, posinf=0, neginf=0)
+    tops = np.quantile(values[:, :: 1 + values.shape[1] // 8192], 0.995, axis=1, keepdims=True)
+    mean = (values / np.where(tops > 0, tops, np.inf)).clip(0, 2).mean(axis=0)
+    return mean / (np.quantile(mean, 0.995) or 1)
+
+
+def _stained_places(cube: Cube, overview: np.ndarray) -> list[Box]:
+    """Where a `(band, y, x)` overview is darker than glass. Empty if that is much of the image."""
+    brightness = _brightness(overview.reshape(cube.bands, -1))
+    stained = np.flatnonzero((brightness > _BLACK) & (brightness < _STAINED))
+    if len(stained) > brightness.size / 4 or not (
+        cube.levels or overview.shape[2] < cube.width  # else the overview holds every pixel
+    ):
+        return []
+    tall, wide = cube.height / overview.shape[1], cube.width / overview.shape[2]
+    rows, columns = np.divmod(stained[:: 1 + len(stained) // _MOST_PLACES], overview.shape[2])
+    side = int(np.clip(max(tall, wide), 24, 256))
+    return [
+        Box(int(y * tall), int(x * wide), side, side) for y, x in zip(rows, columns, strict=True)
+    ]
+
+
+def _white(cube: Cube, values: np.ndarray, brightness: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The value of bare glass in each band, and whether the image shows any.
+
+    Glass is a crowd of pixels that are all about as bright as the brightest.
+    """
+    brightest = brightness >= min(1 - _GLASS_SPREAD, brightness.max())
+    has_glass = bool(brightest.mean() >= _LEAST_GLASS)
+    if cube.calibrated:
+        return np.ones(cube.bands), True
+    white = np.median(values[:, brightest], axis=1).astype(float)
+    if cube.rgb and 0 < white[1] < (others := min(white[0], white[2])) and not has_glass:
+        # Pale tissue is pink. It takes out about 0.4 as much red and blue as green.
+        most = 255 if cube.data.dtype == np.uint8 else np.inf
+        white = np.maximum(white, min(others * (others / white[1]) ** 0.6, most))
+    return white, has_glass
