@@ -15,10 +15,12 @@ from napari_mmlbp.features.tileset import TileSet, assumption_notes
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.learn.recipes import Recipe
 from napari_mmlbp.model import evaluation, training
-from napari_mmlbp.model.evaluation import CrossValidation, Evaluation, plan_study
+from napari_mmlbp.model.evaluation import CrossValidation, Evaluation
 from napari_mmlbp.model.external_validation import evaluate_model
 from napari_mmlbp.model.model import Model
 from napari_mmlbp.model.scale import at_scale
+from napari_mmlbp.model.spectra_study import compare_spectra
+from napari_mmlbp.model.studies import SPECTRA, plan_study
 from napari_mmlbp.model.teaching import teach
 from napari_mmlbp.project.project import Project, is_project
 from napari_mmlbp.samples.starter import find_model
@@ -141,6 +143,7 @@ def evaluate(
     folds: int = CrossValidation.folds,
     repeats: int = CrossValidation.repeats,
     search: str = CrossValidation.search,
+    robust: bool = True,
     studies: Sequence[str] = (),
     model: ModelOrPath | None = None,
     progress: Progress = no_progress,
@@ -150,14 +153,16 @@ def evaluate(
 
     Parameters
     ----------
-    tiles, recipe, tile, bands, search, progress, mapper
+    tiles, recipe, tile, bands, search, robust, progress, mapper
         As for `train`.
     split : {"case", "tile"}, optional
         What is held out together. "tile" overstates the accuracy.
     folds, repeats : int, optional
         With no more cases than folds, each case is held out once.
     studies : sequence of str, optional
-        Any of "recipes", "resolution", "cooccurrence", "bands" and "ranges".
+        Any of "recipes", "resolution", "cooccurrence", "bands" and "ranges", which fill the
+        result's `studies`; and "spectra" (do they help?), which fills its `spectra`. The models of
+        a study learn without altered copies.
     model : Model or path, optional
         Test this model as it is, on tiles of two classes or more. Nothing is learned.
 
@@ -169,6 +174,7 @@ def evaluate(
     protocol, cache = CrossValidation(split, folds, repeats, search), FeatureCache()
     if model is not None:
         folding = {"split, folds, repeats or search": protocol != CrossValidation()}
+        folding["robust"] = not robust
         model = _settled(model, recipe=recipe, tile=tile, bands=bands, studies=studies, **folding)
         tiles = read_tiles(tiles, progress=progress)
         result = evaluate_model(model, tiles, cache=cache, progress=progress, mapper=mapper)
@@ -181,14 +187,17 @@ def evaluate(
     tiles = read_tiles(tiles, tile, bands, progress=progress)
     training.check_classes(tiles)
     tiles = without_glass(tiles, cache, progress)
-    planned = [plan_study(name, tiles, cache) for name in dict.fromkeys(studies)]
+    planned = [plan_study(name, tiles, cache) for name in dict.fromkeys(studies) if name != SPECTRA]
+    spectra = None
+    if SPECTRA in studies:  # first, since it refuses grey images
+        spectra = compare_spectra(tiles, recipe, protocol, cache, progress, mapper)
     result = evaluation.evaluate(
-        tiles, recipe, protocol, cache=cache, progress=progress, mapper=mapper
+        tiles, recipe, protocol, robust=robust, cache=cache, progress=progress, mapper=mapper
     )
     done = [
         run(recipe=recipe, protocol=protocol, progress=progress, mapper=mapper) for run in planned
     ]
-    return replace(result, studies=done)
+    return replace(result, studies=done, spectra=spectra)
 
 
 def _settled(model: ModelOrPath, **choices: object) -> Model:

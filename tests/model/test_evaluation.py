@@ -6,11 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
+from textures import labelled
 from tissues import tile_set
 
 import napari_mmlbp as mm
 from napari_mmlbp.cli import main
-from napari_mmlbp.model import folds
+from napari_mmlbp.features.augmentation import Change, augment
+from napari_mmlbp.features.extraction import extract_tiles
+from napari_mmlbp.model import evaluation, folds
 from napari_mmlbp.model.metrics import score
 
 
@@ -57,7 +60,7 @@ def test_folds_keep_groups_whole_and_none_is_empty(pairs, count):
 )
 def test_a_figure_is_named_for_what_was_held_out(case, caption):
     tiles = mm.TileSet(tuple(replace(tile, case=case(tile)) for tile in tile_set().tiles))
-    assert mm.evaluate(tiles, repeats=1).caption.startswith(caption)
+    assert mm.evaluate(tiles, repeats=1, robust=False).caption.startswith(caption)
 
 
 def test_splitting_by_tile_overstates_what_splitting_by_case_shows():
@@ -73,9 +76,9 @@ def test_splitting_by_tile_overstates_what_splitting_by_case_shows():
             for n in range(4)
         )
     )
-    by_tile = mm.evaluate(tiles, split="tile", repeats=1)
+    by_tile = mm.evaluate(tiles, split="tile", repeats=1, robust=False)
     assert by_tile.accuracy > 0.85 and "may share a patient" in by_tile.caption
-    assert mm.evaluate(tiles, repeats=1).accuracy < 0.75
+    assert mm.evaluate(tiles, repeats=1, robust=False).accuracy < 0.75
 
 
 @pytest.mark.parametrize(
@@ -119,5 +122,32 @@ def test_train_and_evaluate_commands(tmp_path, capsys):
 @pytest.mark.parametrize(("recipe", "least"), [("default", 0.94), ("mmlbp-glcm", 0.8)])
 def test_real_biopsies_of_unseen_cases(shared, recipe, least):
     manifest = shared / "data/colon-grades/manifest.csv"
-    result = mm.evaluate(manifest, recipe, folds=10 if recipe == "default" else 4, repeats=1)
+    result = mm.evaluate(
+        manifest, recipe, folds=10 if recipe == "default" else 4, repeats=1, robust=False
+    )
     assert result.accuracy >= least
+
+
+def test_folds_learn_from_altered_copies_but_from_none_of_a_held_out_tile(monkeypatch):
+    tiles, given, fit_model = labelled(["BH", "Ca"], range(3)), [], evaluation.fit_model
+
+    def spy(table, search, augmentation):
+        given.append((table, augmentation))
+        return fit_model(table, search, augmentation=augmentation)
+
+    monkeypatch.setattr(evaluation, "fit_model", spy)
+    assert mm.evaluate(tiles).robust
+    every = augment(extract_tiles(given[0][0].extractor, tiles))
+    cases = np.array([tile.case for tile in tiles.tiles])
+    made_from = {
+        row.tobytes(): {cases[source], cases[donor]}
+        for row, source, donor in zip(every.rows, every.sources, every.donors, strict=True)
+    }
+    assert len(given) == 3
+    for table, copies in given:
+        learned = {tile.case for tile in table.tiles.tiles}
+        assert len(learned) == 2 and len(copies.of(Change.ALTERED)[0]) == 3 * len(table.tiles)
+        assert set().union(*(made_from[row.tobytes()] for row in copies.rows)) == learned
+    given.clear()
+    assert not mm.evaluate(tiles, robust=False).robust
+    assert [copies for _, copies in given] == [None] * 3

@@ -4,13 +4,8 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from napari_mmlbp.cli.options import (
-    add_learning_options,
-    labelled_tiles,
-)
-from napari_mmlbp.cli.output import (
-    progress_bar,
-)
+from napari_mmlbp.cli.options import add_learning_options, labelled_tiles
+from napari_mmlbp.cli.output import progress_bar
 from napari_mmlbp.cli.scale import add_scale_option
 from napari_mmlbp.core.errors import InputError
 
@@ -114,8 +109,13 @@ def _add_evaluate(commands: argparse._SubParsersAction) -> None:
         "--study",
         action="append",
         default=[],
-        choices=("recipes", "resolution", "cooccurrence", "bands", "ranges"),
-        help="add one of the papers' studies; may be given several times",
+        choices=("spectra", "recipes", "resolution", "cooccurrence", "bands", "ranges"),
+        help="add a study; may be given several times. spectra: do they help, beside true colour?",
+    )
+    add(
+        "--plain",
+        action="store_true",
+        help="learn without altered copies of the tiles, as Live does; several times quicker",
     )
     add(
         "--model",
@@ -143,6 +143,7 @@ def _evaluate(options: argparse.Namespace) -> None:
             folds=options.folds,
             repeats=options.repeats,
             search=options.search,
+            robust=not options.plain,
             studies=options.study,
             model=model,
             progress=progress,
@@ -156,6 +157,12 @@ def _evaluate(options: argparse.Namespace) -> None:
         f"Accuracy {result.caption}: {100 * result.accuracy:.1f}{spread} % "
         f"(95 % interval {interval_in_words(result.interval)}; {len(result.tiles)} tiles)"
     )
+    if result.robust and (result.spectra or result.studies):
+        print("The studies' models learn without altered copies.")
+    if spectra := result.spectra:
+        print(f"Do my spectra help? {spectra.verdict}")
+        for line in (*map(str, spectra.views), *spectra.notes):
+            print(f"  {line}")
     for study in result.studies:
         print(study.title)
         for setting, accuracy, sd in study.rows:

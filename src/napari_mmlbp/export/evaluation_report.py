@@ -77,6 +77,7 @@ def write_evaluation(evaluation: Evaluation, folder: str | Path) -> None:
         roc=_plot(partial(plot_roc, scores=scores)),
         reliability=_plot(partial(plot_reliability, scores=scores)),
         studies=evaluation.studies,
+        learning_trend=evaluation.learning_trend,
         mistakes=_mistake_thumbnails(evaluation),
     )
     with replacing(folder / METRICS) as numbers, replacing(folder / REPORT) as report:
@@ -99,6 +100,7 @@ def metrics(evaluation: Evaluation) -> dict[str, Any]:
         "calibration_error": scores.calibration_error,
         "recipe": evaluation.recipe,
         "protocol": asdict(evaluation.protocol),
+        "altered_copies": evaluation.robust,
         "tiles": len(tiles),
         "cases": tiles.case_count,
         "groups": evaluation.grouping.count,
@@ -117,6 +119,7 @@ def metrics(evaluation: Evaluation) -> dict[str, Any]:
             ]
             for study in evaluation.studies
         },
+        "spectra": asdict(evaluation.spectra) if evaluation.spectra else None,
         "by_case": [result._asdict() for result in evaluation.by_case()],
         "case_answers": _plain(asdict(cases)) if (cases := evaluation.case_scores) else None,
         "learning_curve": [

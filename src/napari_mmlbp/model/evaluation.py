@@ -1,32 +1,26 @@
-"""Cross-validation in which everything is learned inside the fold, and the papers' five studies."""
+"""Cross-validation in which everything is learned inside the fold."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.core.predictions import Status
+from napari_mmlbp.features.augmentation import Augmentation, augment
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import FeatureExtractor, FeatureTable, Mapper, extract_tiles
 from napari_mmlbp.features.input_spec import (
-    SMALLEST_TILE,
     InputSpec,
-    header,
     infer_input_spec,
-    resize,
 )
-from napari_mmlbp.features.quality import fill_missing
 from napari_mmlbp.features.tile_checks import copy_notes, find_copies, without_glass
-from napari_mmlbp.features.tileset import Tile, TileSet
-from napari_mmlbp.learn.families import Cooccurrence
-from napari_mmlbp.learn.recipes import RECIPES, FeatureSpec, Recipe, find_recipe
+from napari_mmlbp.features.tileset import TileSet
+from napari_mmlbp.learn.recipes import Recipe, find_recipe
 from napari_mmlbp.model.case_scores import CaseScores, learning_curve, score_cases
 from napari_mmlbp.model.folds import (
     SPLIT_BY_TILE,
@@ -35,9 +29,12 @@ from napari_mmlbp.model.folds import (
     assign_folds,
     group_tiles,
 )
-from napari_mmlbp.model.metrics import Scores, score, wilson_interval
+from napari_mmlbp.model.metrics import Scores, learning_trend, score, wilson_interval
 from napari_mmlbp.model.pixel_classifier import held_out_overlap, sample_marks
 from napari_mmlbp.model.training import check_classes, check_rows, fit_model
+
+if TYPE_CHECKING:
+    from napari_mmlbp.model.spectra_study import SpectraComparison
 
 MOST_REPEATS = 100
 
@@ -103,6 +100,10 @@ class Evaluation:
     """The accuracy by the number of cases learned from; empty where there are too few."""
     dice: dict[str, float] = field(default_factory=dict)
     """By class, the fine map's overlap with held-out marks; empty without drawn marks."""
+    robust: bool = False
+    """Whether each fold's model was given altered copies of its training tiles."""
+    spectra: "SpectraComparison | None" = None
+    """The result of the study "spectra", if that was asked for."""
 
     @property
     def caption(self) -> str:
@@ -157,6 +158,11 @@ class Evaluation:
             return None
         return score_cases(self.tiles, self.probabilities, self.status)
 
+    @property
+    def learning_trend(self) -> str:
+        """What `learning_curve` says about labelling more cases; empty without a curve."""
+        return learning_trend(self.learning_curve) if self.learning_curve else ""
+
     def by_status(self) -> dict[Status, tuple[float, float]]:
         """For each status that occurs: its share of the tiles, and how many of those are right."""
         masks = {Status(status): self.status == status for status in np.unique(self.status)}
@@ -195,11 +201,48 @@ class Evaluation:
         ]
 
 
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """Tiles that are fit to learn from, and which of them are held out together."""
+
+    tiles: TileSet
+    copies: np.ndarray
+    """`(tile,)`, from `find_copies`."""
+    grouping: Grouping
+    protocol: CrossValidation
+    """With no more folds than groups."""
+
+    @classmethod
+    def of(
+        cls, tiles: TileSet, protocol: CrossValidation, cache: FeatureCache, progress: Progress
+    ) -> "Folds":
+        """Leave out glass and group the rest. Raises `InputError` if they cannot give a model."""
+        check_classes(tiles)
+        tiles = without_glass(tiles, cache, progress)
+        infer_input_spec(tiles, cache)  # refuses images that do not go together, before any work
+        copies = find_copies(tiles, cache, progress)
+        tiles = replace(tiles, notes=(*tiles.notes, *copy_notes(tiles, copies)))
+        by_tile = protocol.split == "tile"
+        grouping = Grouping(copies, SPLIT_BY_TILE) if by_tile else group_tiles(tiles, copies)
+        if grouping.count <= protocol.folds:  # each group is a fold, so repeats would be identical
+            protocol = replace(protocol, folds=grouping.count, repeats=1)
+        return cls(tiles, copies, grouping, protocol)
+
+    def __iter__(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """For each fold: its repeat, the indices of its tiles, and those of all the others."""
+        for repeat in range(self.protocol.repeats):
+            groups, count = self.grouping.groups, self.protocol.folds
+            folds = assign_folds(groups, self.tiles.truth, count, seed=repeat + 1)
+            for fold in range(folds.max() + 1):
+                yield repeat, np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
+
+
 def evaluate(
     tiles: TileSet,
     recipe: str | Recipe | None = None,
     protocol: CrossValidation = CrossValidation(),
     *,
+    robust: bool = True,
     band_count: int | None = None,
     in_full: bool = True,
     cache: FeatureCache | None = None,
@@ -210,13 +253,13 @@ def evaluate(
 
     Parameters
     ----------
-    tiles, recipe, cache, progress, mapper
+    tiles, recipe, robust, cache, progress, mapper
         As for `train`.
     protocol : CrossValidation, optional
     band_count : int, optional
         Each fold chooses this many bands by MDI.
     in_full : bool
-        Also measure the learning curve and the fine map.
+        Also measure the learning curve, without altered copies, and the fine map.
 
     Raises
     ------
@@ -224,120 +267,57 @@ def evaluate(
         If the tiles cannot give a model, or a fold leaves only one class to learn.
     """
     recipe, cache = find_recipe(recipe or tiles.settings.recipe), cache or FeatureCache()
-    check_classes(tiles)
-    tiles = without_glass(tiles, cache, progress)
-    infer_input_spec(tiles, cache)  # refuses images that do not go together before any work is done
-    by_tile = protocol.split == "tile"
-    copies = find_copies(tiles, cache, progress)
-    tiles = replace(tiles, notes=(*tiles.notes, *copy_notes(tiles, copies)))
-    grouping = Grouping(copies, SPLIT_BY_TILE) if by_tile else group_tiles(tiles, copies)
-    if grouping.count <= protocol.folds:  # each group is a fold, so repeats would be identical
-        protocol = CrossValidation(protocol.split, grouping.count, 1, protocol.search)
-
-    @lru_cache(maxsize=1)
-    def table_for(input_spec: InputSpec) -> FeatureTable:
-        table = extract_tiles(FeatureExtractor(recipe, input_spec), tiles, cache, progress, mapper)
-        check_rows(table)
-        return replace(table, copies=copies)
-
-    probabilities = np.zeros((protocol.repeats, len(tiles), len(tiles.classes)))
-    status = np.zeros(probabilities.shape[:2], np.uint8)
-    steps = protocol.repeats * protocol.folds
-    for repeat in range(protocol.repeats):
-        folds = assign_folds(grouping.groups, tiles.truth, protocol.folds, seed=repeat + 1)
-        for fold in range(folds.max() + 1):
-            held, others = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
-            if len((known := tiles.subset(others)).classes) < 2:
-                raise InputError("One fold holds all but one class. Add cases, or use more folds.")
-            table = table_for(infer_input_spec(known, cache, band_count))
-            model = fit_model(table.subset(others), protocol.search)
-            predictions = model.predict_features(table.rows[held])
-            columns = np.array([tiles.classes.index(name) for name in model.classes])
-            probabilities[repeat][np.ix_(held, columns)] = predictions.probabilities
-            status[repeat, held] = predictions.status
-            progress("Cross-validating", repeat * protocol.folds + fold + 1, steps)
-    result = Evaluation(tiles, recipe.name, protocol, grouping, probabilities, status)
+    folds = Folds.of(tiles, protocol, cache, progress)
+    result = cross_validate(folds, recipe, cache, progress, mapper, band_count, robust=robust)
     if not in_full:
         return result
-    input_spec = infer_input_spec(tiles, cache, band_count)
+    tiles, input_spec = folds.tiles, infer_input_spec(folds.tiles, cache, band_count)
     if cells := sample_marks(tiles, input_spec, cache, progress):
-        dice = held_out_overlap(cells, probabilities.mean(axis=0)).tolist()
+        dice = held_out_overlap(cells, result.probabilities.mean(axis=0)).tolist()
         result = replace(result, dice=dict(zip(tiles.classes, dice, strict=True)))
-    curve = {} if by_tile else learning_curve(table_for(input_spec), progress)
+    if protocol.split == "tile":
+        return result
+    table = extract_tiles(FeatureExtractor(recipe, input_spec), tiles, cache, progress, mapper)
+    curve = learning_curve(replace(table, copies=folds.copies), progress)
     return replace(result, learning_curve=curve)
 
 
-Variants = Iterator[tuple[str, dict[str, Any]]]
-"""A name for each setting, and the keywords of `evaluate` that it changes."""
+def cross_validate(
+    folds: Folds,
+    recipe: Recipe,
+    cache: FeatureCache,
+    progress: Progress = no_progress,
+    mapper: Mapper | None = None,
+    band_count: int | None = None,
+    *,
+    robust: bool,
+) -> Evaluation:
+    """Predict each fold with a model of the others. The parameters are those of `evaluate`."""
+    tiles, protocol, robust = folds.tiles, folds.protocol, robust and recipe.learns_from_copies
 
+    @lru_cache(maxsize=1)
+    def measured(input_spec: InputSpec) -> tuple[FeatureTable, Augmentation | None]:
+        table = extract_tiles(FeatureExtractor(recipe, input_spec), tiles, cache, progress, mapper)
+        check_rows(table)
+        altered = augment(table, cache=cache, progress=progress, mapper=mapper) if robust else None
+        return replace(table, copies=folds.copies), altered
 
-def _recipes(tiles: TileSet, input_spec: InputSpec, cache: FeatureCache) -> Variants:
-    return ((name, {"recipe": name}) for name in RECIPES)
-
-
-def _resolution(tiles: TileSet, input_spec: InputSpec, cache: FeatureCache) -> Variants:
-    for percent in 100, 75, 50, 25, 10:
-        side = round(input_spec.tile_size * percent / 100)
-        coarse = tuple(_coarser(tile, side, cache) for tile in tiles.tiles)
-        yield f"{percent} %", {"tiles": tiles if percent == 100 else replace(tiles, tiles=coarse)}
-
-
-def _cooccurrence(tiles: TileSet, input_spec: InputSpec, cache: FeatureCache) -> Variants:
-    for subset in range(1, min(5, max(map(len, input_spec.ranges))) + 1):
-        for levels in 16, 32, 64:
-            family = Cooccurrence(subset=subset, levels=levels)
-            spec = FeatureSpec(family=family, learner="mrmr", cost=200)
-            recipe = Recipe(name="ssgldm", features=(spec,))
-            yield f"S = {subset}, {levels} levels", {"recipe": recipe}
-
-
-def _bands(tiles: TileSet, input_spec: InputSpec, cache: FeatureCache) -> Variants:
-    free = tiles.with_bands(None)
-    usable = len(infer_input_spec(free, cache).bands)
-    if usable < 2:
-        raise InputError("The study of band counts needs cubes with two usable bands or more.")
-    for count in range(2, min(usable, 8) + 1):
-        yield f"{count} bands", {"tiles": free, "band_count": count}
-
-
-def _ranges(tiles: TileSet, input_spec: InputSpec, cache: FeatureCache) -> Variants:
-    if len(input_spec.ranges) < 2:
-        raise InputError("The study of ranges needs a gap in the wavelengths, or an infrared cube.")
-    for bands in input_spec.ranges:
-        alone = tiles.with_bands([band.index for band in bands])
-        yield f"{bands[0].label} to {bands[-1].label}", {"tiles": alone}
-    yield "fused", {}
-
-
-STUDIES: dict[str, tuple[str, Callable[[TileSet, InputSpec, FeatureCache], Variants]]] = {
-    "recipes": ("The recipes side by side", _recipes),
-    "resolution": ("Resolution", _resolution),
-    "cooccurrence": ("SSGLDM: bands in a run, and levels", _cooccurrence),
-    "bands": ("Number of bands chosen by MDI", _bands),
-    "ranges": ("Visible, infrared and both", _ranges),
-}
-
-
-def plan_study(name: str, tiles: TileSet, cache: FeatureCache) -> Callable[..., Study]:
-    """Refuse at once if these tiles cannot give the study; else return a function that runs it.
-
-    That function takes the keywords of `evaluate`.
-    """
-    if name not in STUDIES:
-        raise InputError(f"There is no study '{name}'. Choose from {', '.join(STUDIES)}.")
-    title, vary = STUDIES[name]
-    variants = list(vary(tiles, infer_input_spec(tiles, cache), cache))
-
-    def run(**usual: Any) -> Study:
-        rows = []
-        for setting, changes in variants:
-            result = evaluate(
-                **{"tiles": tiles, "cache": cache, "in_full": False, **usual, **changes}
-            )
-            rows.append((setting, result.accuracy, result.accuracy_sd))
-        return Study(name, title, rows)
-
-    return run
+    probabilities = np.zeros((protocol.repeats, len(tiles), len(tiles.classes)))
+    status = np.zeros(probabilities.shape[:2], np.uint8)
+    for done, (repeat, held, others) in enumerate(folds, 1):
+        if len((known := tiles.subset(others)).classes) < 2:
+            raise InputError("One fold holds all but one class. Add cases, or use more folds.")
+        table, altered = measured(infer_input_spec(known, cache, band_count))
+        of_others = altered.subset(others) if altered else None
+        model = fit_model(table.subset(others), protocol.search, augmentation=of_others)
+        predictions = model.predict_features(table.rows[held])
+        columns = np.array([tiles.classes.index(name) for name in model.classes])
+        probabilities[repeat][np.ix_(held, columns)] = predictions.probabilities
+        status[repeat, held] = predictions.status
+        progress("Cross-validating", done, protocol.repeats * protocol.folds)
+    return Evaluation(
+        tiles, recipe.name, protocol, folds.grouping, probabilities, status, robust=robust
+    )
 
 
 def accuracy_by_band_count(
@@ -355,34 +335,9 @@ def accuracy_by_band_count(
     def still_at_it(task: str, done: int, total: int) -> None:
         progress("Trying band counts", len(accuracies), len(possible))
 
-    quick = CrossValidation(folds=4, repeats=1)
+    recipe = find_recipe(tiles.settings.recipe)
+    folds = Folds.of(tiles, CrossValidation(folds=4, repeats=1), cache, still_at_it)
     for count in possible:
-        result = evaluate(
-            tiles, None, quick, band_count=count, in_full=False, cache=cache, progress=still_at_it
-        )
+        result = cross_validate(folds, recipe, cache, still_at_it, band_count=count, robust=False)
         accuracies[count] = result.accuracy
     return accuracies
-
-
-@dataclass(frozen=True)
-class _Coarser:
-    """A tile's pixels reduced to `side`, then enlarged to `shape` if that is too small a tile."""
-
-    tile: Tile
-    side: int
-    shape: tuple[int, ...]
-    dtype: np.dtype = np.dtype("f4")  # noqa: RUF009 (it is immutable)
-
-    def __getitem__(self, key: Any) -> np.ndarray:
-        cube = self.tile.image.open()
-        values, _ = fill_missing(cube.read(self.tile.box), cube.nodata)
-        return resize(resize(values, self.side), self.shape[-1])[key]
-
-
-def _coarser(tile: Tile, side: int, cache: FeatureCache) -> Tile:
-    size, cube = max(side, SMALLEST_TILE), header(tile.image, cache, tile.image.key)
-    data = _Coarser(tile, side, (cube.bands, size, size))
-    coarse: Cube = replace(cube, data=data, nodata=None, pixel_size=None)
-    image, y, x = tile.place
-    origin = image, y * size // tile.box.height, x * size // tile.box.width
-    return Tile(coarse, Box(0, 0, size, size), tile.label, tile.case, origin)

@@ -13,6 +13,8 @@ CALIBRATION_BINS = 10
 
 FEWEST_GROUPS, FEWEST_TILES = 5, 10
 """With fewer held-out groups, or fewer tiles of some class, it is too early to give an accuracy."""
+_CLEAR_STEP = 0.02
+"""A smaller change in a learning curve counts as level."""
 _Z = 1.959963984540054  # the 97.5th percentile of the normal distribution
 _PERCENT = "\N{NO-BREAK SPACE}%"
 
@@ -186,6 +188,56 @@ def wilson_interval(accuracy: float, groups: int) -> tuple[float, float]:
     centre = (accuracy + weight / 2) / (1 + weight)
     half = math.sqrt(weight * accuracy * (1 - accuracy) + weight**2 / 4) / (1 + weight)
     return max(0.0, min(accuracy, centre - half)), min(1.0, max(accuracy, centre + half))
+
+
+def paired_interval(gains: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """A 95 % interval of the difference in accuracy between two models on the same tiles.
+
+    It is Student's, over the groups, weighted by their sizes. As Agresti and Min do for paired
+    proportions, it adds half a group for each of the four outcomes (either model right, both, or
+    neither), so that a few groups that happen to agree do not give an interval without width.
+
+    Parameters
+    ----------
+    gains : ndarray, shape (tile,)
+        From -1 to 1: how much more often the first model was right on each tile.
+    groups : ndarray of int, shape (tile,)
+        Counted from 0.
+
+    Returns
+    -------
+    low, high : float
+        From -1 to 1.
+    """
+    from scipy.special import stdtrit
+
+    sizes = np.bincount(groups)
+    effective = sizes.sum() ** 2 / (sizes**2).sum()  # fewer where one group outweighs the others
+    values = np.r_[np.bincount(groups, gains) / sizes, 1, -1, 0]
+    weights = np.r_[sizes * effective / sizes.sum(), 0.5, 0.5, 1]
+    centre = np.average(values, weights=weights)
+    squares = np.r_[weights[:-3] ** 2, weights[-3:]] @ (values - centre) ** 2
+    half = stdtrit(effective + 1, 0.975) * math.sqrt(squares) / weights.sum()
+    low, high = min(centre - half, gains.mean()), max(centre + half, gains.mean())
+    return max(-1.0, float(low)), min(1.0, float(high))
+
+
+def learning_trend(curve: dict[int, float]) -> str:
+    """A sentence on the last step of a learning curve, given as accuracies by number of cases."""
+    if len(curve) < 2:
+        return "That is too few steps to tell whether more cases would help."
+    (fewer, before), (more, last) = sorted(curve.items())[-2:]
+    step = f"From {fewer} to {more} cases it"
+    if last - before < -_CLEAR_STEP:
+        return (
+            f"{step} fell, so this does not show that more would help. "
+            "That may be chance, or cases that are labelled or stained unlike the rest."
+        )
+    if last - before <= _CLEAR_STEP:
+        return f"{step} stayed about level, so more of the same kind may add little."
+    if last < max(curve.values()):
+        return "It goes up and down, so this does not show whether more cases would help."
+    return f"{step} still rose, so more are likely to help."
 
 
 def interval_in_words(interval: tuple[float, float]) -> str:
