@@ -65,6 +65,13 @@ class Annotation:
         """A checksum of the class and the shape."""
         return zlib.crc32(self.label.encode(errors="replace") + self.geometry.wkb)
 
+    def with_geometry(self, geometry: BaseGeometry) -> "Annotation":
+        """A copy with this shape. If that is its own, the two share what `cover` remembers."""
+        new = replace(self, geometry=geometry)
+        if geometry is self.geometry:
+            object.__setattr__(new, "_covers", self._covers)
+        return new
+
     def cover(self, grid: Grid) -> "Cover":
         """The cells of `grid` that the region overlaps, remembered for the next call."""
         if grid not in self._covers:

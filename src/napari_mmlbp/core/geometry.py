@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import shapely
+from numpy.typing import ArrayLike
 from shapely.errors import GEOSException
 from shapely.geometry.base import BaseGeometry
 
@@ -63,20 +64,49 @@ def _area_within(geometry: BaseGeometry, box: BaseGeometry) -> float:
         return geometry.intersection(box).area
 
 
-def rasterise(geometry: BaseGeometry, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Whether pixel centres lie inside a polygon, shape (row, column). Positions must rise."""
-    rings = shapely.get_rings(shapely.get_parts(geometry))
+def edges(shapes: Sequence[BaseGeometry]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `(edge, 2)` starts and ends of the edges of areas and their holes, and whose each is."""
+    parts, shape = shapely.get_parts(np.array(shapes, object), return_index=True)
+    rings, part = shapely.get_rings(parts, return_index=True)
     points, ring = shapely.get_coordinates(rings, return_index=True)
     joined = ring[:-1] == ring[1:]
-    (x0, y0), (x1, y1) = (ends[joined].T - 0.5 for ends in (points[:-1], points[1:]))
-    # Each edge flips inside and outside from where it crosses a row to that row's end.
-    first, end = np.searchsorted(rows, np.sort([y0, y1], axis=0))
+    return points[:-1][joined], points[1:][joined], shape[part[ring[1:][joined]]]
+
+
+def within(bounds: ArrayLike, rows: np.ndarray, columns: np.ndarray) -> tuple[slice, slice]:
+    """Which of some rising pixel positions lie in (left, top, right, bottom)."""
+    left, top, right, bottom = np.asarray(bounds)
+    down = slice(*np.searchsorted(rows, (np.floor(top), np.ceil(bottom))))
+    return down, slice(*np.searchsorted(columns, (np.floor(left), np.ceil(right))))
+
+
+def rasterise(geometry: BaseGeometry, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Whether pixel centres lie inside a polygon, shape (row, column). Positions must rise."""
+    return rasterise_all([geometry], np.ones(1, bool), rows, columns)
+
+
+def rasterise_all(
+    shapes: Sequence[BaseGeometry], values: np.ndarray, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """The value of the shape over each pixel centre, or 0; where shapes overlap, that of either.
+
+    The result has the shape (row, column) and the type of `values`. Positions must rise.
+    """
+    starts, ends, shape = edges(shapes)
+    (x0, y0), (x1, y1) = starts.T - 0.5, ends.T - 0.5
+    first, end = np.searchsorted(rows, [np.minimum(y0, y1), np.maximum(y0, y1)])
     edge = np.repeat(np.arange(len(first)), end - first)
     row = np.arange(len(edge)) - (np.cumsum(end - first) - end)[edge]
     x = x0[edge] + (rows[row] - y0[edge]) * (x1 - x0)[edge] / (y1 - y0)[edge]
-    flips = np.zeros((len(rows), len(columns) + 1), bool)
-    np.logical_xor.at(flips, (row, np.searchsorted(columns, x)), True)
-    return np.logical_xor.accumulate(flips[:, :-1], axis=1)
+    # Along a row, a shape's edges by turns start and stop a run of its pixels.
+    size = len(rows) * len(columns)
+    crossings = np.sort(shape[edge] * (size + 1) + row * len(columns) + np.searchsorted(columns, x))
+    owner, runs = np.divmod(crossings.reshape(-1, 2), size + 1)
+    order = np.argsort(runs[:, 0], kind="stable")
+    limits = np.maximum.accumulate(np.r_[0, runs[order].ravel(), size])
+    filling = np.zeros(len(limits) - 1, values.dtype)
+    filling[1::2] = values[owner[order, 0]]
+    return filling.repeat(np.diff(limits)).reshape(len(rows), len(columns))
 
 
 def outlines(labels: np.ndarray, most_corners: float = np.inf) -> tuple[np.ndarray, np.ndarray]:
@@ -99,8 +129,8 @@ def outlines(labels: np.ndarray, most_corners: float = np.inf) -> tuple[np.ndarr
     corners = (across[:, 1:] | across[:, :-1]) & (down[1:] | down[:-1])
     if np.count_nonzero(corners) > most_corners:
         raise InputError(f"The regions' outlines have more than {most_corners:,} corners.")
-    edges = [_edges(corners, across[:, 1:])[..., ::-1], _edges(corners.T, down[1:].T)]
-    faces = shapely.get_parts(shapely.polygonize(shapely.linestrings(np.concatenate(edges))))
+    sides = [_edges(corners, across[:, 1:])[..., ::-1], _edges(corners.T, down[1:].T)]
+    faces = shapely.get_parts(shapely.polygonize(shapely.linestrings(np.concatenate(sides))))
     x, y = shapely.get_coordinates(shapely.point_on_surface(faces)).astype(int).T
     values = labels[y, x]
     return faces[values != 0], values[values != 0]

@@ -3,12 +3,14 @@
 The overlay and every export take their rasters, polygons and areas from here, so they cannot
 disagree. A mark counts with the tissue that it covers, however small; the model's fine map fills
 the rest of the tissue. Glass, and whatever is marked Ignore, belongs to no class.
+
+A new one is made for each stroke and each batch of grades, so it computes only what is asked for.
 """
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +21,11 @@ from skimage.measure import label
 
 from napari_mmlbp.core.annotations import CONFLICT, UNLABELLED, Annotation, CellLabels
 from napari_mmlbp.core.classes import IGNORE, TissueClass, describe
+from napari_mmlbp.core.fine_areas import FineAreas, with_spoiled
 from napari_mmlbp.core.fine_map import FineMap
 from napari_mmlbp.core.geometry import area_of, covered_areas, outlines
 from napari_mmlbp.core.grid import Grid
-from napari_mmlbp.core.marks import Marks, footprint, place_marks, unmarked_areas
+from napari_mmlbp.core.marks import Marks, place_marks
 from napari_mmlbp.core.predictions import Doubt, Grades, Status
 from napari_mmlbp.core.tissue_mask import ENOUGH_TISSUE, LEAST_TISSUE, TissueMask
 
@@ -34,6 +37,8 @@ DOUBTS = {
     Status.UNFAMILIAR: TissueClass("Unfamiliar", "unlike the training tissue", VIOLET),
 }
 """What doubtful tissue is counted as, in place of its likeliest class."""
+
+_BATCH = 4096  # tiles that are looked through at once, in a search that usually ends early
 
 
 class Area(NamedTuple):
@@ -79,14 +84,29 @@ class GradeMap:
     tissue: TissueMask | None
     """None while it is still being looked for; there are no grades then."""
     marks: Marks
-    grades: Grades | None
-    """What the model says of `classes`, whatever the person said."""
-    tile_labels: np.ndarray
-    """For each of `tiles`, an index into `classes`, `UNLABELLED` or `CONFLICT`."""
+    predicted: Grades | None
+    """As the model gave them, in its own classes."""
+    labelled: CellLabels
+    """What the marks label among `tiles`."""
     fine_map: FineMap | None = None
     """Without one, every pixel has the grade of its tile."""
     given: tuple[str, ...] = ()
     """The name in `classes` of each of the model's classes."""
+
+    @cached_property
+    def grades(self) -> Grades | None:
+        """What the model says of `classes`, whatever the person said."""
+        if self.predicted is None:
+            return None
+        return _without_ignored(_renamed(self.predicted, self.given, self._names), self.marks)
+
+    @cached_property
+    def tile_labels(self) -> np.ndarray:
+        """For each of `tiles`, an index into `classes`, `UNLABELLED` or `CONFLICT`."""
+        labels = self.labelled.as_array(self.tiles, self._names)
+        if self.tissue:
+            np.putmask(labels, self.tissue.coverage_of(self.tiles) == 0, UNLABELLED)
+        return labels
 
     @property
     def model_classes(self) -> frozenset[str]:
@@ -104,8 +124,8 @@ class GradeMap:
         return *self.classes, *DOUBTS.values()
 
     @cached_property
-    def _names(self) -> list[str]:
-        return [each.name for each in self.classes]
+    def _names(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.classes)
 
     @cached_property
     def _model(self) -> Grades:
@@ -116,12 +136,15 @@ class GradeMap:
     @cached_property
     def _labels(self) -> np.ndarray:
         """Each cell has the label of the tile that its centre lies in."""
-        y, x, height, width = self.grid.cells().T
-        across = self.grid.shape[1]
-        tiles = self.tiles.under((y + height // 2)[::across], (x + width // 2)[:across]).ravel()
-        return np.where(
-            self._model.status == Status.BACKGROUND, UNLABELLED, self.tile_labels[tiles]
-        )
+        labels = self.tile_labels
+        if self.grid.overlap > 1:
+            starts = (
+                (np.arange(0, side, self.grid.step), side)
+                for side in (self.grid.height, self.grid.width)
+            )
+            rows, columns = ((at + np.append(at[1:], side)) // 2 for at, side in starts)
+            labels = labels[self.tiles.under(rows, columns).ravel()]
+        return np.where(self._model.status == np.uint8(Status.BACKGROUND), UNLABELLED, labels)
 
     @property
     def by_person(self) -> np.ndarray:
@@ -164,16 +187,14 @@ class GradeMap:
 
     # Pixel by pixel: a person's mark, or else the fine map.
 
-    @cached_property
+    @property
     def unmarked(self) -> np.ndarray:
         """The pixels of tissue in each cell that no mark covers."""
-        tissue = self.tissue.pixels_of(self.grid) if self.tissue else self.grid.areas()
-        left = tissue - self.marks.pixels
-        return np.where(left > 0.5, left, 0)
+        return self.marks.unmarked
 
     def unmarked_part(self, region: BaseGeometry) -> BaseGeometry:
         """The tissue in `region` that no mark covers."""
-        near = self.marks.index.geometries[self.marks.index.query(region)]
+        near = [mark.geometry for mark in self.marks.near(region)]
         tissue = self.tissue.clip(region) if self.tissue else region
         return area_of(tissue.difference(shapely.union_all(near))) if len(near) else tissue
 
@@ -185,7 +206,7 @@ class GradeMap:
     @property
     def raster(self) -> Grid:
         """The cells in which the model's answer is held: those of the fine map, or the tiles."""
-        return self._fine.grid
+        return self.fine_map.grid if self.fine_map else self.grid
 
     @cached_property
     def _fine(self) -> FineMap:
@@ -195,61 +216,85 @@ class GradeMap:
     def _own_class(self) -> np.ndarray:
         """For each class of the fine map, its index in `classes`."""
         if not self.fine_map:
-            return np.arange(len(self._fine.classes))
+            return np.arange(len(self._model.classes))
         return np.array([self._names.index(name) for name in self.given])
 
     @cached_property
-    def _best(self) -> np.ndarray:
-        """The likeliest class of each cell of `raster`, counted from 1; 0 for none."""
-        fine = self._fine
-        graded = (fine.status != Status.PENDING) & (fine.status != Status.BACKGROUND)
-        return (self._own_class + 1).astype(np.uint8).take(fine.best) * graded
+    def _sure_numbers(self) -> np.ndarray:
+        """For each class of the fine map, its number in `legend` where the model is sure of it."""
+        model, numbers = self._model, (self._own_class + 1).astype(np.uint8)
+        if not self.fine_map:
+            return numbers
+        # A few pixels do not make a diagnosis: a neoplasm needs one trusted tile behind it.
+        lacking = {index for index in self._own_class if self.classes[index].is_neoplastic}
+        trusted = np.flatnonzero(model.status == np.uint8(Status.OK))
+        for start in range(0, len(trusted), _BATCH):
+            if lacking:
+                grades = model.probabilities.take(trusted[start : start + _BATCH], 0).argmax(axis=1)
+                lacking -= set(np.flatnonzero(np.bincount(grades)))
+        numbers[np.isin(self._own_class, list(lacking))] = len(self.classes) + 1
+        return numbers
+
+    @cached_property
+    def _spoiled(self) -> np.ndarray:
+        """The tiles whose grade would rest on an artefact, if a fine map rests on tiles."""
+        if not (self.fine_map and self.fine_map.follows_tiles):
+            return np.zeros(0, int)
+        cells = self.marks.partly_ignored
+        return cells[self._model.doubt[cells] == Doubt.GLASS]
+
+    def _answers(self, down: np.ndarray, across: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The model's `number`, `best` and `confidence` in some rows and columns of `raster`."""
+        if fine := self.fine_map:
+            best, confidence, status = (
+                each.take(down, 0).take(across, 1)
+                for each in (fine.best, fine.confidence, fine.status)
+            )
+        else:
+            cells = self.grid.under(down * self.grid.step, across * self.grid.step)
+            status, shares = self._model.status[cells], self._model.probabilities.take(cells, 0)
+            best = shares.argmax(axis=2)
+            highest = np.take_along_axis(shares, best[..., None], 2)[..., 0]
+            confidence = (highest * 255 + 0.5).astype(np.uint8)
+        graded = (status != np.uint8(Status.PENDING)) & (status != np.uint8(Status.BACKGROUND))
+        own = (self._own_class + 1).astype(np.uint8)
+        likeliest = own.take(best) * graded
+        is_trusted = np.array_equal(own, self._sure_numbers)
+        numbers = likeliest.copy() if is_trusted else self._sure_numbers.take(best) * graded
+        rows, columns = self.raster.centre_pixels()
+        status = with_spoiled(status, rows[down], columns[across], self.grid, self._spoiled)
+        for number, doubt in enumerate(DOUBTS, len(self.classes) + 1):
+            np.putmask(numbers, status == np.uint8(doubt), number)
+        return numbers, likeliest, confidence
 
     @cached_property
     def _numbers(self) -> np.ndarray:
         """The number in `legend` of each cell of `raster`."""
-        fine, model, first_doubt = self._fine, self._model, len(self.classes) + 1
-        numbers = np.arange(first_doubt + 1, dtype=np.uint8)
-        # A few pixels do not make a diagnosis: a neoplasm needs one trusted tile behind it.
-        trusted = set(model.grade[model.status == Status.OK].tolist())
-        for index, each in enumerate(self.classes):
-            if each.is_neoplastic and index not in trusted:
-                numbers[index + 1] = first_doubt
-        numbers = numbers.take(self._best)
-        if self.fine_map and (spoiled := self._spoiled_by_ignored()).any():
-            numbers[spoiled[self.grid.under(*self.raster.centre_pixels())]] = first_doubt
-        for number, status in enumerate(DOUBTS, first_doubt):
-            numbers[fine.status == status] = number
-        return numbers
+        return self._answers(*map(np.arange, self.raster.shape))[0]
 
-    def _spoiled_by_ignored(self) -> np.ndarray:
-        """The tiles whose grade would rest on an artefact, if the fine map rests on tiles."""
-        model = self._model
-        is_spoiled = (model.doubt == Doubt.GLASS) & (self.marks.ignored > 0.01 * self.grid.areas())
-        return is_spoiled & self._fine.follows_tiles
+    @cached_property
+    def _fine_areas(self) -> FineAreas:
+        marked = self.marks.at(*self.raster.centre_pixels(), self._names)
+        return FineAreas(self._fine, self.tissue, marked, self.grid, self._spoiled)
 
     @cached_property
     def _weights(self) -> np.ndarray:
         """The pixels of unmarked tissue that each cell of `raster` stands for."""
         if not self.fine_map:
             return self.unmarked.reshape(self.grid.shape)
-        return unmarked_areas(self.raster, self.tissue, self.marks)
-
-    @cached_property
-    def _mark_numbers(self) -> np.ndarray:
-        by_name = {name: number for number, name in enumerate(self._names, 1)}
-        return np.array([by_name.get(mark.label, 0) for mark in self.marks.on_tissue], np.uint8)
+        return self._fine_areas.weights()
 
     def at(self, rows: np.ndarray, columns: np.ndarray) -> Points:
         """The result at rising pixel positions."""
-        down, across = rows // self.raster.step, columns // self.raster.step
-        number, best, confidence = (
-            raster.take(down, 0).take(across, 1)
-            for raster in (self._numbers, self._best, self._fine.confidence)
+        (down, tall), (across, wide) = (
+            np.unique(each // self.raster.step, return_counts=True) for each in (rows, columns)
         )
-        marked = (marks := self.marks.at(rows, columns)) >= 0
-        number[marked] = best[marked] = self._mark_numbers[marks[marked]]
-        confidence[marked] = 255
+        number, best, confidence = (
+            each.repeat(wide, 1).repeat(tall, 0) for each in self._answers(down, across)
+        )
+        marked = (marks := self.marks.at(rows, columns, self._names)) > 0
+        for answer, by_hand in (number, marks - 1), (best, marks - 1), (confidence, np.uint8(255)):
+            np.copyto(answer, by_hand, where=marked)
         tissue = self.tissue.at(rows, columns) if self.tissue else np.True_
         return Points(number * tissue, best * tissue, confidence, marked & tissue)
 
@@ -290,18 +335,18 @@ class GradeMap:
 
     def areas(self, region: BaseGeometry | None = None) -> list[Area]:
         """The area of each entry of `legend`, in the image or in `region`."""
-        marks, weights, count = self.marks.index.geometries, self._weights, len(self.legend) + 1
-        numbers = self._numbers
-        if region is not None:
-            marks = shapely.intersection(marks, region)
-        if region is not None and self.fine_map:
-            part, inside = footprint(region, *self.raster.centre_pixels())
-            numbers, weights = numbers[part][inside], weights[part][inside]
-        elif region is not None:
-            covered = covered_areas(self.unmarked_part(region), self.grid)
-            weights = np.bincount(*covered, len(self.grid))
-        pixels = np.bincount(numbers.ravel(), weights.ravel(), count)
-        sums = (pixels + np.bincount(self._mark_numbers, shapely.area(marks), count))[1:].tolist()
+        count = len(self.legend) + 1
+        if self.fine_map:
+            weights = self._fine_areas.total if region is None else self._fine_areas.inside(region)
+            numbers = np.r_[self._sure_numbers, count - 2, count - 1]
+        elif region is None:
+            weights, numbers = self.unmarked, self._numbers.ravel()
+        else:
+            cells, weights = covered_areas(self.unmarked_part(region), self.grid)
+            numbers = self._numbers.ravel()[cells]
+        marked = self.marks.areas(region)
+        by_hand = [marked.get(name, 0.0) for name in self._names] + [0.0] * len(DOUBTS)
+        sums = (np.bincount(numbers, weights, count)[1:count] + by_hand).tolist()
         names, tissue = [*self._names, *map(str, DOUBTS)], sum(sums) or 1
         return [
             Area(name, each.colour, area, area / tissue)
@@ -362,16 +407,9 @@ def make_grade_map(
     given : sequence of str
         The project's name for each class of `grades`.
     """
-    tiles, tissue = replace(grid, overlap=1), tissue or (grades.tissue if grades else None)
-    classes = _with_model_classes(classes, given)
-    names = [each.name for each in classes]
-    tile_labels = labelled.as_array(tiles, names)
-    if tissue:
-        tile_labels[tissue.coverage_of(tiles) == 0] = UNLABELLED
-    marks = place_marks(annotations, tissue, grid)
-    if grades:
-        grades = _without_ignored(_renamed(grades, given, names), marks, tissue)
-    return GradeMap(grid, classes, tissue, marks, grades, tile_labels, fine, tuple(given))
+    tissue = tissue or (grades.tissue if grades else None)
+    classes, marks = _with_model_classes(classes, given), place_marks(annotations, tissue, grid)
+    return GradeMap(grid, classes, tissue, marks, grades, labelled, fine, tuple(given))
 
 
 def square_millimetres(pixels: float, pixel_size: float) -> float:
@@ -387,26 +425,34 @@ def _with_model_classes(
     return classes + describe(names + extra)[len(names) :]
 
 
-def _renamed(grades: Grades, given: Sequence[str], names: Sequence[str]) -> Grades:
+@lru_cache(maxsize=1)
+def _renamed(grades: Grades, given: tuple[str, ...], names: tuple[str, ...]) -> Grades:
     """`grades` with a column for each of `names`; `given` says which each of its classes is."""
+    if given == names:
+        return replace(grades, classes=names)
     merge = np.array([[name == other for other in names] for name in given], np.float32)
+    votes = grades.votes.reshape(-1, len(given)) @ merge
     return replace(
         grades,
-        classes=tuple(names),
+        classes=names,
         probabilities=grades.probabilities @ merge,
-        votes=grades.votes @ merge,
+        votes=votes.reshape(*grades.votes.shape[:2], len(names)),
         candidates=grades.candidates @ merge > 0,
-        status=grades.status.copy(),
-        doubt=grades.doubt.copy(),
     )
 
 
-def _without_ignored(grades: Grades, marks: Marks, tissue: TissueMask | None) -> Grades:
+def _without_ignored(grades: Grades, marks: Marks) -> Grades:
     """Treat what is marked Ignore as glass: a tile needs enough other tissue for its grade."""
-    areas = grades.grid.areas()
-    left = (tissue.pixels_of(grades.grid) if tissue else areas) - marks.ignored
-    spoiled = grades.graded & (marks.ignored > 0.01 * areas)
-    sparse, empty = (spoiled & (left < share * areas) for share in (ENOUGH_TISSUE, LEAST_TISSUE))
+    cells = marks.partly_ignored[grades.of(marks.partly_ignored).graded]
+    if not len(cells):
+        return grades
+    areas = grades.grid.cells(cells)[:, 2:].prod(axis=1)
+    left = (marks.tissue.pixels_of(grades.grid)[cells] if marks.tissue else areas) - marks.ignored[
+        cells
+    ]
+    sparse, empty = (cells[left < share * areas] for share in (ENOUGH_TISSUE, LEAST_TISSUE))
+    changing = "status", "doubt", "probabilities", "candidates"
+    grades = replace(grades, **{name: getattr(grades, name).copy() for name in changing})
     grades.status[sparse], grades.doubt[sparse] = Status.UNCERTAIN, Doubt.GLASS
     grades.status[empty], grades.probabilities[empty] = Status.BACKGROUND, 0
     grades.candidates[empty] = False
