@@ -49,8 +49,8 @@ def test_every_interface_gives_the_same_bits(tmp_path, count):
 
 def test_cells_in_sight_go_first_as_the_view_moves(monkeypatch):
     monkeypatch.setenv("MMLBP_THREADS", "1")
-    monkeypatch.setattr("napari_mmlbp.model.prediction._BATCH_SECONDS", 0)
-    monkeypatch.setattr("napari_mmlbp.model.prediction._TASK_SECONDS", 0)
+    monkeypatch.setattr("napari_mmlbp.model.live_grading._BATCH_SECONDS", 0)
+    monkeypatch.setattr("napari_mmlbp.model.live_grading._TASK_SECONDS", 0)
     cube, grid = large()
     views = [Box(cube.height - TILE, cube.width - TILE, TILE // 2, TILE // 2)]
     batches = predict_cells(small_model(), cube, grid, first=lambda: views[-1])

@@ -1,22 +1,33 @@
 """What a batch writes beside its tiles' grades: an answer for each image and case, and maps."""
 
+import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from napari_mmlbp.core.case_answer import Evidence
 from napari_mmlbp.core.files import write_csv
-from napari_mmlbp.core.jobs import Progress
+from napari_mmlbp.core.jobs import Progress, parallel_map
 from napari_mmlbp.core.predictions import Grades
-from napari_mmlbp.export.tables import ANSWER_COLUMNS, answer_cells
+from napari_mmlbp.export.tables import (
+    ANSWER_COLUMNS,
+    AreaSummary,
+    answer_cells,
+    by_case,
+    write_summaries,
+)
+from napari_mmlbp.features.extraction import Mapper
 from napari_mmlbp.image_ref import ImageRef
 
 if TYPE_CHECKING:
     from napari_mmlbp.model.model import Model
 
 IMAGE_ANSWERS, CASE_ANSWERS, MAPS = "image_answers.csv", "case_answers.csv", "maps"
+_LOST = "An image of this case could not be graded whole, so these results are incomplete."
+_MAPS_AT_ONCE = 4  # a slide's take some 300 MB
 
 
 def write_answers(
@@ -29,16 +40,16 @@ def write_answers(
 
     Where an image `failed`, wholly or in part, only the most severe answer can be `ok`.
     """
-    by_case: dict[str, list[Path]] = defaultdict(list)
+    images_of: dict[str, list[Path]] = defaultdict(list)
     rows = []
     for image in dict.fromkeys([*images, *failed]):
         if case := cases.get(image):
-            by_case[case].append(image)
+            images_of[case].append(image)
         if image in images:
             rows.append([str(image), case, *_answer([images[image]], image in failed)])
     write_csv(out / IMAGE_ANSWERS, ["source", "case", *ANSWER_COLUMNS], rows)
     rows = []
-    for case, own in by_case.items():
+    for case, own in images_of.items():
         graded, lost = [images[n] for n in own if n in images], sum(n in failed for n in own)
         rows.append([case, len(own), lost, *_answer(graded, lost > 0)])
     if rows:
@@ -57,44 +68,82 @@ def write_maps(
     model: "Model",
     names: Sequence[Path],
     graded: Iterable[tuple[ImageRef, Grades]],
+    failed: Collection[Path],
     cases: Mapping[Path, str],
     progress: Progress,
+    mapper: Mapper | None = None,
 ) -> None:
     """Write `MAPS`: for each of the images `names`, the files that a project's results have.
+
+    Parameters
+    ----------
+    out : Path
+    model : Model
+    names : sequence of Path
+    graded : iterable of (ImageRef, Grades)
+        For each of `names`. The grades must have their tissue mask.
+    failed : collection of Path
+        The images that failed, wholly or in part. Their cases count as incomplete.
+    cases : mapping
+        The case of each image, where known.
+    progress : Progress
+    mapper : Mapper, optional
+        A cluster's workers make the files and send them back, so they need not see `out`.
 
     Raises
     ------
     InputError
         If an image can no longer be read. Earlier maps then stay as they were.
     """
+    from napari_mmlbp.export.destination import distinct_names, new_folder
+    from napari_mmlbp.export.results import write_legend
+
+    tasks = ((name, cases.get(name), *each) for name, each in zip(names, graded, strict=True))
+    mapper = mapper or partial(parallel_map, most_threads=_MAPS_AT_ONCE)
+    folders, summaries = distinct_names(name.name for name in names), list[AreaSummary]()
+    progress("Writing maps", 0, len(names))
+    with new_folder(out / MAPS, overwrite=True) as stage:
+        made = mapper(partial(_map_files, model), tasks)
+        for folder, (files, summary) in zip(folders, made, strict=True):
+            (stage / "images" / folder).mkdir(parents=True)
+            for file, content in files.items():
+                (stage / "images" / folder / file).write_bytes(content)
+            summaries.append(summary)
+            progress("Writing maps", len(summaries), len(names))
+        write_summaries(stage / "images.csv", summaries, lambda _: [])
+        if any(cases.values()):
+            lost = {cases.get(name) for name in failed} - {None, ""}
+            joined = [s.incomplete() if s.case in lost else s for s in by_case(summaries)]
+            write_summaries(stage / "cases.csv", joined, lambda s: [_LOST] * (s.case in lost))
+        write_legend(stage / "legend.csv", summaries[0].legend)
+
+
+def _map_files(
+    model: "Model", task: tuple[Path, str | None, ImageRef, Grades]
+) -> tuple[dict[str, bytes], AreaSummary]:
+    """The content of one image's files by name, and its areas."""
     from napari_mmlbp.core.annotations import label_cells
     from napari_mmlbp.core.grade_map import make_grade_map
-    from napari_mmlbp.export.destination import distinct_names, new_folder
-    from napari_mmlbp.export.results import GradedImage, write_image, write_legend
-    from napari_mmlbp.export.tables import AreaSummary, write_summaries
+    from napari_mmlbp.export.results import GradedImage, write_image
     from napari_mmlbp.features.cache import FeatureCache
-    from napari_mmlbp.features.tissue_detection import find_tissue
     from napari_mmlbp.project.images import ImageEntry
 
-    folders, summaries = distinct_names(name.name for name in names), list[AreaSummary]()
-    with new_folder(out / MAPS, overwrite=True) as stage:
-        for name, folder, (image, grades) in zip(names, folders, graded, strict=True):
-            progress("Writing maps", len(summaries), len(names))
-            cube, cache = image.open(), FeatureCache()
-            grades = replace(grades, tissue=find_tissue(cube, cache))
-            grade_map = make_grade_map(
-                (),
-                (),
-                label_cells((), replace(grades.grid, overlap=1)),
-                grades.grid,
-                grades=grades,
-                fine=model.fine_map(cube, grades, cache=cache),
-                given=model.classes,
-            )
-            entry = ImageEntry(0, name.name, image, "", cube.height, cube.width, cases.get(name))
-            write_image(
-                stage / "images" / folder, result := GradedImage(entry, cube, grade_map), model.id
-            )
-            summaries.append(replace(result.summary, source=str(name)))
-        write_summaries(stage / "images.csv", summaries, lambda _: [])
-        write_legend(stage / "legend.csv", summaries[0].legend)
+    (name, case, image, grades), cache = task, FeatureCache()
+    cube = image.open()
+    assert grades.tissue is not None
+    cache.keep_mask(cube.key, grades.tissue)
+    grade_map = make_grade_map(
+        (),
+        (),
+        label_cells((), replace(grades.grid, overlap=1)),
+        grades.grid,
+        grades=grades,
+        fine=model.fine_map(cube, grades, cache=cache),
+        given=model.classes,
+    )
+    entry = ImageEntry(0, name.name, image, "", cube.height, cube.width, case)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, result = Path(scratch, MAPS), GradedImage(entry, cube, grade_map)
+        write_image(folder, result, model.id)
+        files = {file.name: file.read_bytes() for file in folder.iterdir()}
+    return files, replace(result.summary, source=str(name))

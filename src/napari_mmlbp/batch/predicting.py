@@ -4,20 +4,18 @@ import filecmp
 import itertools
 import json
 import shutil
-import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
-from dataclasses import astuple, dataclass, field, replace
-from importlib.metadata import version
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from napari_mmlbp.batch.answers import CASE_ANSWERS, IMAGE_ANSWERS, write_answers, write_maps
 from napari_mmlbp.batch.inputs import Account, Inputs, find_sources, names_of, problem_with
+from napari_mmlbp.batch.journal import Journal, open_journal
 from napari_mmlbp.core.case_answer import Evidence
 from napari_mmlbp.core.classes import describe
 from napari_mmlbp.core.errors import InputError
@@ -34,78 +32,8 @@ from napari_mmlbp.model.model import Model
 from napari_mmlbp.model.prediction import check_overlap, predict_images
 from napari_mmlbp.samples.starter import find_model
 
-FOLDER = ".resume"
-_TABLE = """CREATE TABLE IF NOT EXISTS graded (
-    key TEXT PRIMARY KEY, height INT, width INT, size INT, overlap INT, shares BLOB, status BLOB,
-    doubt BLOB, candidates BLOB, notes TEXT
-)"""
-
 GRADES, FAILED, SUMMARY, EARLIER = "grades.csv", "failed.csv", "run.json", "earlier"
 _RESULTS = GRADES, FAILED, SUMMARY, IMAGE_ANSWERS, CASE_ANSWERS
-
-
-class Journal:
-    """The grades of finished images, each under a key of all that decides them."""
-
-    def __init__(self, database: sqlite3.Connection, model: Model, overlap: int) -> None:
-        self._database, self._classes = database, model.classes
-        self._run = f"{version('napari-mmlbp')} {model.id} {overlap} "
-
-    def __contains__(self, specimen: ImageRef) -> bool:
-        query = "SELECT 1 FROM graded WHERE key = ?"
-        return bool(self._database.execute(query, [self._run + specimen.key]).fetchone())
-
-    def add(self, graded: Iterable[tuple[ImageRef, Grades]]) -> None:
-        """Keep the grades of these `pinned` images, all or none."""
-        rows = [
-            (
-                self._run + specimen.key,
-                *astuple(grades.grid),
-                grades.probabilities.astype("<f8").tobytes(),
-                grades.status.tobytes(),
-                grades.doubt.tobytes(),
-                grades.candidates.tobytes(),
-                json.dumps(grades.notes),
-            )
-            for specimen, grades in graded
-        ]
-        with self._database:
-            self._database.executemany(
-                "REPLACE INTO graded VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows
-            )
-
-    def grades(self, specimen: ImageRef) -> Grades:
-        """The grades of a finished image, but for the members' votes."""
-        query = "SELECT * FROM graded WHERE key = ?"
-        row = self._database.execute(query, [self._run + specimen.key]).fetchone()
-        _, *grid, shares, status, doubt, candidates, notes = row
-        grades = Grades.pending(Grid(*grid), self._classes, 0)
-        grades.probabilities[:] = np.frombuffer(shares, "<f8").reshape(len(grades), -1)
-        grades.status[:] = np.frombuffer(status, np.uint8)
-        grades.doubt[:] = np.frombuffer(doubt, np.uint8)
-        grades.candidates[:] = np.frombuffer(candidates, bool).reshape(len(grades), -1)
-        return replace(grades, notes=tuple(json.loads(notes)))
-
-
-@contextmanager
-def open_journal(out: Path, model: Model, overlap: int) -> Iterator[Journal]:
-    """The journal in a run's folder, which no other run may use meanwhile."""
-    folder = out / FOLDER
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with (
-            FileLock(folder / "lock", blocking=False),
-            closing(sqlite3.connect(folder / "grades.sqlite")) as database,
-        ):
-            database.execute(_TABLE)
-            yield Journal(database, model, overlap)
-    except Timeout:
-        raise InputError(f"{out}: another run is writing there. Give another folder.") from None
-    except sqlite3.Error as error:
-        raise InputError(
-            f"{folder}: cannot keep the finished grades ({error}). "
-            "If the disk is not full, delete this folder and run again."
-        ) from error
 
 
 @dataclass(frozen=True)
@@ -138,7 +66,7 @@ def predict_files(
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
 ) -> Run:
-    """Grade many images into `out/grades.csv`. Those finished there before are not graded again.
+    """Grade many images into `out/grades.csv`. What was graded there before is not graded again.
 
     Parameters
     ----------
@@ -186,12 +114,15 @@ def predict_files(
         wanted = [specimen for specimen in specimens if specimen not in journal]
         problems: dict[ImageRef, str] = {}
         earlier = None
-        for outcomes in predict_images(model, wanted, overlap, progress, mapper):
-            ended = outcomes.items()
-            problems |= {i: problem_with(i.path, why) for i, why in ended if isinstance(why, str)}
-            journal.add((image, grades) for image, grades in ended if not isinstance(grades, str))
+        for outcomes in predict_images(model, wanted, overlap, progress, mapper, journal):
+            for image, result in outcomes.items():
+                if isinstance(result, str):
+                    problems[image] = problem_with(image.path, result)
+                else:
+                    journal.add(image, result)
             if len(specimens) > 1:
                 earlier = earlier or _set_aside(out)
+        journal.commit()
         patched = _grade_around_damage(model, problems, journal, overlap, progress, mapper)
         names = names_of(specimens)
         graded = [
@@ -218,7 +149,8 @@ def predict_files(
             _drop_if_same(earlier, out)
         if maps:
             results = ((image, journal.grades(image)) for _, image in graded)
-            write_maps(out, model, [name for name, _ in graded], results, named, progress)
+            mapped = [name for name, _ in graded]
+            write_maps(out, model, mapped, results, dict(failures), named, progress, mapper)
     return run
 
 
@@ -241,7 +173,9 @@ def _grade_around_damage(
             if (gaps := find_gaps(cube, progress)) is not None:
                 patched[image] = replace(image, gaps=gaps).pinned()
     wanted = [each for each in patched.values() if each not in journal]
-    for outcomes in predict_images(model, wanted, overlap, progress, mapper) if wanted else ():
+    if not wanted:
+        return patched
+    for outcomes in predict_images(model, wanted, overlap, progress, mapper, journal):
         for image, grades in outcomes.items():
             if not isinstance(grades, str):
                 cells = _cells_over(grades.grid, image.gaps or ())
@@ -249,13 +183,13 @@ def _grade_around_damage(
                     len(cells), model.classes, len(model.members), Status.PENDING
                 )
                 grades.fill(cells, blank)
-                journal.add([(image, grades)])
+                journal.add(image, grades)
     return {image: each for image, each in patched.items() if each in journal}
 
 
 def _cells_over(grid: Grid, gaps: Iterable[Box]) -> np.ndarray:
     """The cells that would be graded from a tile that reaches into a gap."""
-    y, x, height, width = np.array([grid.window(cell) for cell in range(len(grid))]).T
+    y, x, height, width = grid.windows().T
     over = np.zeros(len(grid), bool)
     for gap in gaps:
         in_rows = (y < gap.rows.stop) & (y + height > gap.y)

@@ -105,6 +105,22 @@ class Cube:
             block = np.asarray(self.data[list(bands), box.rows, box.columns])
         return block.astype(block.dtype.newbyteorder("="), copy=False)
 
+    def level(self, most_reduction: float) -> "Cube":
+        """The coarsest level of the pyramid that is reduced at most so many times, as a cube.
+
+        Without such a level it is this cube itself.
+        """
+        for pixels in reversed(self.levels):
+            sides = np.array([self.data.shape[1:], pixels.shape[1:]])
+            reduction = sides[0].max() / sides[1].max()
+            shows_same_field = np.abs(sides[0] / reduction - sides[1]).max() < 2
+            is_alike = shows_same_field and pixels.dtype == self.data.dtype
+            if is_alike and 1 < reduction <= most_reduction:
+                size = self.pixel_size and self.pixel_size * float(reduction)
+                level = replace(self, data=pixels, levels=(), pixel_size=size)
+                return level.with_key(f"{self.key} level {pixels.shape}")
+        return self
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "Cube":
         return self  # napari copies a layer's metadata along with the layer.
 

@@ -40,7 +40,7 @@ class TissueMask:
     Attributes
     ----------
     grid : Grid
-        The cells: 4 pixels wide, or wider on an image of over 40 megapixels.
+        The cells: 4 pixels wide, or wider on a pyramid or an image of over 40 megapixels.
     cells : ndarray of uint8, shape grid.shape
         `BACKGROUND`, `CLEAR` or `STAINED`.
     """
@@ -48,6 +48,9 @@ class TissueMask:
     grid: Grid
     cells: np.ndarray
     _by_grid: dict[object, np.ndarray] = field(default_factory=dict, init=False, repr=False)
+
+    def __reduce__(self) -> tuple[type, tuple[Grid, np.ndarray]]:
+        return TissueMask, (self.grid, self.cells)  # without what was computed from them
 
     @cached_property
     def tissue(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Feature extraction: from windows of images to the rows of a `FeatureTable`.
 
-Windows are read in an order that decodes each part of a file once, and measured on every core.
+Windows are read from the pyramid level that fits the model, in an order that decodes each part of
+a file once, and measured on every core.
 """
 
 import hashlib
@@ -25,7 +26,7 @@ from napari_mmlbp.core.jobs import (
 )
 from napari_mmlbp.features import quality
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.input_spec import Band, InputSpec
+from napari_mmlbp.features.input_spec import SAME_PIXEL_SIZE, Band, InputSpec
 from napari_mmlbp.features.instruments import model_bands
 from napari_mmlbp.features.profile import Profile
 from napari_mmlbp.features.tileset import TileSet
@@ -36,12 +37,14 @@ from napari_mmlbp.learn.recipes import BaseLearnerPlan, FeatureSpec, Recipe
 
 TASK_TILES = 64
 """About how many tiles are graded in one go."""
-_FEWEST_TASKS = 16
+_FEWEST_TASKS = 8
 _BLOCK_BYTES = 32 * 2**20
 _BLOCK_SIDE_TILES = 4
 
 _FEATURES_VERSION = 1
 """Of what every feature means. Cached rows and model ids depend on it."""
+READING_VERSION = 2
+"""Of which pixels are read for a tile. Cached rows and resumed runs depend on it."""
 _NOT_OF_ROWS = {"learned_at", "pixel_size_is_estimate", "profile"}
 _LAST_VISIBLE_NM = 750
 Mapper = Callable[[Callable, Iterable], Iterator]
@@ -87,15 +90,16 @@ def blocks(cube: Cube, windows: Sequence[Box]) -> list[list[int]]:
     return list(_grouped(places).values())
 
 
-def grid_tasks(cube: Cube, grid: Grid) -> Iterator[list[int]]:
-    """The cells of `grid` in runs of whole blocks, without ever listing them all.
+def grid_tasks(cube: Cube, grid: Grid, wanted: np.ndarray | None = None) -> Iterator[list[int]]:
+    """The cells of `grid`, or those where `wanted` is true, in runs of whole blocks.
 
-    The runs depend on the cube alone, so that every machine does the very same sums.
+    The runs do not depend on the machine, so that every one does the very same sums.
     """
-    enough = min(TASK_TILES, len(grid) // _FEWEST_TASKS)
+    is_wanted = [True] * len(grid) if wanted is None else wanted.tolist()
+    enough = min(TASK_TILES, max(sum(is_wanted) // _FEWEST_TASKS, 1))
     cells: list[int] = []
     for block in _grid_blocks(cube, grid) if len(grid) > 1 else [[0]]:
-        cells += block
+        cells += (cell for cell in block if is_wanted[cell])
         if len(cells) >= enough:
             yield cells
             cells = []
@@ -117,16 +121,72 @@ def _grid_blocks(cube: Cube, grid: Grid) -> Iterator[list[int]]:
 
 def read_windows(cube: Cube, windows: list[Box], bands: list[int]) -> Iterator[np.ndarray]:
     """Each window's values, from one read where the windows fill most of their surroundings."""
+    around = _around(cube, windows)
+    if around.height * around.width > 2 * sum(w.height * w.width for w in windows):
+        return (cube.read(window, bands) for window in windows)
+    block = cube.read(around, bands)
+    inside = (window._replace(y=window.y - around.y, x=window.x - around.x) for window in windows)
+    return (block[:, box.rows, box.columns] for box in inside)
+
+
+def _around(cube: Cube, windows: list[Box]) -> Box:
     y, x = min(w.y for w in windows), min(w.x for w in windows)
     bottom, right = max(w.rows.stop for w in windows), max(w.columns.stop for w in windows)
     if min(y, x) < 0 or bottom > cube.height or right > cube.width:
         raise InputError(f"{cube.name}: a tile lies outside the image.")
-    around = Box(y, x, bottom - y, right - x)
-    if around.height * around.width > 2 * sum(w.height * w.width for w in windows):
-        return (cube.read(window, bands) for window in windows)
-    block = cube.read(around, bands)
-    inside = (window._replace(y=window.y - y, x=window.x - x) for window in windows)
-    return (block[:, box.rows, box.columns] for box in inside)
+    return Box(y, x, bottom - y, right - x)
+
+
+class TilePixels(NamedTuple):
+    """A window in the bands of a model. These are the parameters of `FeatureExtractor.row`."""
+
+    values: np.ndarray
+    side: int
+    nodata: float | None
+
+
+def read_tile_pixels(spec: InputSpec, cube: Cube, windows: list[Box]) -> Iterator[TilePixels]:
+    """Read windows that lie close together, each from the coarsest level that a model can use.
+
+    That is the coarsest level of the pyramid in which a tile has as many pixels as the model's.
+
+    Parameters
+    ----------
+    spec : InputSpec
+    cube : Cube
+    windows : list of Box
+        In the cube's full resolution.
+
+    Raises
+    ------
+    InputError
+        If the cube cannot be read, does not fit `spec`, or does not hold a window.
+    """
+    cube, bands, _ = model_bands(spec, cube)
+    _around(cube, windows)
+    for side, alike in groupby(windows, partial(spec.side_in, cube)):
+        level = cube.level(SAME_PIXEL_SIZE * side / spec.tile_size)
+        boxes = list(alike)
+        if level is not cube:
+            reduction = max(cube.height, cube.width) / max(level.height, level.width)
+            reduced = max(round(side / reduction), spec.tile_size)
+            boxes = [_in_level(box, cube, level, reduced / side) for box in boxes]
+            side = reduced
+        for values in read_windows(level, boxes, bands):
+            yield TilePixels(values, side, cube.nodata)
+
+
+def _in_level(window: Box, cube: Cube, level: Cube, zoom: float) -> Box:
+    """The box of a level that has the window's centre, and `zoom` times its sides."""
+
+    def span(start: int, length: int, full: int, reduced: int) -> tuple[int, int]:
+        kept = min(max(round(length * zoom), 1), reduced)
+        first = round((start + length / 2) * reduced / full - kept / 2)
+        return min(max(first, 0), reduced - kept), kept
+
+    y, height = span(window.y, window.height, cube.height, level.height)
+    x, width = span(window.x, window.width, cube.width, level.width)
+    return Box(y, x, height, width)
 
 
 def read_batches(image: ImageRef, windows: dict[int, Box]) -> Iterator[Batch]:
@@ -173,7 +233,7 @@ class FeatureExtractor:
 
     def cache_keys(self, image: ImageRef, windows: Iterable[Box]) -> Iterator[str]:
         """The key of each window's row in a `FeatureCache`."""
-        prefix = f"{self.key} {image.key}"
+        prefix = f"{self.key} {READING_VERSION} {image.key}"
         return (f"{prefix} {box.y} {box.x} {box.height} {box.width}" for box in windows)
 
     @cached_property
@@ -376,12 +436,11 @@ def _tasks(batches: Iterable[Batch], enough: int) -> Iterator[list[Batch]]:
 def _measure(extractor: FeatureExtractor, task: list[Batch]) -> dict[int, np.ndarray]:
     rows = {}
     for image, windows in task:
-        cube, bands, _ = model_bands(extractor.input_spec, image.open())
-        pixels = read_windows(cube, list(windows.values()), bands)
-        for (number, window), values in zip(windows.items(), pixels, strict=True):
-            side = extractor.input_spec.side_in(cube, window)
+        cube = image.open()
+        tiles = read_tile_pixels(extractor.input_spec, cube, list(windows.values()))
+        for number, pixels in zip(windows, tiles, strict=True):
             try:
-                rows[number] = extractor.row(values, side, cube.nodata)
+                rows[number] = extractor.row(*pixels)
             except InputError as error:
                 raise InputError(f"{cube.name}: {error}") from error
     return rows

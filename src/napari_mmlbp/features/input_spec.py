@@ -8,13 +8,13 @@ from functools import lru_cache
 from typing import Annotated, Self
 
 import numpy as np
-import PIL.Image
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.resampling import resize
 from napari_mmlbp.features.tileset import Tile, TileSet, numbered
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.spectra.bands import (
@@ -247,12 +247,6 @@ class InputSpec(BaseModel):
         if min(extra) < 0:
             values = np.pad(values, [(0, 0), *((0, max(-n, 0)) for n in extra)], "symmetric")
         return values if side == self.tile_size else resize(values, self.tile_size)
-
-
-def resize(values: np.ndarray, side: int) -> np.ndarray:
-    """`(band, y, x)` values at `side` pixels square, without aliasing."""
-    bands = (PIL.Image.fromarray(band) for band in np.ascontiguousarray(values, np.float32))
-    return np.array([band.resize((side, side), PIL.Image.Resampling.LANCZOS) for band in bands])
 
 
 def _kind(bands: int, rgb: bool) -> str:

@@ -20,7 +20,10 @@ from napari_mmlbp.io.lazy import chunks_of, window
 from napari_mmlbp.spectra.calibration import as_float
 
 _FINEST_STEP = 4  # pixels; also the most samples along a cell's side
-_MOST_CELLS = 2_500_000
+_FEWEST_CELLS, _MOST_CELLS = 250**2, 2_500_000
+_WIDEST_CELL_UM = 12  # about a nucleus
+_SCANNER_PIXEL_UM = 0.5  # taken for a pyramid that gives no pixel size
+_ROUNDED_SIDES = 1.01  # a level's sides are whole numbers, so its reduction is not
 _BLOCK_PIXELS = 2**18  # of one band, read at once
 _MOST_BANDS = 8
 _ONE = np.zeros(1, int)  # a single band, as a group of its own
@@ -57,24 +60,38 @@ def find_tissue(
     InputError
         If the pixels cannot be read.
     """
-    step = _FINEST_STEP
-    while cube.height * cube.width > _MOST_CELLS * step**2:
-        step *= 2
-    grid = Grid(cube.height, cube.width, step)
+    grid = _mask_grid(cube)
 
     def segment() -> np.ndarray:
         planes, noises = _reduce(cube, grid, progress)
         widest = _WIDEST_LUMEN_UM / cube.pixel_size if cube.pixel_size else _WIDEST_LUMEN_PIXELS
-        return _segment(planes, noises, cube.rgb, widest / step)
+        return _segment(planes, noises, cube.rgb, widest / grid.step)
 
     if cache is None:
         return TissueMask(grid, segment())
     if mask := cache.mask(cube.key):
         return mask
-    if (cells := cache.get([key := f"tissue mask {cube.key}"])[0]) is None:
+    if (cells := cache.get([key := f"tissue mask {grid.step} {cube.key}"])[0]) is None:
         cache.put({key: (cells := segment().ravel())})
     cache.keep_mask(cube.key, mask := TissueMask(grid, cells.astype(np.uint8).reshape(grid.shape)))
     return mask
+
+
+def _mask_grid(cube: Cube) -> Grid:
+    """The cells: as fine as `_MOST_CELLS` allows, unless wider ones spare reading a large level."""
+    step, area = _FINEST_STEP, cube.height * cube.width
+    while area > _MOST_CELLS * step**2:
+        step *= 2
+    widest, wider = _WIDEST_CELL_UM / (cube.pixel_size or _SCANNER_PIXEL_UM), step
+    while (wider := 2 * wider) <= widest and area >= _FEWEST_CELLS * wider**2:
+        if _level_for(cube, wider) is not _level_for(cube, step):
+            step = wider
+    return Grid(cube.height, cube.width, step)
+
+
+def _level_for(cube: Cube, step: int) -> Pixels:
+    """The coarsest level that has two pixels along a cell of `step`."""
+    return cube.level(_ROUNDED_SIDES * step / 2).data
 
 
 def _reduce(cube: Cube, grid: Grid, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
@@ -83,8 +100,7 @@ def _reduce(cube: Cube, grid: Grid, progress: Progress) -> tuple[np.ndarray, np.
     The means have the shape (group + 1, row, column), and are NaN where the file has no data.
     The last plane is the grain: how much neighbouring pixels differ, which a mean would hide.
     """
-    fine_enough = [each for each in cube.levels if each.shape[2] * grid.step >= 2 * cube.width]
-    pixels = fine_enough[-1] if fine_enough else cube.data
+    pixels = _level_for(cube, grid.step)
     groups = _band_groups(cube)
     bands = sorted(band for group in groups for band in group)
     group_of = np.array([n for band in bands for n, group in enumerate(groups) if band in group])

@@ -1,21 +1,20 @@
-"""Predicting images: one stream of tasks that serves Python, batches and the viewer.
+"""Predicting images: one stream of tasks that serves Python, batches and clusters.
 
-A task is some cells of a large image, or several small files. `_predict` turns a task into
-predictions, on a thread or on a cluster's worker. `predict_cells` makes the tasks for one open
-image, and `predict_images` those for many files.
+An image is first planned: its tissue and scale are found, and its cells of tissue are split into
+parts. A task is one part of a large image, or several small files from start to end. It is done on
+a thread or on a cluster's worker.
 """
 
-import time
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.core.grid import Box, Grid
+from napari_mmlbp.core.grid import Grid
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map, single_threaded_algebra
 from napari_mmlbp.core.predictions import Doubt, Grades, Predictions, Status
 from napari_mmlbp.core.tissue_mask import Coverage, TissueMask
@@ -35,10 +34,6 @@ from napari_mmlbp.model.scale import Scale, find_scale, grading_notes
 from napari_mmlbp.model.stack import Stack
 
 GRADING = "Grading"
-
-_BATCH_SECONDS = 0.25
-_TASK_SECONDS = _BATCH_SECONDS / 3  # each thread has two more tasks queued
-_FIRST_TASK_CELLS, _CACHED_TASK_CELLS = 8, 4096
 
 _SMALL_BYTES = 8 * 2**20
 """Among many, files up to this size are opened by whoever grades them, several to a task."""
@@ -141,11 +136,14 @@ class Predictor:
             If the cube does not fit the model, or cannot be read.
         """
         check_overlap(overlap)
-        whole, tissue = _whole(self, 0, ImageRef.of(cube), overlap, cache, progress)
-        grades = self.pending(whole.grid, tissue)
-        for cells, predictions in _stream(self, whole.split(), len(grades), cache, progress):
-            grades.fill(cells, predictions)
-        return _with_notes(grades, whole.notes)
+        plan = _plan(self, ImageRef.of(cube), overlap, cache or FeatureCache(), progress)
+        grades, total = plan.grades, sum(len(part.cells) for part in plan.parts)
+        progress(GRADING, done := 0, total)
+        answers = parallel_map(partial(_grade_part, self, cache), plan.parts)
+        for part, predictions in zip(plan.parts, answers, strict=True):
+            grades.fill(part.cells, predictions)
+            progress(GRADING, done := done + len(part.cells), total)
+        return _finished(grades)
 
 
 def check_overlap(overlap: int) -> None:
@@ -154,81 +152,14 @@ def check_overlap(overlap: int) -> None:
         raise InputError(f"The overlap must be from 1 to 8, not {overlap}.")
 
 
-def predict_cells(
-    model: Predictor,
-    cube: Cube,
-    grid: Grid,
-    cells: np.ndarray | Sequence[int] | None = None,
-    *,
-    cache: FeatureCache | None = None,
-    first: Callable[[], Box | None] | None = None,
-    progress: Progress = no_progress,
-) -> Iterator[tuple[np.ndarray, Predictions]]:
-    """Grade cells of an image on every core, in batches that a viewer can show as they come.
+class Checkpoints(Protocol):
+    """Keeps the parts of half-graded images, so that a later run need not grade them again."""
 
-    The first batch is small, and each later one takes about a quarter of a second. Cells whose
-    features are in the cache's memory come by the thousand.
+    def begun(self, image: ImageRef) -> Grades | None:
+        """The cells that were kept of an image, with the others pending, and its tissue."""
 
-    Parameters
-    ----------
-    model : Model
-    cube : Cube
-    grid : Grid
-        From `model.grid(cube)`.
-    cells : array of int, optional
-        The cells to grade; by default all.
-    cache : FeatureCache, optional
-        Keeps the tissue mask and the features.
-    first : callable, optional
-        Gives the part of the image whose cells go before the others. It is asked again and again,
-        on the caller's thread.
-    progress : Progress, optional
-
-    Yields
-    ------
-    cells : ndarray of int, shape (cell,)
-    predictions : Predictions
-        One row for each of these cells.
-
-    Raises
-    ------
-    InputError
-        If the cube does not fit the model, or cannot be read.
-    """
-    model.check(cube)
-    coverage = find_tissue(cube, cache, progress).coverage_of(grid)
-    whole = _Part(0, ImageRef.of(cube), grid, coverage)
-    ordered = np.concatenate(list(grid_tasks(cube, grid)))
-    if cells is not None:
-        ordered = ordered[np.isin(ordered, cells)]
-    pace, extractor = _Pace(), model.extractor.with_window(cube, grid.size)
-
-    def is_cached(some: np.ndarray) -> bool:
-        keys = extractor.cache_keys(whole.image, map(grid.window, some[coverage[some] > 0]))
-        return cache is not None and all(key in cache for key in keys)
-
-    def parts() -> Iterator[_Part]:
-        waiting, in_sight = ordered, None
-        while len(waiting):
-            if first and (box := first()) and box != in_sight:
-                in_sight, is_seen = box, np.isin(waiting, grid.touching(box))
-                waiting = np.concatenate([waiting[is_seen], waiting[~is_seen]])
-            if is_cached(waiting[:_CACHED_TASK_CELLS]):
-                count = _CACHED_TASK_CELLS
-            else:  # background costs nothing, so only tissue counts
-                tissue = np.cumsum(coverage[waiting[:_CACHED_TASK_CELLS]] > 0)
-                count = int(np.searchsorted(tissue, pace.cells)) + 1
-            some, waiting = np.split(waiting, [count])
-            yield whole.of(some)
-
-    batch, due = [], 0.0
-    for answer in _stream(model, parts(), len(ordered), cache, progress, pace.timed_map):
-        batch.append(answer)
-        if time.monotonic() >= due:
-            yield _joined(batch)
-            batch, due = [], time.monotonic() + _BATCH_SECONDS
-    if batch:
-        yield _joined(batch)
+    def add_part(self, image: ImageRef, grades: Grades, cells: np.ndarray) -> None:
+        """Keep these `cells` of `grades`."""
 
 
 def predict_images(
@@ -237,6 +168,7 @@ def predict_images(
     overlap: int = 1,
     progress: Progress = no_progress,
     mapper: Mapper | None = None,
+    checkpoints: Checkpoints | None = None,
 ) -> Iterator[dict[ImageRef, Grades | str]]:
     """Grade many files as one stream of tasks, so that no core idles between them.
 
@@ -249,7 +181,9 @@ def predict_images(
         As in `Model.predict`.
     progress : Progress, optional
     mapper : Mapper, optional
-        By default, every core of this machine.
+        By default, every core of this machine. A cluster's workers find the tissue too.
+    checkpoints : Checkpoints, optional
+        Cells that are taken from it have no votes and no margin.
 
     Yields
     ------
@@ -257,37 +191,56 @@ def predict_images(
         After each task, the images that it completed, each with its grades or with what is wrong.
     """
     sizes = [image.file_bytes + 1 for image in images]
-    unfinished: dict[int, tuple[Grades, int]] = {}
-    ended: set[int] = set()
+    groups, large = _grouped([_File(*each, overlap) for each in enumerate(images)], sizes)
+    running: dict[int, _Running] = {}
+
+    def begun(file: _File) -> Grades | None:
+        return checkpoints.begun(file.image) if checkpoints else None
+
+    def tasks() -> Iterator[_Task]:
+        yield from groups
+        files = (f._replace(tissue=kept.tissue) if (kept := begun(f)) else f for f in large)
+        plans = (mapper or map)(partial(_plan_file, model), files) if large else ()
+        for file, plan in zip(large, plans, strict=True):
+            if isinstance(plan, str):
+                yield _Outcome(file.number, plan)
+                continue
+            plan = _resumed(plan, begun(file))
+            if not plan.parts:
+                yield _Outcome(file.number, _finished(plan.grades))
+                continue
+            running[file.number] = _Running(plan.grades, len(plan.parts))
+            yield from (_Numbered(file.number, p) for p in plan.parts if file.number in running)
 
     def outcome(answer: _Answer) -> Grades | str | None:
-        if isinstance(answer, _Failure):
-            return answer.problem
-        grades, done = unfinished.get(answer.number) or (model.pending(answer.grid), 0)
-        grades.fill(answer.cells, answer.predictions)
-        unfinished[answer.number] = grades, (done := done + len(answer.cells))
-        if done < len(grades):
+        if isinstance(answer, _Outcome):
+            return answer.result
+        image, own = images[answer.number], running[answer.number]
+        own.grades.fill(answer.cells, answer.predictions)
+        own.done += 1
+        if own.done < own.parts:
+            if checkpoints:
+                checkpoints.add_part(image, own.grades, answer.cells)
             return None
         try:
-            if len(answer.cells) < done:  # it was read over some time
-                images[answer.number].check_unchanged()
+            image.check_unchanged()
         except (InputError, OSError) as error:
             return str(error)
-        return _with_notes(grades, answer.assumptions)
+        return _finished(own.grades)
 
     progress(GRADING, 0, _PROGRESS_STEPS)
-    tasks, ended_bytes, total = _file_tasks(model, images, sizes, overlap, ended), 0, sum(sizes)
-    for answers in (mapper or parallel_map)(partial(_predict, model, None), tasks):
+    ended, ended_bytes, total = set[int](), 0, sum(sizes)
+    for answers in (mapper or parallel_map)(partial(_do, model), tasks()):
         outcomes = {}
         for answer in answers:
             if answer.number not in ended and (result := outcome(answer)) is not None:
                 outcomes[images[answer.number]] = result
                 ended.add(answer.number)
                 ended_bytes += sizes[answer.number]
-                unfinished.pop(answer.number, None)
+                running.pop(answer.number, None)
         yield outcomes
-        begun = sum(sizes[n] * done / len(grades) for n, (grades, done) in unfinished.items())
-        progress(GRADING, round(_PROGRESS_STEPS * (ended_bytes + begun) / total), _PROGRESS_STEPS)
+        partly = sum(sizes[number] * each.done / each.parts for number, each in running.items())
+        progress(GRADING, round(_PROGRESS_STEPS * (ended_bytes + partly) / total), _PROGRESS_STEPS)
 
 
 class _File(NamedTuple):
@@ -296,176 +249,166 @@ class _File(NamedTuple):
     number: int
     image: ImageRef
     overlap: int
+    tissue: TissueMask | None = None
+    """If an earlier run found it."""
 
 
 class _Part(NamedTuple):
-    """Cells of an open image, and the `Coverage` of each. Without `cells`, the whole grid."""
+    """Some cells of tissue of an open image, and the `Coverage` of each."""
 
-    number: int
     image: ImageRef
     grid: Grid
+    cells: np.ndarray
     coverage: np.ndarray
-    cells: np.ndarray = np.empty(0, np.intp)
-    notes: tuple[str, ...] = ()
-    """What was assumed in reading the image, and in bringing it to the model's bands and scale."""
 
-    def of(self, cells: np.ndarray) -> "_Part":
-        """Some cells of the whole grid."""
-        return self._replace(coverage=self.coverage[cells], cells=cells)
 
-    def split(self) -> Iterator["_Part"]:
-        """The whole grid in reading order, in parts that depend on the image alone."""
-        return (self.of(np.array(cells)) for cells in grid_tasks(self.image.open(), self.grid))
+class _Plan(NamedTuple):
+    """An image's grades with its tissue still pending, and that tissue in reading order."""
+
+    grades: Grades
+    parts: list[_Part]
+
+
+@dataclass
+class _Running:
+    grades: Grades
+    parts: int
+    done: int = 0
+
+
+class _Numbered(NamedTuple):
+    number: int
+    part: _Part
 
 
 class _Graded(NamedTuple):
     number: int
-    grid: Grid
     cells: np.ndarray
-    assumptions: tuple[str, ...]
     predictions: Predictions
 
 
-class _Failure(NamedTuple):
+class _Outcome(NamedTuple):
+    """A whole image's grades, or what is wrong with it."""
+
     number: int
-    problem: str
+    result: Grades | str
 
 
-_Task = list[_File | _Part | _Failure]
-_Answer = _Graded | _Failure
+_Task = list[_File] | _Numbered | _Outcome
+_Answer = _Graded | _Outcome
 
 
-def _predict(model: Predictor, cache: FeatureCache | None, task: _Task) -> list[_Answer]:
-    """Do one task. Small files are classified together: a call costs as much as many tiles do."""
-    answers: list[_Answer] = []
-    waiting: list[tuple[Callable[[Predictions], _Graded], np.ndarray, np.ndarray]] = []
-
-    def classify() -> None:
-        answer_with, rows, coverage = zip(*waiting, strict=True)
-        predictions = model.predict_features(np.concatenate(rows), np.concatenate(coverage))
-        start = 0
-        for answer, own in zip(answer_with, rows, strict=True):
-            answers.append(answer(predictions.of(slice(start, start := start + len(own)))))
-        waiting.clear()
-
-    for item in task:
-        # A small file is done in one go, so the tiles measured for its scale can serve again.
-        own = FeatureCache() if isinstance(item, _File) else cache
-        if isinstance(item, _Failure):
-            answers.append(item)
+def _grouped(files: Sequence[_File], sizes: Sequence[int]) -> tuple[list[list[_File]], list[_File]]:
+    """The small files in groups, and the large ones. Among few files, all count as large."""
+    most = min(TASK_TILES, len(files) // _FEWEST_GROUPS)
+    groups: list[list[_File]] = []
+    large, group_bytes = [], _GROUP_BYTES
+    for file, size in zip(files, sizes, strict=True):
+        is_jpeg = file.image.path.suffix.lower() in (".jpg", ".jpeg")
+        size *= file.overlap**2 * (_JPEG_RATIO if is_jpeg else 1)
+        if not most or size > _SMALL_BYTES:
+            large.append(file)
             continue
-        try:
-            for part in _parts(model, item, own) if isinstance(item, _File) else [item]:
-                answer = partial(_Graded, part.number, part.grid, part.cells, part.notes)
-                waiting.append((answer, _measure(model, part, own), part.coverage))
-                if sum(len(rows) for _, rows, _ in waiting) >= TASK_TILES:
-                    classify()
-        except (InputError, OSError) as error:
-            answers.append(_Failure(item.number, str(error)))
-    if waiting:
-        classify()
-    return answers
+        if group_bytes >= _GROUP_BYTES or len(groups[-1]) == most:
+            groups.append([])
+            group_bytes = 0
+        groups[-1].append(file)
+        group_bytes += size
+    return groups, large
 
 
-def _parts(model: Predictor, file: _File, cache: FeatureCache | None = None) -> Iterator[_Part]:
-    return _whole(model, file.number, file.image.loaded(), file.overlap, cache)[0].split()
-
-
-def _whole(
+def _plan(
     model: Predictor,
-    number: int,
     image: ImageRef,
     overlap: int,
-    cache: FeatureCache | None,
+    cache: FeatureCache,
     progress: Progress = no_progress,
-) -> tuple[_Part, TissueMask]:
-    """All of an open image, at the scale that the model grades it at, and its tissue."""
+) -> _Plan:
     model.check(cube := image.open())
-    tissue = find_tissue(cube, cache := cache or FeatureCache(), progress)
+    tissue = find_tissue(cube, cache, progress)
     grid = model.grid(cube, overlap, cache)
     notes = (*cube.assumptions, *grading_notes(model, cube, cache))
-    return _Part(number, image, grid, tissue.coverage_of(grid), notes=notes), tissue
+    grades, coverage = replace(model.pending(grid, tissue), notes=notes), tissue.coverage_of(grid)
+    is_tissue = coverage != Coverage.NONE
+    grades.status[~is_tissue] = Status.BACKGROUND
+    runs = map(np.array, grid_tasks(cube, grid, is_tissue))
+    return _Plan(grades, [_Part(image, grid, cells, coverage[cells]) for cells in runs])
+
+
+def _plan_file(model: Predictor, file: _File, cache: FeatureCache | None = None) -> _Plan | str:
+    """The plan of a file, or what is wrong with it."""
+    cache = cache or FeatureCache()
+    try:
+        image = file.image.loaded()
+        if file.tissue:
+            cache.keep_mask(image.key, file.tissue)
+        return _plan(model, image, file.overlap, cache)
+    except (InputError, OSError) as error:
+        return str(error)
+
+
+def _resumed(plan: _Plan, kept: Grades | None) -> _Plan:
+    """The plan with what an earlier run graded filled in, and without the parts that are done."""
+    if kept is None:
+        return plan
+    is_done = kept.graded
+    for name in "probabilities", "status", "doubt", "candidates":
+        getattr(plan.grades, name)[is_done] = getattr(kept, name)[is_done]
+    return plan._replace(parts=[part for part in plan.parts if not is_done[part.cells].all()])
+
+
+def _do(model: Predictor, task: _Task) -> Sequence[_Answer]:
+    if isinstance(task, list):
+        return _grade_files(model, task)
+    if isinstance(task, _Outcome):
+        return [task]
+    try:
+        return [_Graded(task.number, task.part.cells, _grade_part(model, None, task.part))]
+    except (InputError, OSError) as error:
+        return [_Outcome(task.number, str(error))]
+
+
+def _grade_part(model: Predictor, cache: FeatureCache | None, part: _Part) -> Predictions:
+    return model.predict_features(_measure(model, part, cache), part.coverage)
+
+
+@single_threaded_algebra()  # once for the task, which makes it free for each file
+def _grade_files(model: Predictor, files: Iterable[_File]) -> list[_Outcome]:
+    """Small files are classified together: a call costs as much as many tiles do."""
+    results: dict[int, Grades | str] = {}
+    waiting: list[tuple[Grades, _Part, np.ndarray]] = []
+
+    def classify() -> None:
+        rows = np.concatenate([rows for _, _, rows in waiting])
+        coverage = np.concatenate([part.coverage for _, part, _ in waiting])
+        predictions, start = model.predict_features(rows, coverage), 0
+        for grades, part, own in waiting:
+            grades.fill(part.cells, predictions.of(slice(start, start := start + len(own))))
+        waiting.clear()
+
+    for file in files:
+        cache = FeatureCache()  # so that the tiles measured for its scale serve again
+        if isinstance(plan := _plan_file(model, file, cache), str):
+            results[file.number] = plan
+            continue
+        results[file.number] = plan.grades
+        try:
+            for part in plan.parts:
+                waiting.append((plan.grades, part, _measure(model, part, cache)))
+                if sum(len(rows) for _, _, rows in waiting) >= TASK_TILES:
+                    classify()
+        except (InputError, OSError) as error:
+            results[file.number] = str(error)
+    if waiting:
+        classify()
+    return [_Outcome(n, r if isinstance(r, str) else _finished(r)) for n, r in results.items()]
 
 
 def _measure(model: Predictor, part: _Part, cache: FeatureCache | None) -> np.ndarray:
-    """A row for each cell. Background is not read, and gets zeros."""
-    rows = np.zeros((len(part.cells), len(model.extractor.names)), np.float32)
-    tissue = part.coverage != Coverage.NONE
-    windows = dict(enumerate(map(part.grid.window, part.cells[tissue].tolist())))
+    windows = dict(enumerate(map(part.grid.window, part.cells.tolist())))
     extractor = model.extractor.with_window(part.image.open(), part.grid.size)
-    rows[tissue] = extract(extractor, {part.image: windows}, cache, mapper=map)
-    return rows
+    return extract(extractor, {part.image: windows}, cache, mapper=map)
 
 
-def _stream(
-    model: Predictor,
-    parts: Iterator[_Part],
-    total: int,
-    cache: FeatureCache | None,
-    progress: Progress,
-    mapper: Mapper = parallel_map,
-) -> Iterator[tuple[np.ndarray, Predictions]]:
-    """The cells and predictions of each part of one image. A failure is raised."""
-    progress(GRADING, done := 0, total)
-    for (answer,) in mapper(partial(_predict, model, cache), ([part] for part in parts)):
-        if isinstance(answer, _Failure):
-            raise InputError(answer.problem)
-        yield answer.cells, answer.predictions
-        progress(GRADING, done := done + len(answer.cells), total)
-
-
-class _Pace:
-    """Finds how many cells of tissue make a task of `_TASK_SECONDS`."""
-
-    cells = _FIRST_TASK_CELLS
-
-    def timed_map(self, work: Callable, tasks: Iterable) -> Iterator:
-        """`parallel_map` for tasks of one part each, which learns from how long they take."""
-
-        def timed(task: list[_Part]) -> object:
-            began, answers = time.monotonic(), work(task)
-            per_second = np.count_nonzero(task[0].coverage) / max(time.monotonic() - began, 1e-3)
-            self.cells = int(np.clip(per_second * _TASK_SECONDS, _FIRST_TASK_CELLS, TASK_TILES))
-            return answers
-
-        return parallel_map(timed, tasks)
-
-
-def _file_tasks(
-    model: Predictor,
-    images: Sequence[ImageRef],
-    sizes: Sequence[int],
-    overlap: int,
-    ended: Container[int],
-) -> Iterator[_Task]:
-    """Small files in groups; large ones in parts, until one of those fails."""
-    most = min(TASK_TILES, len(images) // _FEWEST_GROUPS)
-    group: _Task = []
-    group_bytes = 0
-    for number, image in enumerate(images):
-        is_jpeg = image.path.suffix.lower() in (".jpg", ".jpeg")
-        own = sizes[number] * overlap**2 * (_JPEG_RATIO if is_jpeg else 1)
-        if most and own <= _SMALL_BYTES:
-            group.append(_File(number, image, overlap))
-            if (group_bytes := group_bytes + own) >= _GROUP_BYTES or len(group) == most:
-                yield group
-                group, group_bytes = [], 0
-            continue
-        try:
-            for part in _parts(model, _File(number, image, overlap)):
-                if number in ended:
-                    break
-                yield [part]
-        except (InputError, OSError) as error:
-            yield [_Failure(number, str(error))]
-    if group:
-        yield group
-
-
-def _joined(batch: list[tuple[np.ndarray, Predictions]]) -> tuple[np.ndarray, Predictions]:
-    cells, predictions = zip(*batch, strict=True)
-    return np.concatenate(cells), Predictions.concatenate(predictions)
-
-
-def _with_notes(grades: Grades, assumptions: tuple[str, ...]) -> Grades:
-    return replace(grades, notes=(*assumptions, *grades.unfamiliarity()))
+def _finished(grades: Grades) -> Grades:
+    return replace(grades, notes=(*grades.notes, *grades.unfamiliarity()))
