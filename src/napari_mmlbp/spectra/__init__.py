@@ -1,1 +1,1 @@
-"""What is done along the band axis: calibration, colour, screening and band selection."""
+"""What is done along the band axis: calibration, colour, unmixing, screening and band selection."""

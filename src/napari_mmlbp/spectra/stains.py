@@ -1,8 +1,9 @@
 """The spectra of a set of stains, and how they are laid onto the bands of another image."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +20,15 @@ WIDEST_STEP_NM = 30
 _SAME_NM = 2
 _LEAST_DEGREES = 3
 """A spectrum closer than this to a mixture of the others would magnify noise twenty times."""
+
+
+class StainRecord(NamedTuple):
+    """`Stains` as plain values, which a project can store. `Stains.of` reads them back."""
+
+    names: tuple[str, ...]
+    spectra: tuple[tuple[float, ...], ...]
+    bands: tuple[float, ...] | tuple[str, ...]
+    emission: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +62,8 @@ class Stains:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", tuple(self.names))
-        object.__setattr__(self, "bands", tuple(np.asarray(self.bands).tolist()))
+        bands = (band if isinstance(band, str) else float(band) for band in self.bands)
+        object.__setattr__(self, "bands", tuple(bands))
         object.__setattr__(self, "spectra", np.array(self.spectra, float))
         if not 0 < len(self.names) <= MOST_STAINS:
             raise InputError(f"Give 1 to {MOST_STAINS} stains, not {len(self.names)}.")
@@ -68,6 +79,22 @@ class Stains:
                 raise InputError(f"The spectrum of {name} needs numbers, and some above zero.")
             taken.add(name.casefold())
         _check_distinct(self.names, self.spectra)
+
+    @classmethod
+    def of(cls, record: StainRecord) -> Self:
+        """The stains that `record` holds."""
+        return cls(record.names, np.array(record.spectra), record.bands, record.emission)
+
+    @property
+    def record(self) -> StainRecord:
+        """The stains as plain values, to six decimals and without their notes."""
+        spectra = tuple(map(tuple, self.spectra.round(6).tolist()))
+        return StainRecord(self.names, spectra, self.bands, self.emission)
+
+    @property
+    def id(self) -> str:
+        """Eight characters that are the same only for the same names and spectra."""
+        return "s" + hashlib.sha256(repr(self.record).encode()).hexdigest()[:7]
 
     @property
     def wavelengths(self) -> np.ndarray | None:
@@ -151,6 +178,11 @@ class Stains:
             if match is not None and (np.isnan(columns[0, band]) or nm[match] == wanted[band]):
                 columns[:, band] = self.spectra[:, match]
         return columns
+
+
+def stains_for(cube: Cube, records: Sequence[StainRecord]) -> Stains | None:
+    """The first of a project's sets of stains that fits an image's bands, if any does."""
+    return next((stains for stains in map(Stains.of, records) if stains.fits(cube)), None)
 
 
 def band_keys(cube: Cube, bands: Sequence[int]) -> tuple[float, ...] | tuple[str, ...]:

@@ -24,6 +24,8 @@ from napari_mmlbp.spectra.stains import EOSIN, HAEMATOXYLIN, RESIDUAL, Stains, b
 
 STAIN_RANGE_NM = (420, 700)
 """Where haematoxylin and eosin absorb and cameras see well."""
+MOST_UNEXPLAINED = 0.2
+"""Stains that leave more of an image unexplained are not that image's."""
 
 # Typical spectra in per cent of their peak, rounded from the bladder sample and from RGB pictures.
 # They tell the two stains apart, and stand in for an absent one.
@@ -40,7 +42,6 @@ _FAINT, _CLEAR = 0.04, 0.12
 """Root mean square absorbances: of a pixel that shows any stain, and of one whose hue is sure."""
 _FOREIGN_DEGREES = 21
 _MOST_FOREIGN, _NOTABLE_FOREIGN = 0.25, 0.03
-_MOST_UNEXPLAINED = 0.2
 _BLOCK_VALUES = 2**19
 _BY_CLICKING = "Give its stains' spectra (--stains), or click on each stain under Bands > Stains."
 
@@ -95,6 +96,11 @@ def unmix(cube: Cube, stains: Stains | None = None) -> Cube:
             "No bare glass was found, so the palest tissue stands in for it and amounts may be "
             "too low. Calibrate the image to mend that."
         )
+    if (share := unexplained(cube, stains)) > MOST_UNEXPLAINED:
+        notes.append(
+            f"These stains leave {share * 100:.0f} % of the image unexplained, so their amounts "
+            "cannot be trusted. A stain is missing, or the spectra are another stain's."
+        )
     return Cube(
         level(cube.data),
         pixel_size=cube.pixel_size,
@@ -137,15 +143,29 @@ def unexplained(cube: Cube, stains: Stains) -> float:
     It is the root of the residuals' sum of squares over that of the signal, in a sample of the
     pixels that show something, and 0 if none does.
     """
+    return _share_left(*_sampled_signal(cube, stains))
+
+
+def usual_amounts(cube: Cube, stains: Stains) -> np.ndarray:
+    """For each stain, an amount that few pixels of an image exceed, to show as full colour.
+
+    A stain that is nearly absent gets a third of the strongest one's, so that it looks faint.
+    """
+    signal, spectra = _sampled_signal(cube, stains)
+    if not signal.size:
+        return np.ones(len(spectra))
+    tops = np.quantile(NonNegativeFit(spectra)(signal)[:-1], 0.998, axis=1)
+    return np.maximum(tops, tops.max() / 3 or 1)
+
+
+def _sampled_signal(cube: Cube, stains: Stains) -> tuple[np.ndarray, np.ndarray]:
+    """The `(band, pixel)` signal of pixels that show something, and the spectra on its bands."""
     sample = sample_light(cube)
     bands, stains = stains.on(cube, _usable(cube, sample, stains.emission))
-    if stains.emission:
-        signal = _known(sample.pixels[bands])
-        strength = _rms(signal)
-        signal = signal[:, strength > 0.1 * np.quantile(strength, 0.999)]
-    else:
-        signal = _stained(sample, bands)
-    return _share_left(signal, stains.spectra)
+    if not stains.emission:
+        return _stained(sample, bands), stains.spectra
+    strength = _rms(signal := _known(sample.pixels[bands]))
+    return signal[:, strength > 0.1 * np.quantile(strength, 0.999)], stains.spectra
 
 
 def _share_left(signal: np.ndarray, spectra: np.ndarray) -> float:
@@ -272,11 +292,11 @@ def _by_width(cube: Cube, pixels: np.ndarray) -> tuple[np.ndarray, list[str]]:
         not is_plane
         or widths.max() < 1.3 * widths.min()
         or (stain_names(cube) and cube.bands > 3)
-        or _share_left(pixels, edges) > _MOST_UNEXPLAINED
+        or _share_left(pixels, edges) > MOST_UNEXPLAINED
     ):
         raise InputError(
             f"{cube.name} has no wavelengths, and does not show one broad and one narrow spectrum "
-            f"as H&E does. Give its wavelengths (--wavelengths). Or: {_BY_CLICKING}"
+            f"as H&E does. If it is H&E, give its wavelengths.\n{_BY_CLICKING}"
         )
     note = (
         "Without wavelengths, the image is taken to be H&E, and the stain with the narrower "
@@ -319,7 +339,7 @@ def _purified(edges: np.ndarray, nm: np.ndarray) -> np.ndarray:
 
 
 def pick_stain(
-    cube: Cube, name: str, row: int, column: int, others: Stains | None = None, radius: int = 2
+    cube: Cube, name: str, y: int, x: int, others: Stains | None = None, *, emission: bool = False
 ) -> Stains:
     """Add the stain at a point of an image to a set of stains.
 
@@ -328,33 +348,36 @@ def pick_stain(
     cube : Cube
     name : str
         A stain of this name among `others` is replaced.
-    row, column : int
-        A pixel that holds this stain and as little else as can be found.
+    y, x : int
+        A point that holds this stain and as little else as can be found. The spectrum is the
+        median of the 5 × 5 pixels around it.
     others : Stains, optional
-        Without them, the stain is taken to emit if the image is mostly dark, and else to absorb.
-    radius : int
-        The spectrum is the median of the pixels up to this far from the point.
+        The stains so far.
+    emission : bool
+        The stain is a fluorophore, or autofluorescence. `others` must be of the same kind.
 
     Raises
     ------
     InputError
         If there is no stain at the point, or its spectrum cannot be told from the others.
     """
-    if not (0 <= row < cube.height and 0 <= column < cube.width):
+    if not (0 <= y < cube.height and 0 <= x < cube.width):
         raise InputError(f"That point lies outside {cube.name}.")
+    if others and others.emission != emission:
+        raise InputError("Stains that absorb and fluorophores cannot be unmixed together.")
     sample = sample_light(cube)
-    emission = others.emission if others else sample.is_dark_field
     bands = _usable(cube, sample, emission)
     if others := others and others.without(name):
         bands, others = others.on(cube, bands)
     elif not emission:
         bands = _in_stain_range(cube, bands) or bands
-    top, left = max(row - radius, 0), max(column - radius, 0)
-    box = Box(top, left, row + radius + 1 - top, column + radius + 1 - left)
+    top, left = max(y - 2, 0), max(x - 2, 0)
+    box = Box(top, left, y + 3 - top, x + 3 - left)
     values = _known(as_float(cube, cube.read(box, bands)).reshape(len(bands), -1))
     signal = values if emission else sample.absorbance(values, bands)
     spectrum = np.median(signal, axis=1).clip(0) if signal.size else np.zeros(len(bands))
-    if spectrum.max() <= (0 if emission else 2 * _FAINT):
+    faintest = 0.02 * np.nanquantile(sample.pixels[bands], 0.999) if emission else 2 * _FAINT
+    if spectrum.max() <= max(faintest, 0):
         raise InputError(f"There is no stain at that point. Choose one that is rich in {name}.")
     if not emission and spectrum.max() >= -np.log10(2 * DARKEST):
         raise InputError("That point is too dark to show its colour. Choose a paler one.")

@@ -1,17 +1,23 @@
-"""The Bands section: which bands the maps and the training use, picked by MDI or by hand."""
+"""The Bands section: which bands the maps and the training use, and the image's stains."""
 
-import colorsys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-from napari.utils.colormaps import Colormap
-from qtpy.QtCore import QSignalBlocker, Qt
+from qtpy.QtCore import QSignalBlocker, QSize, Qt
 from qtpy.QtGui import QColor
-from qtpy.QtWidgets import QLineEdit, QListWidget, QListWidgetItem, QSpinBox
+from qtpy.QtWidgets import (
+    QBoxLayout,
+    QLineEdit,
+    QListView,
+    QListWidget,
+    QListWidgetItem,
+    QSizePolicy,
+    QSpinBox,
+)
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
@@ -31,21 +37,18 @@ from napari_mmlbp.spectra.bands import (
 from napari_mmlbp.spectra.colour import band_limits
 from napari_mmlbp.spectra.mdi import BandChoice, select_bands
 from napari_mmlbp.spectra.screening import sample_patches, screen_bands
-from napari_mmlbp.ui.cube_layers import CUBE
-from napari_mmlbp.ui.cube_view import CubeView, Preview
+from napari_mmlbp.ui.band_layers import BandLayers, coloured_bands
 from napari_mmlbp.ui.plot import GREY, Plot
 from napari_mmlbp.ui.section import PanelWidget, Section, ViewerParts
+from napari_mmlbp.ui.stains import StainPanel
 from napari_mmlbp.ui.widgets import ComboBox, Text, check_box, row, rule
-
-if TYPE_CHECKING:
-    pass
-
 
 _TICKS_STYLE = """
 QListWidget::item { padding: 0; margin: 0; }
 QListWidget::indicator { width: 10px; height: 10px; border: 1px solid #8C8C8C; }
 QListWidget::indicator:checked { background: #E69F00; }
 """
+_TICK_WIDTH = 28
 _PRESETS = {
     "all": "Every band, the unusable ones too.",
     "visible": "The usable bands from 380 to 780 nm.",
@@ -89,7 +92,11 @@ class BandsSection(Section):
         }
         self.automatic = self.button("Automatic", partial(self.choose, ()), "Let training choose.")
         self.ticks = QListWidget()
-        self.ticks.setFixedHeight(76)
+        self.ticks.setMinimumHeight(76)
+        self.ticks.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
+        self.ticks.setFlow(QListView.Flow.LeftToRight)
+        self.ticks.setWrapping(True)
+        self.ticks.setResizeMode(QListView.ResizeMode.Adjust)
         self.ticks.setStyleSheet(_TICKS_STYLE)
         self.ticks.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.ticks.setSelectionMode(QListWidget.SelectionMode.NoSelection)
@@ -99,10 +106,12 @@ class BandsSection(Section):
             self._toggle_layers,
             "One layer per chosen band. Click again to go back.",
         )
-        self.add(self.summary, self.plot, self.picker, rule())
-        self.add(
-            row(self.automatic, *self.presets.values()), row(self.typed, self.split), self.ticks
-        )
+        self.stains = StainPanel(controller, view, self._remove_layers)
+        self.add(self.stains, rule(), self.summary, self.plot, self.picker, rule())
+        self.add(row(self.automatic, *self.presets.values()), row(self.typed, self.split))
+        self.column.addWidget(self.ticks, 1)
+        if isinstance(body := self.body.layout(), QBoxLayout):
+            body.setStretchFactor(self.column, 1)
         self.follow(self._look_at_cube, "cube", lazily=True)
         self.follow(self._refresh, "settings", lazily=True)
 
@@ -135,8 +144,11 @@ class BandsSection(Section):
                 item = QListWidgetItem(cube.band_label(band), self.ticks)
                 item.setData(Qt.ItemDataRole.UserRole, band)
                 if reason := found.rejected.get(band):
-                    item.setText(f"{item.text()} ({reason})")
+                    item.setToolTip(f"Unusable: {reason}")
                     item.setForeground(QColor(GREY))
+        metrics = self.ticks.fontMetrics()
+        widest = max(metrics.horizontalAdvance(item.text()) for _, item in self._items())
+        self.ticks.setGridSize(QSize(widest + _TICK_WIDTH, metrics.height() + 3))
         self._refresh()
 
     def _refresh(self) -> None:
@@ -171,7 +183,7 @@ class BandsSection(Section):
             usable = total - len(found.rejected)
             return (
                 f"Automatic: training chooses among the usable bands ({usable} of {total}). "
-                "To choose yourself, press Pick or click bands in the plot."
+                "To choose yourself, press Pick by MDI or click bands in the plot."
             )
         text = f"Maps and training use {len(chosen)} of {total} bands."
         if poor := [band for band in chosen if band in found.rejected]:
@@ -203,18 +215,24 @@ class BandsSection(Section):
             bands = set(preset(self._found.cube, name))
             self.choose(bands if name == "all" else bands - self._found.rejected.keys() or bands)
 
+    def _remove_layers(self) -> None:
+        if self.layers:
+            self.layers.remove()
+
     def _toggle_layers(self) -> None:
         if self.layers and self.layers.are_shown:
-            self.layers.remove()
+            self._remove_layers()
             return
         cube = self.state.need_cube()[1]
         bands = self._chosen() or list(range(cube.bands))
         if len(bands) > MOST_LAYERS:
-            raise InputError(f"Choose up to {MOST_LAYERS} bands first, or press Pick.")
+            raise InputError(f"Choose up to {MOST_LAYERS} bands first, or press Pick by MDI.")
 
         def done(limits: np.ndarray) -> None:
             if cube is self.state.cube:
-                self.layers = BandLayers(self.controller, self.view.cubes, cube, bands, limits)
+                self.stains.go_back()
+                looks = coloured_bands(cube, bands, limits)
+                self.layers = BandLayers(self.controller, self.view.cubes, cube, looks)
 
         self.controller.jobs.start("Colouring the bands", lambda _: band_limits(cube), done)
 
@@ -244,7 +262,9 @@ class Picker(PanelWidget):
         self.scope.offer([("this image", False), ("all images", True)], False)
         self.labelled = check_box("Labelled regions only", "Look only in the tiles you labelled.")
         self.pick_button = self.button(
-            "Pick", self.pick, "Choose bands that repeat each other least (MDI)."
+            "Pick by MDI",
+            self.pick,
+            "Minimum dependent information: bands that repeat each other least.",
         )
         self.test = self.button(
             "How many?",
@@ -384,66 +404,3 @@ def paint_counts(
     axes.set_xlabel("number of bands", labelpad=1)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-
-
-def band_colours(count: int) -> np.ndarray:
-    """`(count, 3)` colours from blue to red that add up to white, as bare glass should."""
-    hues = np.array([colorsys.hsv_to_rgb(hue, 1, 1) for hue in np.linspace(2 / 3, 0, count)])
-    if count < 3:
-        hues = np.array([[1, 1, 1]] if count == 1 else [[0, 1, 1], [1, 0, 0]])
-    return hues / hues.sum(axis=0)
-
-
-class BandLayers:
-    """Bands as coloured layers whose light adds up. They hide the cube's own layers meanwhile."""
-
-    def __init__(
-        self,
-        controller: ReviewController,
-        cubes: CubeView,
-        cube: Cube,
-        bands: Sequence[int],
-        limits: np.ndarray,
-    ) -> None:
-        self._layers = cubes.viewer.layers
-        rising = sorted(bands, key=positions(cube).__getitem__, reverse=cube.rgb)
-        self.previews = [
-            Preview(
-                controller,
-                cubes,
-                cube,
-                band,
-                block=512,
-                name=cube.band_label(band),
-                colormap=Colormap([(0, 0, 0), colour], name=f"band colour {colour.round(2)}"),
-                contrast_limits=limits[band],
-                blending="additive",
-            )
-            for band, colour in zip(rising, band_colours(len(rising)), strict=True)
-        ]
-        own = (each for each in self._layers if each is cubes.layer or CUBE in each.metadata)
-        self._hidden = [each for each in own if each.visible]
-        with self._layers.batched_update():
-            for preview in self.previews:
-                preview.show()
-        for layer in self._hidden:
-            layer.visible = False
-        self._listener = lambda _: self._on_removed()  # napari would not keep a method alive
-        self._layers.events.removed.connect(self._listener)
-
-    @property
-    def are_shown(self) -> bool:
-        """Whether any of the layers is still in the viewer."""
-        return any(preview.is_shown for preview in self.previews)
-
-    def remove(self) -> None:
-        """Take the layers away, which shows the cube's own again."""
-        with self._layers.batched_update():
-            for preview in self.previews:
-                preview.remove()
-
-    def _on_removed(self) -> None:
-        if not self.are_shown:
-            self._layers.events.removed.disconnect(self._listener)
-            for layer in self._hidden:
-                layer.visible = True

@@ -1,0 +1,161 @@
+"""The mean amount of each stain in each class, as columns of `images.csv` and `cases.csv`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.grade_map import GradeMap
+from napari_mmlbp.core.jobs import parallel_map
+from napari_mmlbp.io.lazy import window
+from napari_mmlbp.spectra.stain_files import write_stains
+from napari_mmlbp.spectra.stains import RESIDUAL, StainRecord, Stains, stains_for
+from napari_mmlbp.spectra.unmixing import MOST_UNEXPLAINED, estimate_stains, unexplained, unmix
+
+_WHOLE_VALUES = 2**26
+"""An image of more values is read in patches."""
+_LATTICE_POINTS = 2**20
+_PATCHES, _PATCH_SIDE = 256, 16  # for each class
+_MOST_WORSE = 0.05
+"""How much more another image's spectra may leave unexplained than an image's own."""
+
+
+@dataclass(frozen=True)
+class StainMeans:
+    """The mean amounts in an image or a case, or the reason why there are none."""
+
+    means: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """By stain, one mean for each entry of the legend; NaN where a class is absent."""
+    spectra: str = ""
+    """`Stains.id` of the spectra used. Means are comparable only where it is the same."""
+    note: str = ""
+
+    @classmethod
+    def joined(cls, parts: Sequence["StainMeans"], areas: Sequence[np.ndarray]) -> "StainMeans":
+        """The means of several images, weighted by the area of each class in each."""
+        if len(parts) == 1:
+            return parts[0]
+        if not all(part.means for part in parts):
+            return cls(note="Not every image of the case has amounts; see images.csv.")
+        if len({part.spectra for part in parts}) > 1:
+            return cls(note="The case's images needed different spectra; see images.csv.")
+        means = {}
+        for name in parts[0].means:
+            values = np.ma.masked_invalid([part.means[name] for part in parts])
+            means[name] = np.ma.average(values, 0, np.array(areas, float)).filled(np.nan)
+        notes = dict.fromkeys(part.note for part in parts if part.note)
+        return cls(means, parts[0].spectra, " ".join(notes))
+
+
+class StainMeter:
+    """Measures the images of one export, with the same spectra wherever they fit.
+
+    Parameters
+    ----------
+    own : sequence of StainRecord
+        The user's stains. Other images get the spectra estimated from the first H&E image, unless
+        their own explain them clearly better.
+    """
+
+    def __init__(self, own: Sequence[StainRecord] = ()) -> None:
+        self._own = own
+        self._estimated: list[Stains] = []
+        self._used: dict[str, Stains] = {}
+
+    def measure(self, cube: Cube, grade_map: GradeMap) -> StainMeans:
+        """The means in each entry of `grade_map.legend`, or the reason why there are none."""
+        try:
+            stains = stains_for(cube, self._own) or self._shared_estimate(cube)
+            if (share := unexplained(cube, stains)) > MOST_UNEXPLAINED:
+                why = f"The stains leave {share * 100:.0f} % of {cube.name} unexplained."
+                return StainMeans(note=why)
+            amounts = unmix(cube, stains)
+            is_small = math.prod(cube.data.shape) <= _WHOLE_VALUES
+            means = (_lattice_means if is_small else _patch_means)(amounts, grade_map)
+        except InputError as error:
+            return StainMeans(note=" ".join(str(error).splitlines()))
+        self._used[stains.id] = stains
+        named = dict(zip((*stains.names, RESIDUAL), means, strict=True))
+        return StainMeans(named, stains.id, " ".join(amounts.assumptions))
+
+    def write_libraries(self, folder: Path) -> None:
+        """Write each set of spectra that was used, as `stains-<id>.csv`."""
+        for name, stains in self._used.items():
+            write_stains(folder / f"stains-{name}.csv", stains)
+
+    def _shared_estimate(self, cube: Cube) -> Stains:
+        own = estimate_stains(cube)
+        limit = min(unexplained(cube, own) + _MOST_WORSE, MOST_UNEXPLAINED)
+        for earlier in self._estimated:
+            if earlier.fits(cube) and unexplained(cube, earlier) <= limit:
+                return Stains(earlier.names, earlier.spectra, earlier.bands)
+        self._estimated.append(own)
+        return own
+
+
+def stain_columns(
+    rows: Sequence[StainMeans], classes: Sequence[str]
+) -> tuple[list[str], list[list[object]]]:
+    """The headings, and each row's cells. `classes` names the entries of the legend."""
+    stains = sorted(dict.fromkeys(s for row in rows for s in row.means), key=RESIDUAL.__eq__)
+    header = [f"mean_{stain}_{name}" for stain in stains for name in classes]
+    blank = np.full(len(classes), np.nan)
+
+    def cells(row: StainMeans) -> list[object]:
+        means = (float(mean) for stain in stains for mean in row.means.get(stain, blank))
+        return [row.spectra, row.note, *(None if math.isnan(m) else round(m, 4) for m in means)]
+
+    return ["stain_spectra", "stain_note", *header], list(map(cells, rows))
+
+
+def _lattice(image: Cube) -> tuple[range, range]:
+    step = math.ceil(math.sqrt(image.height * image.width / _LATTICE_POINTS))
+    return tuple(range(min(step, side) // 2, side, step) for side in image.data.shape[1:])  # type: ignore[return-value]
+
+
+def _means_at(amounts: Cube, grade_map: GradeMap, rows: range, columns: range) -> np.ndarray:
+    """`(stain, legend entry)` means where these rows and columns meet."""
+    values = window(amounts.data, range(amounts.bands), rows, columns).reshape(amounts.bands, -1)
+    numbers = grade_map.at(np.array(rows), np.array(columns)).number.ravel()
+    numbers, count = np.where(np.isnan(values[0]), 0, numbers), len(grade_map.legend) + 1
+    sums = np.array([np.bincount(numbers, plane, count) for plane in values])
+    with np.errstate(invalid="ignore"):
+        return (sums / np.bincount(numbers, minlength=count))[:, 1:]
+
+
+def _lattice_means(amounts: Cube, grade_map: GradeMap) -> np.ndarray:
+    return _means_at(amounts, grade_map, *_lattice(amounts))
+
+
+def _patch_means(amounts: Cube, grade_map: GradeMap) -> np.ndarray:
+    """Means from seeded patches in each class.
+
+    They are read at full resolution: a coarse level averages light, which understates absorbance.
+    """
+    rows, columns = _lattice(amounts)
+    numbers = grade_map.at(np.array(rows), np.array(columns)).number
+    random, places = np.random.default_rng(0), []
+    for entry in range(len(grade_map.legend)):
+        points = np.flatnonzero(numbers == entry + 1)
+        count = min(len(points), _PATCHES)
+        spread = (np.arange(count) + random.random(count)) * len(points) / max(count, 1)
+        places += [(point, entry) for point in points[spread.astype(int)].tolist()]
+    places.sort()  # in the order of the file
+
+    def patch_mean(place: tuple[int, int]) -> np.ndarray:
+        row, column = divmod(place[0], len(columns))
+        y, x = (at - at % _PATCH_SIDE for at in (rows[row], columns[column]))
+        down, across = range(amounts.height), range(amounts.width)
+        patch = down[y : y + _PATCH_SIDE], across[x : x + _PATCH_SIDE]
+        return _means_at(amounts, grade_map, *patch)[:, place[1]]
+
+    found = np.reshape(list(parallel_map(patch_mean, places)), (-1, amounts.bands))
+    entries = np.array([entry for _, entry in places], int)
+    means = np.full((amounts.bands, len(grade_map.legend)), np.nan)
+    for entry in np.unique(entries[known := ~np.isnan(found[:, 0])]):
+        means[:, entry] = found[known & (entries == entry)].mean(axis=0)
+    return means
