@@ -34,8 +34,14 @@ def random_edit(random, marks):
         return Annotation(disc(random), str(random.choice([*NAMES, "Ignore"])), "imported")
 
     chosen = random.permutation(len(marks))[: random.integers(2)].tolist()
-    replaced = {index: region() if random.random() < 0.5 else None for index in chosen}
-    return marks.edited(replaced, [region() for _ in range(random.integers(3))])
+    places = np.sort(random.integers(len(marks) + 1, size=random.integers(3))).tolist()
+    edited = marks.edited(chosen, inserted := [(place, region()) for place in places])
+    expected = []
+    for index, old in enumerate([*marks, None]):
+        expected += [new for place, new in inserted if place == index]
+        expected += [old] if old and index not in chosen else []
+    assert list(edited) == expected
+    return edited
 
 
 def random_grades(random, tissue):

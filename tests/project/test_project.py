@@ -187,7 +187,7 @@ def test_the_basis_changes_with_what_training_sees_and_nothing_else(project):
     assert project.fingerprint() == before
     label_tile(project, 1, 0, "BH")  # The tiles stay, but the fine map sees other marks.
     before, earlier = project.fingerprint(), before
-    assert [name for name in before if before[name] != earlier[name]] == ["labels as drawn"]
+    assert [name for name in before if before[name] != earlier[name]] == ["labels as marks"]
     project.cubes.set_source(1, replace(project.cubes[1].source, glass=Box(0, 0, 8, 8)))
     assert [name for name in before if project.fingerprint()[name] != before[name]] == [
         "calibration 1"

@@ -88,25 +88,37 @@ class CellLabels:
     """For each of `cells`, the annotation that gives it its label."""
     conflicts: np.ndarray
     """The cells under two classes, which are left out."""
+    names: tuple[str, ...]
+    classes: np.ndarray
+    """For each of `cells`, the index of its label in `names`."""
 
     @cached_property
     def counts(self) -> Counter[str]:
         """The number of labelled cells of each class."""
-        return Counter(each.label for each in self.annotations)
+        return self.counts_among(slice(None))
+
+    def counts_among(self, chosen: np.ndarray | slice) -> Counter[str]:
+        """`counts` for some of `cells`, such as those where a mask is true."""
+        counts = np.bincount(self.classes[chosen], minlength=len(self.names)).tolist()
+        return +Counter(dict(zip(self.names, counts, strict=True)))
 
     @cached_property
     def digest(self) -> str:
         """Equal for equal cells with equal labels."""
-        labels = self.cells.tolist(), [each.label for each in self.annotations]
-        return hashlib.sha256(repr(labels).encode()).hexdigest()
+        codes = [zlib.crc32(name.encode(errors="replace")) for name in self.names]
+        pairs = self.cells.astype("<u8") << np.uint64(32) | np.array(codes, "<u8")[self.classes]
+        return hashlib.sha256(pairs.data).hexdigest()
 
     def as_array(self, grid: Grid, classes: Sequence[str]) -> np.ndarray:
         """`(cell,)` indices into `classes`, or `UNLABELLED` or `CONFLICT`."""
-        index = {name: position for position, name in enumerate(classes)}
+        own = [classes.index(name) if name in self.counts else UNLABELLED for name in self.names]
         labels = np.full(len(grid), UNLABELLED, np.int16)
-        labels[self.cells] = [index[annotation.label] for annotation in self.annotations]
+        labels[self.cells] = np.array(own, np.int16)[self.classes]
         labels[self.conflicts] = CONFLICT
         return labels
+
+
+NO_LABELS = CellLabels(np.zeros(0, int), (), np.zeros(0, int), (), np.zeros(0, np.int16))
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,21 +161,27 @@ def _cover(annotation: Annotation, grid: Grid) -> Cover:
     return Cover(cells, areas, shares, shares >= np.clip(shares.max(initial=0) / 2, *limits))
 
 
-def label_cells(annotations: Sequence[Annotation], grid: Grid) -> CellLabels:
-    """The cells that `annotations`, oldest first, cover enough of, and Ignore leaves clean."""
+def label_cells(
+    annotations: Sequence[Annotation], grid: Grid, among: np.ndarray | None = None
+) -> CellLabels:
+    """The cells that `annotations`, oldest first, cover enough of, and Ignore leaves clean.
+
+    With `among`, only those cells are looked at.
+    """
     ignored = [each.geometry for each in annotations if each.label == IGNORE.name]
     annotations = [each for each in annotations if each.label != IGNORE.name]
-    covers = [annotation.cover(grid) for annotation in annotations]
-    if not any(len(cover.cells) for cover in covers):
-        return CellLabels(np.zeros(0, int), (), np.zeros(0, int))
-    cells, row = np.unique(np.concatenate([cover.cells for cover in covers]), return_inverse=True)
-    mark = np.repeat(np.arange(len(covers)), [len(cover.cells) for cover in covers])
+    if not (covers := [annotation.cover(grid) for annotation in annotations]):
+        return NO_LABELS
+    covered = np.concatenate([cover.cells for cover in covers])
+    asked = slice(None) if among is None else np.isin(covered, among)
+    cells, row = np.unique(covered[asked], return_inverse=True)
+    mark = np.repeat(np.arange(len(covers)), [len(cover.cells) for cover in covers])[asked]
     names, class_of = np.unique([each.label for each in annotations], return_inverse=True)
     where, shape = (row, class_of[mark]), (len(cells), len(names))
 
     share, claimed, newest = np.zeros(shape), np.zeros(shape, bool), np.full(shape, -1)
-    np.add.at(share, where, np.concatenate([cover.shares for cover in covers]))
-    np.logical_or.at(claimed, where, np.concatenate([cover.claims for cover in covers]))
+    np.add.at(share, where, np.concatenate([cover.shares for cover in covers])[asked])
+    np.logical_or.at(claimed, where, np.concatenate([cover.claims for cover in covers])[asked])
     np.maximum.at(newest, where, mark)
     claimed |= share >= _REGION_SHARE[1]
 
@@ -182,12 +200,14 @@ def label_cells(annotations: Sequence[Annotation], grid: Grid) -> CellLabels:
         cells[wanted & alone],
         tuple(annotations[index] for index in newest[leader][wanted & alone]),
         cells[wanted & ~alone],
+        tuple(names.tolist()),
+        leader[1][wanted & alone].astype(np.int16),
     )
 
 
 def _shows_ignored(cells: np.ndarray, grid: Grid, ignored: Sequence[BaseGeometry]) -> np.ndarray:
     """For each of `cells`, whether its window shows any of the `ignored` regions."""
-    y, x, height, width = grid.windows()[cells].T
+    y, x, height, width = grid.windows(cells).T
     windows = shapely.box(x, y, x + width, y + height)
     region, window = shapely.STRtree(windows).query(ignored)
     areas = shapely.area(shapely.intersection(np.array(ignored)[region], windows[window]))

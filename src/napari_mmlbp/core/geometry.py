@@ -36,6 +36,8 @@ def stroke(points: Sequence[tuple[float, float]], width: float) -> BaseGeometry:
 
 def area_of(geometry: BaseGeometry) -> BaseGeometry:
     """A valid polygon or multipolygon, perhaps empty, with lines and points dropped."""
+    if isinstance(geometry, shapely.Polygon) and geometry.is_valid and geometry.area > 0:
+        return geometry
     parts = shapely.get_parts(shapely.get_parts(shapely.make_valid(geometry)))
     polygons = [part for part in parts if isinstance(part, shapely.Polygon) and part.area > 0]
     return polygons[0] if len(polygons) == 1 else shapely.union_all(polygons)

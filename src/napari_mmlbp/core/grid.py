@@ -74,10 +74,10 @@ class Grid:
         corners = np.stack(np.divmod(indices, self.shape[1]), axis=1) * self.step
         return np.c_[corners, np.minimum(self.step, (self.height, self.width) - corners)]
 
-    def windows(self) -> np.ndarray:
-        """`window` for all cells, as rows of (y, x, height, width)."""
+    def windows(self, indices: np.ndarray | None = None) -> np.ndarray:
+        """`window` for many indices or all, as rows of (y, x, height, width)."""
         sides = np.minimum(self.size, (self.height, self.width))
-        corners = self.cells()[:, :2] - (self.size - self.step) // 2
+        corners = self.cells(indices)[:, :2] - (self.size - self.step) // 2
         corners = corners.clip(0, (self.height, self.width) - sides)
         return np.c_[corners, np.broadcast_to(sides, corners.shape)]
 

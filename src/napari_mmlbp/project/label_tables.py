@@ -1,7 +1,6 @@
 """Reading and writing the rows that hold classes and annotations, in the present format.
 
-An edited shape is stored as a patch to the bytes of the shape before, so that small edits stay
-small.
+An edited shape is stored as a patch to the bytes of the shape before, so small edits stay small.
 A patch is the CRC-32 of its result, then any number of parts. A part is three little-endian 32-bit
 numbers (the count of new bytes, and the start and length of a run to copy from the old bytes),
 followed by the new bytes. It yields the new bytes, then the run.
@@ -11,9 +10,9 @@ import json
 import sqlite3
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import astuple, replace
-from typing import Annotated, NamedTuple, get_args
+from typing import Annotated, Any, NamedTuple, get_args
 
 import numpy as np
 import shapely
@@ -32,6 +31,9 @@ CLASS_FIELDS = TypeAdapter(tuple[_Name, str, _Colour, int | None])
 """Checks the fields of a `TissueClass`."""
 _FORMER_NAMES: TypeAdapter[tuple[str, ...]] = TypeAdapter(Annotated[tuple[str, ...], FROM_JSON])
 
+_KINDS = get_args(Kind)
+_MARK = "revisions.number, annotation, id, class, kind, model, confidence, reader, comment"
+
 _SHORTEST_RUN = 32  # two corners
 _MOST_SEARCHES = 1000  # each may scan all the old bytes; what is left after them is stored whole
 
@@ -46,6 +48,15 @@ class Mark(NamedTuple):
     """The numbers of its rows in this project's database."""
     class_id: str
     annotation: Annotation
+
+
+class Ended(NamedTuple):
+    """A mark that a step took away, or gave another form."""
+
+    cube: int
+    number: int
+    class_id: str
+    reader: str | None
 
 
 def read_classes(database: Database, step: int) -> ClassList:
@@ -89,19 +100,58 @@ def write_classes(connection: sqlite3.Connection, step: int, classes: ClassList)
 
 
 def read_marks(
-    database: Database, step: int, cube: int, classes: ClassList, known: Sequence[Mark]
-) -> tuple[Mark, ...]:
+    database: Database, step: int, cube: int, classes: ClassList, known: Iterable[Mark]
+) -> list[Mark]:
     """A cube's marks after `step`, oldest first. Those of `known` that still hold are reused."""
     rows = database.rows(
-        "SELECT revisions.number, annotation, id, class, kind, model, confidence, reader, comment "
-        "FROM annotations CROSS JOIN revisions ON annotation = annotations.number "
+        f"SELECT {_MARK} FROM annotations CROSS JOIN revisions ON annotation = annotations.number "
         f"WHERE cube = ?2 AND {NOW} ORDER BY annotations.number",
         (step, cube),
     )
+    return _marks(database, step, rows, classes, known)
+
+
+def read_step(
+    database: Database, before: int, after: int, classes: ClassList, known: Iterable[Mark]
+) -> tuple[list[Ended], list[tuple[int, Mark]]]:
+    """What changes when the history moves from one step to the next, or to the one before.
+
+    Returns
+    -------
+    ended : list of Ended
+        The marks that go or change.
+    begun : list of (int, Mark)
+        The marks that come, or their new form, oldest first; each with its cube's id.
+    """
+    ending, beginning = ("removed", "added") if before < after else ("added", "removed")
+    query = (
+        "SELECT cube, {} FROM revisions CROSS JOIN annotations ON annotation = annotations.number "
+        f"WHERE {{}} = ?2 AND {NOW} ORDER BY annotations.number"
+    )
+    step = max(before, after)
+    ended = database.rows(query.format("annotation, class, reader", ending), (before, step))
+    begun = database.rows(query.format(_MARK, beginning), (after, step))
+    marks = _marks(database, after, [row[1:] for row in begun], classes, known)
+    return [Ended(*row) for row in ended], [(r[0], m) for r, m in zip(begun, marks, strict=True)]
+
+
+def read_first_marks(database: Database, step: int) -> dict[tuple[str, str | None], int]:
+    """By class id and reader, the number of their oldest mark after `step`."""
+    rows = database.rows(
+        "SELECT class, reader, min(annotation) FROM revisions CROSS JOIN annotations "
+        f"ON annotation = annotations.number WHERE {NOW} GROUP BY class, reader",
+        (step,),
+    )
+    return {(class_id, reader): number for class_id, reader, number in rows}
+
+
+def _marks(
+    database: Database, step: int, rows: Iterable[Any], classes: ClassList, known: Iterable[Mark]
+) -> list[Mark]:
     by_revision, names = {each.revision: each for each in known}, classes.names_by_id
     marks = []
     for revision, number, mark_id, class_id, kind, *details in rows:
-        if class_id not in names or kind not in get_args(Kind):
+        if class_id not in names or kind not in _KINDS:
             raise database.damaged("an annotation is of an unknown class or kind")
         if (mark := by_revision.get(revision)) is None:
             geometry = _read_geometry(database, step, number)
@@ -110,7 +160,7 @@ def read_marks(
         elif mark.annotation.label != names[class_id]:
             mark = mark._replace(annotation=replace(mark.annotation, label=names[class_id]))
         marks.append(mark)
-    return tuple(marks)
+    return marks
 
 
 def _read_geometry(database: Database, step: int, number: int) -> BaseGeometry:
@@ -138,8 +188,8 @@ def add_mark(
     new: Annotation,
 ) -> Mark:
     """Store an annotation that exists from `step` on."""
-    if new.kind not in get_args(Kind):
-        raise InputError(f"An annotation's kind must be one of: {', '.join(get_args(Kind))}.")
+    if new.kind not in _KINDS:
+        raise InputError(f"An annotation's kind must be one of: {', '.join(_KINDS)}.")
     confidence = None if new.confidence is None else float(new.confidence)
     number = connection.execute(
         "INSERT INTO annotations VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",

@@ -1,4 +1,4 @@
-"""The classes and annotations of a project, with one undo history that survives a restart."""
+"""Editing a project's classes and annotations, with one undo history that survives a restart."""
 
 import hashlib
 import sqlite3
@@ -19,19 +19,14 @@ from napari_mmlbp.core.annotations import Annotation, paint, under, without
 from napari_mmlbp.core.classes import IGNORE, TissueClass
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.geometry import area_of
+from napari_mmlbp.core.mark_set import bounds_of
 from napari_mmlbp.project import label_tables as tables
 from napari_mmlbp.project.classes import IGNORE_ID, ClassList, clean_name
 from napari_mmlbp.project.database import NOW, Database
-from napari_mmlbp.project.label_tables import Mark
-from napari_mmlbp.project.readers import reader_name, with_consensus
-
-
-class Step(NamedTuple):
-    """One edit in the history: what it was, its cube's id if it had only one, and who made it."""
-
-    what: str
-    cube: int | None
-    reader: str | None = None
+from napari_mmlbp.project.images import ImageList
+from napari_mmlbp.project.label_list import Head, ImageMarks, LabelList, Step, View
+from napari_mmlbp.project.label_tables import Ended, Mark
+from napari_mmlbp.project.readers import reader_name
 
 
 class MarkHistory(NamedTuple):
@@ -43,117 +38,11 @@ class MarkHistory(NamedTuple):
     """Each mark's id, with each class id that it ever had."""
 
 
-class _Head(NamedTuple):
-    """Where the history stands."""
-
-    step: int
-    classes: ClassList
-    used: frozenset[int]
-    """The ids of the classes that have an annotation."""
-    undoable: Step | None
-    redoable: Step | None
-    readers: tuple[str | None, ...]
-
-
 class _Edit(NamedTuple):
     """A step that is being written."""
 
     connection: sqlite3.Connection
     step: int
-
-
-class _CubeMarks(NamedTuple):
-    marks: tuple[Mark, ...] = ()
-    annotations: tuple[Annotation, ...] = ()
-    """Those that count."""
-    view: tuple[str | None] | None = None
-    """The one reader whose marks count, or None for everyone's."""
-
-
-class LabelList:
-    """A project's classes and annotations at one step of its history. Images go by their id."""
-
-    def __init__(self, head: _Head, marks: dict[int, _CubeMarks]) -> None:
-        self._head, self._current = head, marks
-
-    @property
-    def class_list(self) -> ClassList:
-        """The classes with their ids and former names."""
-        return self._head.classes
-
-    @property
-    def classes(self) -> tuple[TissueClass, ...]:
-        """The classes in their order. Ignore is never among them."""
-        return self.class_list.classes
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The names of `classes`."""
-        return tuple(each.name for each in self.classes)
-
-    @property
-    def undoable(self) -> Step | None:
-        """The step that `undo` would take back."""
-        return self._head.undoable
-
-    @property
-    def redoable(self) -> Step | None:
-        """The step that `redo` would repeat."""
-        return self._head.redoable
-
-    @property
-    def readers(self) -> tuple[str | None, ...]:
-        """Everyone who has a mark, in the order in which they began. None gave no name."""
-        return self._head.readers
-
-    def annotations(self, cube: int) -> tuple[Annotation, ...]:
-        """A cube's annotations that count, oldest first; the same tuple until they change.
-
-        They are every reader's, with the consensus laid over them, unless the reader at work sees
-        only their own.
-        """
-        return self._of_cube(cube).annotations
-
-    def marks(self, cube: int) -> tuple[Mark, ...]:
-        """The annotations as stored, with their ids: those that the reader at work may see."""
-        marks, _, view = self._of_cube(cube)
-        return tuple(m for m in marks if (m.annotation.reader,) == view) if view else marks
-
-    def all_marks(self, cube: int) -> tuple[Mark, ...]:
-        """Every reader's `marks`, even while one works blind."""
-        return self._of_cube(cube).marks
-
-    def made_by(self, reader: str | None, cube: int) -> list[Annotation]:
-        """One reader's annotations on a cube, oldest first."""
-        return [m.annotation for m in self.all_marks(cube) if m.annotation.reader == reader]
-
-    def spelling(self, name: str) -> str:
-        """The class that `name` stands for, whatever its capitals and spaces."""
-        return self.class_list[name].tissue.name
-
-    def class_for(self, name: str) -> TissueClass | None:
-        """The project's class for a class of a model.
-
-        Parameters
-        ----------
-        name : str
-            The model's name for it. Capitals do not count.
-
-        Returns
-        -------
-        TissueClass or None
-            The class of that name, which may be `IGNORE`; or else the one that it was renamed to
-            or merged into; or else None.
-        """
-        found = self.class_list.successor(name)
-        return found.tissue if found else None
-
-    def used_names(self) -> set[str]:
-        """The classes that have an annotation, Ignore apart."""
-        return {each.tissue.name for each in self.class_list.members if each.id in self._head.used}
-
-    def _of_cube(self, cube: int) -> _CubeMarks:
-        return self._current[cube]
 
 
 class Labels(LabelList):
@@ -173,22 +62,29 @@ class Labels(LabelList):
         self._alone = False
         super().__init__(self._read_head(), {})
         self._frozen = LabelList(self._head, {})
-        self._last_read: dict[int, _CubeMarks] = {}  # also outdated ones, for their objects
+        self._frozen_for: ImageList | None = None
+        self._outdated: dict[int, ImageMarks] = {}  # kept for the objects that can be reused
         self._written: list[Mark] = []  # by the step under way, so that none is read back
 
-    def frozen(self, cubes: Iterable[int]) -> LabelList:
+    def frozen(self, cubes: ImageList) -> LabelList:
         """The labels of these images as they are now; the same object until they change."""
-        cubes = set(cubes)
-        if self._frozen._head is not self._head or not cubes <= self._frozen._current.keys():
-            self._frozen = LabelList(self._head, {cube: self._of_cube(cube) for cube in cubes})
-        return self._frozen
+        with self._database.guard:
+            if cubes is not self._frozen_for:
+                for entry in cubes:
+                    self._of_cube(entry.id)
+                self._frozen_for = cubes
+            same = self._frozen._head is self._head
+            if not (same and len(self._frozen._current) == len(self._current)):
+                self._frozen = LabelList(self._head, self._current.copy())
+            return self._frozen
 
     def work_as(self, reader: str | None, *, alone: bool = False) -> None:
         """Set `reader`, and whether only their marks count. `Project.configure` also stores it."""
         with self._database.guard:
             before, self.reader, self._alone = self._view, reader, alone
             if self._view != before:
-                self._head, self._current = self._head._replace(), {}
+                self._head = self._head._replace()
+                self._forget_marks()
 
     @contextmanager
     def on_behalf_of(self, reader: str | None) -> Iterator[None]:
@@ -201,7 +97,7 @@ class Labels(LabelList):
             self.work_as(usual, alone=alone)
 
     @property
-    def _view(self) -> tuple[str | None] | None:
+    def _view(self) -> View:
         return (self.reader,) if self._alone else None
 
     def annotate(
@@ -233,11 +129,15 @@ class Labels(LabelList):
         if new:
             with self._step(what, next(iter(new)) if len(new) == 1 else None) as edit:
                 classes = self.class_list.including(a.label for each in new.values() for a in each)
-                older = {cube: self.all_marks(cube) for cube in new}
+                older = {cube: self._stored_near(cube, each) for cube, each in new.items()}
                 self._write_classes(edit, classes)
                 for cube, annotations in new.items():
                     kept += self._paint(edit, cube, annotations, older[cube], classes)
         return kept
+
+    def _stored_near(self, cube: int, new: Sequence[Annotation]) -> list[Mark]:
+        marks, annotations = self._of_cube(cube).stored
+        return [marks[index] for index in annotations.near(bounds_of(new))] if marks else []
 
     def _prepared(self, new: Sequence[Annotation]) -> list[Annotation]:
         new = [
@@ -314,20 +214,24 @@ class Labels(LabelList):
         """Give a reader a name that no other has, throughout the history."""
         if self._database.rows("SELECT 1 FROM annotations WHERE reader = ? LIMIT 1", (new,)):
             raise InputError(f"Another reader is called {new} already.")
-        with self._changing(None) as connection:
+        with self._changing() as connection:
             for table in ("annotations", "steps"):
                 connection.execute(f"UPDATE {table} SET reader = ? WHERE reader IS ?", (new, old))
-            self._last_read = {}
+            self._forget_marks()
+            self._outdated = {}
 
     def erase(self, cube: int, region: BaseGeometry) -> None:
         """Rub `region` out of the reader's marks. A tile's label goes whole if it is touched."""
-        own = [each for each in self.marks(cube) if each.annotation.reader == self.reader]
-        annotations = [each.annotation for each in own]
-        if touched := [annotations[index] for index in under(annotations, region)]:
+
+        def own_under(region: BaseGeometry) -> list[Mark]:
+            own = [m for m in self.marks_near(cube, region) if m.annotation.reader == self.reader]
+            return [own[index] for index in under([each.annotation for each in own], region)]
+
+        if touched := [each.annotation for each in own_under(region)]:
             wider = shapely.union_all([region, *(a.geometry for a in touched if a.is_tile)])
             with self._step("erasing", cube) as edit:
-                for index in under(annotations, wider):
-                    self._cut(edit, own[index], wider)
+                for mark in own_under(wider):
+                    self._cut(edit, mark, wider)
 
     def set_comment(self, cube: int, mark_id: str, comment: str) -> None:
         """Change the comment of the one of `marks` that has this id, if it is the reader's."""
@@ -385,7 +289,7 @@ class Labels(LabelList):
         if self.undoable or self.redoable:
             self.set_classes(classes)
             return
-        with self._changing(None) as connection:
+        with self._changing() as connection:
             connection.execute("DELETE FROM classes")
             tables.write_classes(connection, 0, self.class_list.replaced_by(classes))
 
@@ -408,14 +312,14 @@ class Labels(LabelList):
             if step.reader != self.reader:
                 verb = "undo" if by < 0 else "redo"
                 raise InputError(f"Only {reader_name(step.reader)} can {verb} their own edit.")
-            with self._changing(step.cube) as connection:
+            with self._changing() as connection:
                 connection.execute("UPDATE head SET step = step + ?", (by,))
         return step
 
     @contextmanager
     def _step(self, what: str, cube: int | None) -> Iterator[_Edit]:
         """Yield the connection and the number of a new step, which ends all that can be redone."""
-        with self._changing(cube) as connection:
+        with self._changing() as connection:
             number = self._head.step + 1
             tables.forget_steps_after(connection, self._head.step)
             connection.execute(
@@ -426,54 +330,64 @@ class Labels(LabelList):
             connection.execute("UPDATE head SET step = ?", (number,))
 
     @contextmanager
-    def _changing(self, cube: int | None) -> Iterator[sqlite3.Connection]:
-        """A transaction that touches `cube`, or all cubes. Memory follows once it is committed."""
+    def _changing(self) -> Iterator[sqlite3.Connection]:
+        """A transaction that moves the history by one step, or rewrites it.
+
+        Memory follows what the database says has changed, once that is committed.
+        """
         with self._database.guard:
             self._written = []
             with self._database.transaction() as connection:
                 yield connection
-                head = self._read_head()
+                head, edited = self._read_changes()
             self._head = head
-            self._current = {
-                other: known for other, known in self._current.items() if cube not in (other, None)
-            }
-            if cube is not None and self._written:
-                self._refresh(cube, self._written)
+            if edited is None:
+                self._forget_marks()
+            else:
+                self._current.update(edited)
         self._edited()
 
-    def _read_head(self) -> _Head:
+    def _read_changes(self) -> tuple[Head, dict[int, ImageMarks] | None]:
+        """The new head, and the marks of the images that have changed; None if any may have."""
+        old, head = self._head, self._read_head(self._head.first_marks)
+        names = head.classes.names_by_id
+        is_renamed = any(names.get(key, n) != n for key, n in old.classes.names_by_id.items())
+        if is_renamed or head.step == old.step:
+            return self._read_head(), None
+        ended, begun = tables.read_step(
+            self._database, old.step, head.step, head.classes, self._written
+        )
+        changes: defaultdict[int, tuple[dict[int, str | None], list[Mark]]]
+        changes = defaultdict(lambda: ({}, []))
+        for each in ended:
+            changes[each.cube][0][each.number] = each.reader
+        for cube, mark in begun:
+            changes[cube][1].append(mark)
+        known = changes.keys() & self._current.keys()
+        first = _first_marks(old.first_marks, ended, [mark for _, mark in begun])
+        head = self._read_head() if first is None else head._replace(first_marks=first)
+        return head, {cube: self._current[cube].edited(*changes[cube]) for cube in known}
+
+    def _read_head(self, first_marks: Mapping[tuple[str, str | None], int] | None = None) -> Head:
         head = self._database.value("SELECT step FROM head")
         query = "SELECT id - ?1, what, cube, reader FROM steps WHERE id IN (?1, ?1 + 1)"
         steps = {offset: Step(*step) for offset, *step in self._database.rows(query, (head,))}
         classes = tables.read_classes(self._database, head)
-        rows = self._database.rows(
-            "SELECT DISTINCT class, reader FROM annotations CROSS JOIN revisions "
-            f"ON annotation = annotations.number WHERE {NOW} ORDER BY annotations.number",
-            (head,),
-        )
-        used, readers = frozenset(row[0] for row in rows), dict.fromkeys(row[1] for row in rows)
-        return _Head(head, classes, used, steps.get(0), steps.get(1), tuple(readers))
+        if first_marks is None:
+            first_marks = tables.read_first_marks(self._database, head)
+        return Head(head, classes, first_marks, steps.get(0), steps.get(1))
 
-    def _of_cube(self, cube: int) -> _CubeMarks:
+    def _forget_marks(self) -> None:
+        """Have each image's marks read again when they are next asked for."""
+        self._outdated, self._current, self._frozen_for = self._outdated | self._current, {}, None
+
+    def _of_cube(self, cube: int) -> ImageMarks:
         if (known := self._current.get(cube)) is not None:
             return known
         with self._database.guard:
-            return self._refresh(cube)
-
-    def _refresh(self, cube: int, written: Sequence[Mark] = ()) -> _CubeMarks:
-        before = self._last_read.get(cube, _CubeMarks())
-        marks = tables.read_marks(
-            self._database, self._head.step, cube, self.class_list, (*before.marks, *written)
-        )
-        found = before
-        if (marks, self._view) != (before.marks, before.view):
-            stored = [each.annotation for each in marks]
-            own = tuple(each for each in stored if each.reader == self.reader)
-            new = own if self._alone else with_consensus(stored)
-            counting = before.annotations if new == before.annotations else new
-            found = _CubeMarks(marks, counting, self._view)
-        self._current[cube] = self._last_read[cube] = found
-        return found
+            old, step = self._outdated.pop(cube, ImageMarks()), self._head.step
+            marks = tables.read_marks(self._database, step, cube, self.class_list, old.stored.marks)
+            return self._current.setdefault(cube, old.replaced_by(marks, self._view))
 
     def _write_classes(self, edit: _Edit, new: ClassList) -> None:
         if new != self.class_list:
@@ -505,6 +419,20 @@ class Labels(LabelList):
     def _refuse_ignore(self, *names: str) -> None:
         if any((known := self.class_list.get(name)) and known.id == IGNORE_ID for name in names):
             raise InputError(f"{IGNORE.name} is built in: it cannot be renamed, merged or deleted.")
+
+
+def _first_marks(
+    old: Mapping[tuple[str, str | None], int], ended: Iterable[Ended], begun: Iterable[Mark]
+) -> dict[tuple[str, str | None], int] | None:
+    """`Head.first_marks` after a step; None if one of them is gone, so that a search is needed."""
+    lost = {key for e in ended if old[key := (e.class_id, e.reader)] == e.number}
+    first = dict(old)
+    for mark in begun:
+        key = mark.class_id, mark.annotation.reader
+        if mark.number <= first.get(key, mark.number):
+            first[key] = mark.number
+            lost.discard(key)
+    return None if lost else first
 
 
 def _joined(*annotations: Annotation) -> str:

@@ -15,7 +15,8 @@ from napari_mmlbp.core.classes import CLASS_SETS
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import make_folder, sync_folder, sync_tree
 from napari_mmlbp.project import database
-from napari_mmlbp.project.images import OWN_CUBES, ProjectImages
+from napari_mmlbp.project.images import OWN_CUBES, ImageList, ProjectImages
+from napari_mmlbp.project.label_list import LabelList
 from napari_mmlbp.project.labels import Labels
 from napari_mmlbp.project.migrations import migrate
 from napari_mmlbp.project.readers import CONSENSUS, find_reader
@@ -25,6 +26,7 @@ from napari_mmlbp.project.snapshot import (
     ProjectSnapshot,
     band_layout,
 )
+from napari_mmlbp.project.totals import LabelTotals, MarkedEntry
 from napari_mmlbp.project.versions import (
     MODELS,
     Length,
@@ -109,14 +111,39 @@ class Project(ProjectReader):
 
     def snapshot(self) -> ProjectSnapshot:
         """The project as it is now, for any thread to read; the same object until it changes."""
-        labels = self.labels.frozen(entry.id for entry in self.cubes)
-        parts = self.settings, self.cubes.frozen(), labels, self.versions.frozen(self.version)
-        old = self._snapshot
-        if old is None or parts != (old.settings, old.cubes, old.labels, old.versions):
-            for entry in self.cubes:
-                self.cell_labels(entry.id)
-            old = self._snapshot = ProjectSnapshot(self.folder, *parts, dict(self._cells))
-        return old
+        with self._database.guard:
+            cubes, old = self.cubes.frozen(), self._snapshot
+            labels = self.labels.frozen(cubes)
+            parts = self.settings, cubes, labels, self.versions.frozen(self.version)
+            if old is None or parts != (old.settings, old.cubes, old.labels, old.versions):
+                totals = self._totals(old, cubes, labels)
+                old = ProjectSnapshot(self.folder, *parts, self._cells.copy(), totals)
+            self._snapshot = old
+            return old
+
+    def _totals(
+        self, old: ProjectSnapshot | None, cubes: ImageList, labels: LabelList
+    ) -> LabelTotals:
+        """The totals of `old`, with the images that have changed since counted again."""
+        held_back = self.settings.held_back
+        if old and (old.cubes, old.tile_size, old.settings.held_back) == (
+            cubes,
+            self.tile_size,
+            held_back,
+        ):
+            if labels is old.labels:
+                return old.totals
+            totals, changed = old.totals, labels.changed_since(old.labels)
+        else:
+            totals, changed = LabelTotals(), [entry.id for entry in cubes]
+        untaught = set(held_back)
+
+        def marked(cube: int) -> MarkedEntry | None:
+            if not ((entry := cubes.get(cube)) and (marks := labels.annotations(cube))):
+                return None
+            return MarkedEntry(entry, self.cell_labels(cube), marks.checksum, cube not in untaught)
+
+        return totals.updated((cube, marked(cube)) for cube in changed)
 
     def configure(self, **changes: Any) -> None:
         """Change fields of `settings`.

@@ -1,13 +1,11 @@
 """Reading a project: what follows from its images, labels and settings, and frozen copies."""
 
 import hashlib
-import json
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from itertools import compress
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,21 +13,23 @@ from typing import Annotated, Any, Literal
 from cachetools import LRUCache, cached
 from pydantic import Field, NonNegativeInt
 
-from napari_mmlbp.core.annotations import Annotation, CellLabels, label_cells
+from napari_mmlbp.core.annotations import NO_LABELS, CellLabels, label_cells
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.fine_map import FineMap
 from napari_mmlbp.core.grade_map import GradeMap, make_grade_map
 from napari_mmlbp.core.grid import Grid
 from napari_mmlbp.core.jobs import Progress, no_progress
+from napari_mmlbp.core.mark_set import MarkSet, relabel_cells
 from napari_mmlbp.core.predictions import Grades
 from napari_mmlbp.core.tissue_mask import TissueMask
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.tileset import MIN_TILES, MarkedImage, Settings, Tile, TileSet
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.project.images import ImageEntry, ImageList
-from napari_mmlbp.project.labels import LabelList
+from napari_mmlbp.project.label_list import LabelList
 from napari_mmlbp.project.readers import reader_name, without_rivals
+from napari_mmlbp.project.totals import LabelTotals, short_hash
 from napari_mmlbp.project.versions import (
     LabelledTile,
     TrainingFingerprint,
@@ -38,7 +38,8 @@ from napari_mmlbp.project.versions import (
 )
 from napari_mmlbp.spectra.bands import BandLayout, match_bands
 
-_Cells = tuple[tuple[Annotation, ...], Grid, CellLabels]
+_PARTS = "labels", "cases", "bands", "settings", "calibration"
+_Cells = tuple[MarkSet, Grid, CellLabels]
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,10 @@ class ProjectReader:
     versions: VersionList
     _cells: dict[int, _Cells]
 
+    def snapshot(self) -> "ProjectSnapshot":
+        """The project as it is now, for any thread to read; the same object until it changes."""
+        raise NotImplementedError
+
     def bands_in(self, image: ImageRef | Cube) -> tuple[int, ...] | None:
         """The chosen bands as indices into `image`; None if the choice is left to training.
 
@@ -133,11 +138,24 @@ class ProjectReader:
 
     def cell_labels(self, cube: int) -> CellLabels:
         """The tiles of `grid` that an image's annotations label."""
-        annotations, grid = self.labels.annotations(cube), self.grid(cube)
-        known = self._cells.get(cube)
-        if known is None or known[0] is not annotations or known[1] != grid:
-            known = self._cells[cube] = annotations, grid, label_cells(annotations, grid)
+        if not (marks := self.labels.annotations(cube)):
+            return NO_LABELS
+        grid, known = self.grid(cube), self._cells.get(cube)
+        if known is None or known[1] != grid:
+            known = self._cells[cube] = marks, grid, label_cells(marks, grid)
+        elif known[0] is not marks:
+            known = self._cells[cube] = marks, grid, relabel_cells(known[2], known[0], marks, grid)
         return known[2]
+
+    @property
+    def marked_images(self) -> list[ImageEntry]:
+        """The images that have marks that count, in their order."""
+        return [each.entry for _, each in sorted(self.snapshot().totals.images.items())]
+
+    @property
+    def _marked_teaching_images(self) -> list[ImageEntry]:
+        held_back = set(self.settings.held_back)
+        return [entry for entry in self.marked_images if entry.id not in held_back]
 
     def grade_map(
         self,
@@ -150,7 +168,7 @@ class ProjectReader:
         grid, marks = grades.grid if grades else self.grid(cube), self.labels.annotations(cube)
         tiles = replace(grid, overlap=1)
         labelled = self.cell_labels(cube) if tiles == self.grid(cube) else label_cells(marks, tiles)
-        if len({mark.reader for mark in marks}) > 1:
+        if len(self.labels.readers) > 1 and len({mark.reader for mark in marks}) > 1:
             marks = without_rivals(marks, self.labels.classes)
         given = self.class_names(grades.classes) if grades else ()
         return make_grade_map(
@@ -170,7 +188,7 @@ class ProjectReader:
 
     def labelled_tiles(self) -> Iterator[LabelledTile]:
         """Every tile that a person labelled, cube by cube and row by row."""
-        for entry in self.cubes:
+        for entry in self.marked_images:
             grid, labels = self.grid(entry.id), self.cell_labels(entry.id)
             for cell, annotation in zip(labels.cells.tolist(), labels.annotations, strict=True):
                 yield LabelledTile(entry, cell, grid.window(cell), annotation)
@@ -191,7 +209,7 @@ class ProjectReader:
         """Whose labels training uses, in words; empty unless there are several readers."""
         if len(self.labels.readers) < 2:
             return ""
-        images = [entry.id for entry in self.teaching_images]
+        images = [entry.id for entry in self._marked_teaching_images]
         readers = {mark.reader for cube in images for mark in self.labels.annotations(cube)}
         names = ", ".join(reader_name(each) for each in self.labels.readers if each in readers)
         disputed = sum(len(self.cell_labels(cube).conflicts) for cube in images)
@@ -204,22 +222,19 @@ class ProjectReader:
 
     def has_synthetic_labels(self) -> bool:
         """Whether any labels lie on a synthetic image, as the samples say in their names."""
-        return any(
-            each.name.casefold().startswith("synthetic") and self.labels.annotations(each.id)
-            for each in self.cubes
-        )
+        marked = self.snapshot().totals.images.values()
+        return any(each.entry.name.casefold().startswith("synthetic") for each in marked)
 
     def tile_counts(self) -> Counter[str]:
         """How many tiles of each class are labelled, glass included."""
-        return sum((self.cell_labels(entry.id).counts for entry in self.cubes), Counter())
+        return self.snapshot().totals.counts.copy()
 
     def unread_images(self) -> dict[int, str]:
         """By id, why each labelled image that is missing or changed cannot be read."""
         problems = {}
-        for entry in self.cubes:
+        for entry in self.marked_images:
             try:
-                if self.labels.annotations(entry.id):
-                    self.cubes.image(entry.id)
+                self.cubes.image(entry.id)
             except InputError as error:
                 problems[entry.id] = str(error)
         return problems
@@ -245,9 +260,9 @@ class ProjectReader:
         tiles = list(compress(tiles, shows_tissue(self.tiles(tiles).tiles, cache, progress)))
         counts, taken = Counter(t.annotation.label for t in tiles), {t.place for t in tiles}
         short = {name for name in self.labels.used_names() if counts[name] < MIN_TILES}
-        for entry in (
-            each for each in self.teaching_images if top_up and short and each.id not in unread
-        ):
+        for entry in self._marked_teaching_images if top_up and short else ():
+            if entry.id in unread:
+                continue
             marks, grid = self.labels.annotations(entry.id), self.grid(entry.id)
             for name in sorted(short & {mark.label for mark in marks if not mark.is_tile}):
                 tissue = find_tissue(self.cubes.open(entry.id), cache, progress)
@@ -268,8 +283,8 @@ class ProjectReader:
         chosen = self._teaching_tiles() if only is None else only
         images = {cube: self.cubes.image(cube) for cube in {each.entry.id for each in chosen}}
         # A mark too small to label a tile still teaches the fine map.
-        for entry in self.teaching_images:
-            if entry.id not in images and self.labels.annotations(entry.id):
+        for entry in self._marked_teaching_images:
+            if entry.id not in images:
                 with suppress(InputError):
                     images[entry.id] = self.cubes.image(entry.id)
         used = {each.annotation.label for each in chosen}
@@ -292,7 +307,7 @@ class ProjectReader:
         )
 
     def _testing_note(self) -> str:
-        count = len(self.cubes) - len(self.teaching_images)
+        count = sum(self.cubes.get(cube) is not None for cube in set(self.settings.held_back))
         return f"Left out, kept for testing: {count:,} image(s)." * bool(count)
 
     def fingerprint(self, **changes: Any) -> TrainingFingerprint:
@@ -300,13 +315,10 @@ class ProjectReader:
 
         `changes` are to settings that are about to change.
         """
-        settings = replace(self.settings, **changes)
-        labelled = [(entry, self.cell_labels(entry.id)) for entry in self.teaching_images]
-        labelled = [(entry, labels) for entry, labels in labelled if len(labels.cells)]
-        cases = [entry.case for entry, _ in labelled]  # who belongs together counts, not names
+        settings, totals = replace(self.settings, **changes), self.snapshot().totals
         parts: dict[str, object] = {
-            "labels": [(entry.id, labels.digest) for entry, labels in labelled],
-            "cases": [(entry.id, cases.index(entry.case)) for entry, _ in labelled if entry.case],
+            "labels of tiles": totals.tiles_hash,
+            "labels as marks": totals.marks_hash,
             "bands": settings.bands,
             "settings": (
                 settings.recipe,
@@ -314,20 +326,20 @@ class ProjectReader:
                 settings.tile_folder,
             ),
         }
-        marks = (self.labels.annotations(entry.id) for entry in self.teaching_images)
-        parts["labels as drawn"] = [
-            [m.digest for m in own if not m.is_tile] for own in marks if own
-        ]
         if settings.bands and (layout := settings.band_layout):
             parts["bands by name"] = [layout.label(b) for b in settings.bands if b < layout.count]
-        for entry, _ in labelled:
-            parts[f"calibration {entry.id}"] = _reading(entry.source)
-            # Apart, since a fingerprint from format 1 lacks it, and is no less up to date for that.
-            parts[f"calibration {entry.id} references"] = entry.source.confirmed
-        return {
-            name: hashlib.sha256(repr(part).encode()).hexdigest()[:16]
-            for name, part in parts.items()
-        }
+        hashes = {name: short_hash(part) for name, part in parts.items()}
+        return {**hashes, "cases": totals.cases_hash, **totals.readings}
+
+    def _label_hashes_of_0_2(self) -> TrainingFingerprint:
+        """The hashes of the labels as releases up to 0.2 stored them with their model versions."""
+        tiles, drawn = [], []
+        for entry in self._marked_teaching_images:
+            if len((labels := self.cell_labels(entry.id)).cells):
+                text = repr((labels.cells.tolist(), [each.label for each in labels.annotations]))
+                tiles.append((entry.id, hashlib.sha256(text.encode()).hexdigest()))
+            drawn.append([m.digest for m in self.labels.annotations(entry.id) if not m.is_tile])
+        return {"labels": short_hash(tiles), "labels as drawn": short_hash(drawn)}
 
     @property
     def version(self) -> Version | None:
@@ -339,8 +351,10 @@ class ProjectReader:
         if self.version is None or self.version.fingerprint is None:
             return []
         now, then = self.fingerprint(), self.version.fingerprint
-        changed = (name.split()[0] for name in now if now[name] != then.get(name, now[name]))
-        return list(dict.fromkeys(changed))
+        if "labels" in then:
+            now |= self._label_hashes_of_0_2()
+        changed = {name.split()[0] for name, _ in now.items() - then.items() if name in then}
+        return sorted(changed, key=_PARTS.index)
 
     def _first_layout(self) -> BandLayout | None:
         """What bands stored without a layout refer to: the first image that training reads."""
@@ -360,11 +374,8 @@ class ProjectSnapshot(ProjectReader):
     labels: LabelList
     versions: VersionList
     _cells: dict[int, _Cells]
+    totals: LabelTotals
 
-
-@lru_cache(maxsize=4096)
-def _reading(source: ImageRef) -> str:
-    """How a file is read, whatever it is called and wherever it lies."""
-    saved = source.to_json()
-    settings = (name for name in saved if name not in ("path", "confirmed"))
-    return json.dumps({name: str(saved[name]).split("/")[-1] for name in settings})
+    def snapshot(self) -> "ProjectSnapshot":
+        """Itself."""
+        return self

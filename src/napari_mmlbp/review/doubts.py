@@ -1,13 +1,16 @@
 """The controller's actions that lead the user from one doubtful tile to the next."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from napari_mmlbp.project.versions import Place
 from napari_mmlbp.review.actions import action
-from napari_mmlbp.review.active_learning import SEARCHING, DoubtQueue, queue_key, rank_tiles
+from napari_mmlbp.review.active_learning import SEARCHING, DoubtQueue, Ranking, search
 from napari_mmlbp.review.browsing import Browsing
 from napari_mmlbp.review.state import Tool
+
+_AHEAD = "Ranking the doubtful tiles"
 
 
 class Doubts(Browsing):
@@ -16,13 +19,14 @@ class Doubts(Browsing):
     _queue: DoubtQueue
 
     @action
-    def go_to_tile(self, place: Place) -> None:
-        """Open a tile's image, inspect the tile and bring it into sight."""
+    def go_to_tile(self, place: Place, then: Callable[[], object] = lambda: None) -> None:
+        """Open a tile's image, inspect the tile, bring it into sight, and `then` do something."""
 
         def arrive() -> None:
             entry = self._refresh().need_cube()[0]
             self.inspect(*place.point(entry.height, entry.width))
             self._arrival = place.box
+            then()
 
         if self._project.cubes.get(place.cube) is None:
             self.say("That tile's image is no longer in the project.")
@@ -31,31 +35,61 @@ class Doubts(Browsing):
 
     @action
     def next_doubt(self) -> None:
-        """Go to the unlabelled tile whose label would teach the model most."""
+        """Go to the unlabelled tile whose label would teach the model most.
+
+        From one offer to the next nobody waits: while the search with the newest model runs, the
+        last one's ranking serves.
+        """
         state, model = self._refresh(), self._state.need_model()
         # A key pressed again before the next tile shows must not relabel the one just answered.
         self._set(point=None, region=None, tool=Tool.INSPECT)
-        if (key := queue_key(state.project, model)) == self._queue.ranked_for:
-            self._offer()
-            return
+        ranking = self._queue.ranking
+        is_current = ranking.is_for(state.project, model)
+        is_done = is_current and ranking.is_complete
+        serves = is_current or (state.is_at_offer and ranking.suits(model))
+        place = self._queue.next_place(state.project) if serves else None
+        if place or is_done:
+            self._offer(place, then=self._search_ahead)
+        else:
+            self._search(SEARCHING, self._offer_or_search_on)
 
-        def done(ranking: tuple[Place, ...]) -> None:
-            self._queue = replace(self._queue, ranking=ranking, ranked_for=key)
-            self._offer()
+    def _offer_or_search_on(self) -> None:
+        place = self._queue.next_place(self._refresh().project)
+        if place or self._queue.ranking.is_complete:
+            self._offer(place, then=lambda: None)
+        else:
+            self._search(SEARCHING, self._offer_or_search_on)
+
+    def _search_ahead(self) -> None:
+        # A search under way ends first, or quick answers would never see a new ranking.
+        state, ranking = self._refresh(), self._queue.ranking
+        if state.model is None or any(map(self.jobs.is_running, (_AHEAD, SEARCHING))):
+            return
+        if not (ranking.is_complete and ranking.is_for(state.project, state.model)):
+            self._search(_AHEAD, lambda: None)
+
+    def _search(self, name: str, then: Callable[[], None]) -> None:
+        state, model = self._refresh(), self._state.need_model()
+
+        def done(ranking: Ranking) -> None:
+            self._queue = replace(self._queue, ranking=ranking)
+            then()
 
         fresh = state.overlap == 1 and state.graded_by == model.id
         known = {state.image_id or 0: state.grades} if state.grades and fresh else {}
-        self.jobs.start(
-            SEARCHING, partial(rank_tiles, state.project, model, self.cache, known), done
-        )
+        work = partial(search, self._queue, state.project, model, self.cache, known)
+        self.jobs.cancel(_AHEAD)
+        self.jobs.start(name, work, done, quiet=name == _AHEAD)
 
-    def _offer(self) -> None:
-        queue, place = self._queue, self._queue.next_place(self._refresh().project)
+    def _offer(self, place: Place | None, then: Callable[[], None]) -> None:
+        queue = self._queue
         self._queue = replace(queue, offered=queue.offered | {place} if place else frozenset())
         self._set(offer=place, point=None, region=None)
         if place:
-            self.go_to_tile(place)
-        elif queue.ranking:
+            self.go_to_tile(place, then)
+            return
+        images = map(self._project.cubes.get, set(queue.ranking.current["image"].tolist()))
+        if any(entry and not entry.reviewed for entry in images):
             self.say("No doubtful tile is left. Those that you skipped will come round again.")
         else:
             self.say("No image that still awaits review has tissue that this model can grade.")

@@ -17,7 +17,7 @@ from napari_mmlbp.core.geometry import area_of, bounding_box, rectangle
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.look import Look
 from napari_mmlbp.project.label_tables import Mark
-from napari_mmlbp.project.labels import Step
+from napari_mmlbp.project.label_list import Step
 from napari_mmlbp.project.readers import reader_name
 from napari_mmlbp.review.actions import Actions, action
 from napari_mmlbp.review.state import PointerPath, Tool
@@ -133,9 +133,9 @@ class Drawing(Actions):
             labels = self._project.labels
             if (own := labels.class_for(label)) is None:
                 return  # the class has been removed meanwhile, and its marks with it
-            others = [a.geometry for a in labels.annotations(entry.id) if a.label != own.name]
-            near = shapely.STRtree(others).query(area)
-            area = area_of(area - shapely.union_all([others[index] for index in near]))
+            near = labels.annotations(entry.id).around(area.bounds)
+            others = [each.geometry for each in near if each.label != own.name]
+            area = area_of(area - shapely.union_all(others))
             if area.is_empty:
                 self.say("The wand found no tissue there that is free of other classes' marks.")
             else:
