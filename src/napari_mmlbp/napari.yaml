@@ -9,24 +9,6 @@ contributions:
     - id: napari-mmlbp.review
       python_name: napari_mmlbp.ui.session:ReviewDock
       title: Review
-    - id: napari-mmlbp.image
-      python_name: napari_mmlbp.ui.session:ImageDock
-      title: Image
-    - id: napari-mmlbp.bands
-      python_name: napari_mmlbp.ui.session:BandsDock
-      title: Bands
-    - id: napari-mmlbp.texture
-      python_name: napari_mmlbp.ui.session:TextureDock
-      title: Texture
-    - id: napari-mmlbp.grade
-      python_name: napari_mmlbp.ui.session:GradeDock
-      title: Grade
-    - id: napari-mmlbp.validate
-      python_name: napari_mmlbp.ui.session:ValidateDock
-      title: Validate
-    - id: napari-mmlbp.export
-      python_name: napari_mmlbp.ui.session:ExportDock
-      title: Export
     - id: napari-mmlbp.colorectal
       python_name: napari_mmlbp.ui.reader:colorectal
       title: Synthetic colorectal biopsy
@@ -66,18 +48,6 @@ contributions:
   widgets:
     - command: napari-mmlbp.review
       display_name: Review
-    - command: napari-mmlbp.image
-      display_name: Image
-    - command: napari-mmlbp.bands
-      display_name: Bands
-    - command: napari-mmlbp.texture
-      display_name: Texture
-    - command: napari-mmlbp.grade
-      display_name: Grade
-    - command: napari-mmlbp.validate
-      display_name: Validate
-    - command: napari-mmlbp.export
-      display_name: Export
   sample_data:
     - command: napari-mmlbp.colorectal
       key: colorectal

@@ -12,8 +12,8 @@ from PIL import Image as Picture
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.io.lazy import Computed
+from napari_mmlbp.ui.cube_display import follow_cubes
 from napari_mmlbp.ui.cube_layers import cube_of, layer_data
-from napari_mmlbp.ui.cube_view import follow_cubes
 from napari_mmlbp.ui.reader import get_reader
 
 PluginManager.instance().discover()
@@ -37,8 +37,8 @@ def test_what_the_reader_takes_and_declines(tmp_path):
         Picture.new("RGB", (9, 9), "pink").save(tmp_path / f"tiles/{name}.png")
     (tmp_path / "notes.csv").write_text("a,b")
     band_folder(tmp_path / "bands", VALUES)
-    for name in ("scan", "scan/capture/a", "bands", "tiles/a.png"):
-        assert len(get_reader(str(tmp_path / name))(str(tmp_path / name))) == 2
+    for name, layers in {"scan": 2, "scan/capture/a": 2, "bands": 2, "tiles/a.png": 1}.items():
+        assert len(get_reader(str(tmp_path / name))(str(tmp_path / name))) == layers
     assert [get_reader(str(tmp_path / name)) for name in ("tiles", "notes.csv", "")] == [None] * 3
 
 

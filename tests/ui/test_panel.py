@@ -24,17 +24,15 @@ def viewer(qapp):
     return ViewerModel()
 
 
-def test_every_section_is_a_tab_and_a_widget_of_the_manifest(viewer, qtbot):
+def test_the_plugins_menu_has_one_entry_with_every_section_as_a_tab(viewer, qtbot):
     found = PluginManifest.from_distribution("napari-mmlbp").contributions
     commands = {each.id: each.python_name for each in found.commands}
     assert all(callable(resolve_name(name)) for name in commands.values())
-    widgets = {each.display_name: commands[each.command] for each in found.widgets}
-    assert widgets.keys() == {*SECTIONS, "Review"}
-    qtbot.addWidget(whole := resolve_name(widgets["Review"])(viewer))
-    for title in SECTIONS:
-        qtbot.addWidget(dock := resolve_name(widgets[title])(viewer))
-        assert type(dock.content) is type(whole.content.open(title))
-        assert dock.content.controller is whole.content.controller
+    (widget,) = found.widgets
+    assert widget.display_name == "Review"
+    qtbot.addWidget(dock := resolve_name(commands[widget.command])(viewer))
+    for title, name in SECTIONS.items():
+        assert type(dock.content.open(title)) is resolve_name(name)
 
 
 def test_napari_gets_its_keys_and_mouse_back(viewer, qtbot):

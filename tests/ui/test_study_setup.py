@@ -54,7 +54,10 @@ def test_a_dropped_folder_is_previewed_and_added_with_the_chosen_cases(open_pane
     dialog.add.click()
     settle(panel.controller)
     assert [each.case for each in panel.state.project.cubes] == ["P1", "P1", "P2"]
-    choose(panel, panel.header.label_all, "All 2 images of P1: IN")
+    panel.open("Grade").tools.more.click()
+    (menu := QApplication.activePopupWidget()).close()
+    (item,) = [each for each in menu.actions() if each.text() == "Label all 2 images of P1 as"]
+    next(each for each in item.menu().actions() if each.text() == "IN").trigger()
     assert [set(labels_of(panel.state.project, n).values()) for n in (1, 2, 3)] == [
         {"IN"},
         {"IN"},
@@ -94,14 +97,14 @@ def test_a_second_reader_works_blind_and_the_two_settle(open_panel, tmp_path, mo
     assert (labels_of(panel.state.project)[0], view.verdict.isEnabled()) == ("BH", False)
 
 
-def test_recent_projects_are_named_below_the_tabs_until_an_image_is_open(open_panel, tmp_path):
+def test_recent_projects_are_named_on_the_start_page_until_an_image_is_open(open_panel, tmp_path):
     for name in ("Polyps", "Prostate"):
         Project.create(tmp_path / name).close()
         unnamed.remember(tmp_path / name)
     panel = open_panel()
     pause()
     assert {each.text().split()[1] for each in panel.recent.buttons} == {"Polyps", "Prostate"}
-    assert panel.recent.y() > panel.tabs.geometry().bottom()
+    assert panel.recent.isVisible() and not panel.tabs.isVisible()
     panel.controller.add_images([write_cube(tmp_path / "a.ome.tif")])
     settle(panel.controller)
     assert all(each.isHidden() for each in panel.recent.buttons)

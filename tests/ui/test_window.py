@@ -355,7 +355,7 @@ def press_everything(user, part, after):
             user.press(button)
             if menu := QApplication.activePopupWidget():
                 menu.close()
-                for item in menu.actions() if button.text() != "Samples ▾" else ():
+                for item in menu.actions() if button.text() != "Try a sample ▾" else ():
                     if not item.text().startswith(("New project", "Take this", "Remove", "Merge")):
                         item.trigger()
                         after()
@@ -382,11 +382,19 @@ def test_every_button_and_key_is_safe_at_any_time(request, user, state):
         section = user.panel.open(title)
         user.wait()
         after()
-        assert press_everything(user, section, after) or title == "Validate"
+        is_off = title == "Validate" or (state, title) == ("user", "Grade")
+        assert press_everything(user, section, after) or is_off
         assert not section.scroller.horizontalScrollBar().isVisible()
     after()
     press_everything(user, user.panel.footer, after)
-    for key in [*"1290QGTBWPDEANHHUOLL", "Return", "Delete", "PageDown", "BracketLeft", "Escape"]:
+    for key in [
+        *"1290QGTBWPDEANHHUOLLZXCFMM",
+        "Return",
+        "Delete",
+        "PageDown",
+        "BracketLeft",
+        "Escape",
+    ]:
         user.key(key)
         assert "went wrong" not in user.state.notice.text
     user.viewer.dims.ndisplay = 3

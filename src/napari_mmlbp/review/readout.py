@@ -1,11 +1,13 @@
-"""What the tool in hand does, and what lies under the pointer, in words for a pathologist."""
+"""The next step of the work, and what lies under the pointer, in words for a pathologist."""
 
 import math
+from enum import Enum, auto
 
 import numpy as np
 
 from napari_mmlbp.core.grade_map import DOUBTS, GradeMap
 from napari_mmlbp.core.predictions import Doubt, Grades, Status
+from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.review.state import ReviewState, Tool
 from napari_mmlbp.review.wording import percent
 
@@ -21,15 +23,59 @@ _TOOL_HINTS = {
 }
 
 
-def next_step(state: ReviewState) -> str:
-    """What to do now, with the tool in hand."""
-    if state.cube is None:
-        return "Open an image to begin."
+class Step(Enum):
+    """What the user should do next."""
+
+    OPEN = auto()
+    LABEL = auto()
+    TRAIN = auto()
+    CHECK = auto()
+    ANSWER = auto()
+    NEXT_IMAGE = auto()
+    REPORT = auto()
+
+
+def next_step(state: ReviewState, is_training: bool = False) -> tuple[Step, str]:
+    """The next step, and a sentence or two on how to take it with the tool in hand."""
+    project, is_idle = state.project, state.tool == Tool.INSPECT
+    how = _TOOL_HINTS[state.tool].format(state.label or "…")
+    if state.cube is None or state.entry is None:
+        return Step.OPEN, "Open an image to begin."
     if state.is_at_offer:
-        return "Press A to accept this grade, a class's key to correct it, or N to skip it."
-    if state.model is None and state.tool == Tool.INSPECT:
-        return "Click a class below, then paint over tissue of that class."
-    return _TOOL_HINTS[state.tool].format(state.label or "…")
+        return (
+            Step.ANSWER,
+            "Press A to accept this grade, a class's key to correct it, or N to skip.",
+        )
+    if not is_training and _needs_train(state):
+        return Step.TRAIN, "Press Train, and the model learns from your labels." if is_idle else how
+    if state.entry.reviewed and is_idle:
+        if next_unreviewed(state):
+            return Step.NEXT_IMAGE, "This image is reviewed. Go on to the next."
+        if state.model:
+            return Step.REPORT, "Every image is reviewed."
+    if state.model:
+        return Step.CHECK, how
+    used = list(project.labels.used_names())
+    if len(used) == 1 and (is_idle or (state.tool.labels and used == [state.label])):
+        return Step.LABEL, "Now click a second class above, and paint over tissue of that class."
+    first = "Click a class above, then paint over tissue of that class."
+    return Step.LABEL, first if is_idle else how
+
+
+def _needs_train(state: ReviewState) -> bool:
+    """Whether there are labels that the model has not learned, and that Live will not teach it."""
+    project = state.project
+    if state.model is None or state.is_loaded:
+        least = 1 if state.model else 2
+        return not project.settings.live and len(project.labels.used_names()) >= least
+    return bool(project.stale_parts()) and not (project.settings.live and state.training_problem)
+
+
+def next_unreviewed(state: ReviewState) -> ImageEntry | None:
+    """The first image after the current one that is not marked as reviewed, going round."""
+    entries = list(state.project.cubes)
+    at = next((n for n, each in enumerate(entries) if each.id == state.image_id), 0)
+    return next((each for each in entries[at:] + entries[:at] if not each.reviewed), None)
 
 
 def point_readout(grade_map: GradeMap, y: float, x: float) -> str:

@@ -23,8 +23,9 @@ def percent(probability: float) -> str:
 def model_state(state: ReviewState, jobs: JobRunner) -> tuple[str, bool]:
     """How good the model is and what is amiss with it; and whether that deserves a warning."""
     if state.model is None:
-        wait = "Training is automatic." if state.project.settings.live else "Then press Train."
-        return state.training_problem or f"No model yet. Label two classes or more. {wait}", False
+        wait = "it trains by itself" if state.project.settings.live else "press Train"
+        how = f"No model yet: label two classes, and {wait}. Or choose a ready-made one."
+        return state.training_problem or how, False
     if state.grading_problem:
         return state.grading_problem, True
     from napari_mmlbp.model.metrics import accuracy_in_words

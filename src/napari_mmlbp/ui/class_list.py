@@ -27,13 +27,15 @@ from napari_mmlbp.core.grade_map import Area
 from napari_mmlbp.core.look import PINK, rgb
 from napari_mmlbp.core.predictions import Status
 from napari_mmlbp.review.controller import ReviewController
-from napari_mmlbp.review.wording import area_text
+from napari_mmlbp.review.wording import area_text, counted
 from napari_mmlbp.ui.controls import CLASS_KEYS
 from napari_mmlbp.ui.section import PanelWidget
 from napari_mmlbp.ui.widgets import TABLE_ROW, TABLE_STYLE, Text, row, swatch, tooltip
 
-_ROWS_SHOWN = 8
-_COLUMNS = "Class", "Key", "Labelled"
+_ROWS_SHOWN = 9
+_COLUMNS = "Class", "Key", "Labelled in\nall images"
+_AREA, _PARTIAL_AREA = "Area in\nthis image", "Area here,\nso far"
+_HEADER = 2 * TABLE_ROW - 4
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _OWN, _MORE = "+ Use my own classes…", "+ Add a class…"
 _QUESTION = "Names, with commas between them, as in: Tumour, Stroma"
@@ -62,25 +64,25 @@ class ClassList(PanelWidget):
     def __init__(self, controller: ReviewController) -> None:
         super().__init__(controller)
         self.table = table = QTreeWidget()
-        table.setHeaderLabels([*_COLUMNS, "Area"])
+        table.setHeaderLabels([*_COLUMNS, _AREA])
         table.setRootIsDecorated(False)
         table.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         table.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
         table.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         table.setStyleSheet(TABLE_STYLE)
         header = cast(QHeaderView, table.header())
-        header.setFixedHeight(TABLE_ROW + 2)
+        header.setFixedHeight(_HEADER)
         for column in (1, 2, 3):
             cast(QTreeWidgetItem, table.headerItem()).setTextAlignment(column, _RIGHT)
         header.setStretchLastSection(False)
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        table.setFixedHeight((_ROWS_SHOWN + 1) * TABLE_ROW + 6)  # so that nothing below it moves
         table.itemClicked.connect(lambda item: self.guarded(partial(self._pick, item))())
         table.itemDoubleClicked.connect(self.guarded(self._rename))
         self.ranking = Ranking(controller)
         self.add(table, self.ranking)
         self.ranking.hide()
+        self.ranking.done.clicked.connect(table.show)
         self.follow(self._refresh, "grade_map", "project", "on_tissue", "model", "look")
         self.follow(self._select, "chosen_class")
 
@@ -89,7 +91,7 @@ class ClassList(PanelWidget):
         labels, name = self.state.project.labels, self.state.label
         self.menu_item(menu, "Add classes…", self._add)
         self.menu_item(menu, "Use my own classes…", partial(self._add, instead=True))
-        self.menu_item(menu, "Rank by severity…", self.ranking.show)
+        self.menu_item(menu, "Rank by severity…", self._rank)
         for title, classes in CLASS_SETS.items():
             names = ", ".join(each.name for each in classes)
             self.menu_item(menu, f"Use {title}: {names}", partial(self._set_classes, classes))
@@ -106,22 +108,29 @@ class ClassList(PanelWidget):
                 )
         self.menu_item(menu, f"Remove {name} and its labels", partial(self._remove, name))
 
+    def _rank(self) -> None:
+        self.table.hide()
+        self.ranking.show()
+
     def _rows(self) -> list[_Row]:
         project, grade_map, cube = self.state.project, self.state.grade_map, self.state.cube
         classes, counts = (
             grade_map.classes if grade_map else project.labels.classes,
             self.state.tile_counts(),
         )
+
+        def tiles(name: str) -> str:
+            return counted(counts[name], "tile") if counts[name] else ""
+
         keys = CLASS_KEYS[: len(project.labels.classes)]
         rows = [
-            _Row(
-                each.colour, each.name, each.description, keys[i : i + 1], f"{counts[each.name]:,}"
-            )
+            _Row(each.colour, each.name, each.description, keys[i : i + 1], tiles(each.name))
             for i, each in enumerate(classes)
         ]
+        if self.state.model or (grade_map and grade_map.grades):
+            rows += [_Row(status, str(status), text) for status, text in _DOUBTS.items()]
         if grade_map and grade_map.grades and cube:
             areas = grade_map.areas()
-            rows += [_Row(status, str(status), text) for status, text in _DOUBTS.items()]
             rows = [
                 each._replace(area=_area(area, cube.pixel_size))
                 for each, area in zip(rows, areas, strict=True)
@@ -131,9 +140,8 @@ class ClassList(PanelWidget):
         conflicts = int((grade_map.tile_labels == CONFLICT).sum()) if grade_map else 0
         if conflicts and self.state.look.tiles:
             rows.append(_Row(PINK, "in conflict", "two classes, left out", "", str(conflicts)))
-        if len(rows) < _ROWS_SHOWN:
-            fresh = not project.labels.used_names() and self.state.model is None
-            rows.append(_Row("transparent", _OWN if fresh else _MORE, ""))
+        if self.state.model is None:
+            rows.append(_Row("transparent", _MORE if project.labels.used_names() else _OWN, ""))
         return rows
 
     def _refresh(self) -> None:
@@ -153,7 +161,10 @@ class ClassList(PanelWidget):
                 item.setText(column, text)
                 item.setTextAlignment(column, _RIGHT)
         partial_grades = self.state.grades is not None and not self.state.grades.status.all()
-        table.setHeaderLabels([*_COLUMNS, "Area so far" if partial_grades else "Area"])
+        table.setHeaderLabels([*_COLUMNS, _PARTIAL_AREA if partial_grades else _AREA])
+        table.setColumnHidden(2, not self.state.project.labels.used_names())
+        table.setColumnHidden(3, self.state.model is None)
+        table.setFixedHeight(_HEADER + min(len(rows), _ROWS_SHOWN) * TABLE_ROW + 4)
         room = self.width() - 50 - sum(map(table.columnWidth, (1, 2, 3)))
         for item, each in zip(items, rows, strict=True):
             fits = table.fontMetrics().horizontalAdvance(each.in_full) < room
@@ -243,7 +254,8 @@ class Ranking(PanelWidget):
         moved = cast(Any, self.list.model()).rowsMoved
         moved.connect(self._on_moved, Qt.ConnectionType.QueuedConnection)
         hint = Text("Drag each class under its heading. Reports name the most severe one found.")
-        self.add(row(hint, self.button("Done", self.hide), stretch=0), self.list)
+        self.done = self.button("Done", self.hide)
+        self.add(row(hint, self.done, stretch=0), self.list)
         self.follow(self._refresh, "labels", lazily=True)
 
     def _refresh(self) -> None:

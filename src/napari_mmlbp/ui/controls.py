@@ -17,7 +17,8 @@ from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.readout import point_readout
 from napari_mmlbp.review.state import Tool
 from napari_mmlbp.ui.cube_view import CubeView
-from napari_mmlbp.ui.napari_internals import borrow_keys, clear_brush_background
+from napari_mmlbp.ui.napari_internals import borrow_help, borrow_keys, clear_brush_background
+from napari_mmlbp.ui.navigator import FIT_KEY, OVERVIEW_KEY, POWER_KEYS, Navigator
 from napari_mmlbp.ui.overlay import Overlay
 from napari_mmlbp.ui.widgets import tooltip
 
@@ -33,6 +34,10 @@ TOOL_KEYS = {
     Tool.ERASE: "E",
 }
 CLASS_KEYS = "1234567890"
+_HELP = "Keys: " + ", ".join(
+    [f"{FIT_KEY} whole image", *(f"{key} {power}×" for power, key in POWER_KEYS.items())]
+)
+Actions = dict[str, Callable[[], object]]
 Bindings = dict[str, Callable[[object], Any]]
 AtPixel = Callable[[int, int], object]
 
@@ -40,11 +45,15 @@ AtPixel = Callable[[int, int], object]
 class Controls:
     """Turns clicks, drags and keys into the controller's actions, and shows the hovered grade."""
 
-    def __init__(self, controller: ReviewController, cubes: CubeView, overlay: Overlay) -> None:
+    def __init__(
+        self, controller: ReviewController, cubes: CubeView, overlay: Overlay, navigator: Navigator
+    ) -> None:
         self._viewer, self._controller = cubes.viewer, controller
-        self._cubes, self._overlay = cubes, overlay
-        self._holders: set[int] = set()
-        self._keys = _key_bindings(controller, self.activate_tool) | {"Space": self._pan_while_held}
+        self._cubes, self._overlay, self._navigator = cubes, overlay, navigator
+        self._holders: dict[int, bool] = {}  # with whether each one inspects
+        self._view_keys = _bind(controller, _view_actions(controller, navigator))
+        self._tool_keys = _bind(controller, _tool_actions(controller, self.activate_tool))
+        self._tool_keys["Space"] = self._pan_while_held
         self._attached, self._layer_keys = ExitStack(), ExitStack()
         self._double_clicks: list[Any] = []
         self._panning = False
@@ -55,29 +64,47 @@ class Controls:
         controller.travelled.connect(self._drop_readout)
         cubes.placed.connect(self._suit_canvas)
 
-    def hold(self, holder: int) -> None:
-        """Take the mouse and keys until every holder has called `release`."""
-        if not self._holders:
-            self._attach()
-        self._holders.add(holder)
-        self._suit_canvas()
+    def hold(self, holder: int, inspects: bool = True) -> None:
+        """Take the keys that move the view until `release`; if `inspects`, the tools' ones too."""
+        self._holders[holder] = inspects
+        self._attach()
 
     def release(self, holder: int) -> None:
         """End one `hold`, and put the tool in hand down."""
         if holder in self._holders:
-            self._controller.set_tool(Tool.INSPECT)
-        if self._holders == {holder}:
-            self._attached.close()
-        self._holders.discard(holder)
+            if self._holders[holder]:
+                self._controller.set_tool(Tool.INSPECT)
+            del self._holders[holder]
+            self._attach()
 
     def close(self) -> None:
         """Give the mouse and keys back to napari, whoever holds them."""
         self._holders.clear()
-        self._attached.close()
+        self._attach()
+
+    @property
+    def _inspects(self) -> bool:
+        return any(self._holders.values())
+
+    @property
+    def _keys(self) -> Bindings:
+        return self._view_keys | self._tool_keys if self._inspects else self._view_keys
 
     def _attach(self) -> None:
+        """Borrow from napari what the holders need, and nothing else."""
         viewer, hooks = self._viewer, self._attached
+        hooks.close()
+        self._navigator.switch(bool(self._holders))
+        if not self._holders:
+            return
         hooks.callback(borrow_keys(viewer, self._keys))
+        selected = viewer.layers.selection.events.active
+        selected.connect(self._on_selected, position="last")
+        hooks.callback(selected.disconnect, self._on_selected)
+        hooks.callback(self._layer_keys.close)
+        self._on_selected()
+        if not self._inspects:
+            return
         for callbacks, hook in (
             (viewer.mouse_drag_callbacks, self._on_press),
             (viewer.mouse_move_callbacks, self._on_hover),
@@ -87,17 +114,13 @@ class Controls:
         zoomed = viewer.scene.camera.events.zoom
         zoomed.connect(self._size_cursor)
         hooks.callback(zoomed.disconnect, self._size_cursor)
-        selected = viewer.layers.selection.events.active
-        selected.connect(self._on_selected, position="last")
-        hooks.callback(selected.disconnect, self._on_selected)
-        hooks.callback(self._layer_keys.close)
-        self._on_selected()
 
     def _on_selected(self, _event: object = None) -> None:
         """The active layer's keys beat the viewer's. Layers with drawing tools keep theirs."""
         self._layer_keys.close()
         if isinstance(layer := self._viewer.layers.selection.active, Image | Surface):
             self._layer_keys.callback(borrow_keys(layer, self._keys))
+            self._layer_keys.callback(borrow_help(self._viewer, layer, _HELP))
         self._suit_canvas()
 
     def _pan_while_held(self, _owner: object) -> Iterator[None]:
@@ -132,13 +155,15 @@ class Controls:
 
     def activate_tool(self) -> None:
         """Give the canvas to the tool in hand, even if one of napari's own was in use."""
-        if self._controller.state.tool != Tool.INSPECT and (anchor := self._cubes.layer):
-            anchor.mode = "pan_zoom"
-            self._viewer.layers.selection.active = anchor
+        if self._controller.state.tool != Tool.INSPECT and (picture := self._cubes.picture):
+            layers = self._viewer.layers
+            if not (isinstance(layers.selection.active, Image) and self._is_ours):
+                picture.mode = "pan_zoom"
+                layers.selection.active = picture
         self._suit_canvas()
 
     def _suit_canvas(self, _event: object = None) -> None:
-        if not self._holders:
+        if not self._inspects:
             return
         viewer, state = self._viewer, self._controller.state
         tool = state.tool if self._is_ours and not self._panning else Tool.INSPECT
@@ -224,7 +249,34 @@ class Controls:
             QToolTip.showText(QCursor.pos(), "" if quiet else tooltip(text, wrap=False))
 
 
-def _key_bindings(controller: ReviewController, activate_tool: Callable[[], None]) -> Bindings:
+def _bind(controller: ReviewController, actions: Actions) -> Bindings:
+    """`actions` as napari calls them, with their errors going to the panel."""
+
+    def on_key(action: Callable[[], object]) -> Callable[[object], None]:
+        def press(_owner: object) -> None:
+            with controller.attempt():
+                action()
+
+        return press
+
+    return {key: on_key(action) for key, action in actions.items()}
+
+
+def _view_actions(controller: ReviewController, navigator: Navigator) -> Actions:
+    """The keys of every tab. A digit must never start napari's tool that moves the image."""
+    return {
+        **{key: partial(navigator.magnify, power) for power, key in POWER_KEYS.items()},
+        **dict.fromkeys(CLASS_KEYS, partial(controller.say, "To label, go to the Grade tab.")),
+        FIT_KEY: navigator.fit,
+        OVERVIEW_KEY: navigator.toggle_overview,
+        "PageUp": partial(controller.step_image, -1),
+        "PageDown": partial(controller.step_image, +1),
+    }
+
+
+def _tool_actions(controller: ReviewController, activate_tool: Callable[[], None]) -> Actions:
+    """The keys of the tabs that inspect and label."""
+
     def let_go() -> None:
         controller.clear_selection()
         controller.set_tool(Tool.INSPECT)
@@ -233,18 +285,13 @@ def _key_bindings(controller: ReviewController, activate_tool: Callable[[], None
         shown = controller.state.look.mode == mode
         controller.set_look(mode="grade" if shown else mode, visible=True)
 
-    def on_key(key: str, action: Callable[[], object]) -> Callable[[object], None]:
-        def press(_owner: object) -> None:
-            with controller.attempt():
-                action()
-            if key in (*TOOL_KEYS.values(), *CLASS_KEYS):
-                activate_tool()
+    def take_up(action: Callable[[Any], object], choice: object) -> None:
+        action(choice)
+        activate_tool()
 
-        return press
-
-    actions: dict[str, Callable[[], object]] = {
-        **{key: partial(controller.set_tool, tool) for tool, key in TOOL_KEYS.items()},
-        **{key: partial(controller.press_class, index) for index, key in enumerate(CLASS_KEYS)},
+    return {
+        **{key: partial(take_up, controller.set_tool, tool) for tool, key in TOOL_KEYS.items()},
+        **{key: partial(take_up, controller.press_class, n) for n, key in enumerate(CLASS_KEYS)},
         "A": controller.accept,
         "I": partial(controller.pick_class, IGNORE.name),
         "N": controller.next_doubt,
@@ -258,12 +305,9 @@ def _key_bindings(controller: ReviewController, activate_tool: Callable[[], None
         "Enter": controller.close_polygon,
         "Backspace": controller.delete_last,
         "Delete": controller.delete_last,
-        "PageUp": partial(controller.step_image, -1),
-        "PageDown": partial(controller.step_image, +1),
         "Control-Z": controller.undo,
         "Control-Shift-Z": controller.redo,
     }
-    return {key: on_key(key, action) for key, action in actions.items()}
 
 
 class Pointer(QObject):

@@ -22,7 +22,7 @@ from napari_mmlbp.ui.napari_internals import CoarsestLevel, unwrapped
 from napari_mmlbp.ui.progressive import SCREEN_CHUNKS, BlockLoader, OverviewLevel
 
 CUBE, SOURCE, ROLE = "mmlbp_cube", "mmlbp_source", "mmlbp_display"
-"""The metadata keys of both of a cube's layers."""
+"""The metadata keys of a cube's layers."""
 CLASSES = "mmlbp_classes"
 """The metadata key of the classes that a sample brings to a new project."""
 
@@ -61,7 +61,10 @@ class Display:
 
 
 def layer_data(cube: Cube, source: ImageRef | None = None, name: str | None = None) -> LayerData:
-    """The band stack and, above it, the cube in colour. It reads a sample of the pixels."""
+    """The band stack and, above it, the cube in colour; of an RGB picture, the colour alone.
+
+    It reads a sample of the pixels.
+    """
     name = name or cube.name
     size, unit = (cube.pixel_size, "um") if cube.pixel_size else (1, "pixel")
 
@@ -73,23 +76,19 @@ def layer_data(cube: Cube, source: ImageRef | None = None, name: str | None = No
         return levels if len(levels) > 1 else levels[0], look, "image"
 
     shown = showing_gaps(cube, show_warning)  # An error while napari draws would end the drawing.
-    levels, display = _stack(shown)
-    stack = layer(
-        levels,
-        display,
-        name=name,
-        rgb=False,
-        contrast_limits=display.last_limits,
-        scale=(1, size, size),
-        units=("pixel", unit, unit),
-        axis_labels=("band", "y", "x"),
-    )
-    if cube.bands == 1:
-        return [stack]
-    views, display = _picture(shown)
-    place = {"scale": (size, size), "units": (unit, unit), "axis_labels": ("y", "x")}
-    look = {"name": f"{name} ({views[0].name})", "rgb": True, "contrast_limits": (0, 255)}
-    return [stack, layer(views, display, **look, **place)]
+    layers = []
+    if not cube.rgb:
+        levels, display = _stack(shown)
+        look = {"name": name, "rgb": False, "contrast_limits": display.last_limits}
+        place = {"scale": (1, size, size), "units": ("pixel", unit, unit)}
+        layers.append(layer(levels, display, axis_labels=("band", "y", "x"), **look, **place))
+    if cube.bands > 1:
+        views, display = _picture(shown)
+        name = name if cube.rgb else f"{name} ({views[0].name})"
+        look = {"name": name, "rgb": True, "contrast_limits": (0, 255)}
+        place = {"scale": (size, size), "units": (unit, unit)}
+        layers.append(layer(views, display, axis_labels=("y", "x"), **look, **place))
+    return layers
 
 
 def ready_layer_data(cube: Cube, source: ImageRef | None, name: str | None) -> LayerData:
@@ -112,6 +111,11 @@ def own_cube(layer: Any) -> Cube | None:
         return None
     finest = layer.data[0] if layer.multiscale else layer.data
     return layer.metadata[CUBE] if display.pixels is finest else None
+
+
+def has_length_units(layer: Any) -> bool:
+    """Whether a layer's width is measured in µm or the like, and not in pixels."""
+    return "[length]" in layer.units[-1].dimensionality
 
 
 def _needs_overview(cube: Cube) -> bool:
@@ -195,6 +199,16 @@ def foreign_cube(layer: Any) -> Cube:
     )
     _KNOWN[layer] = stored[0], pixel_size, cube
     return cube
+
+
+def what_is_lost(layer: Any) -> str:
+    """What `cube_of` leaves out of another reader's layer, in a sentence; empty if nothing."""
+    if own_cube(layer):
+        return ""
+    cube = foreign_cube(layer)
+    if math.prod(cube.data.shape) < math.prod(layer.data.shape[: layer.ndim]) * (1 + 2 * cube.rgb):
+        return "It has several planes."
+    return " ".join(units.square_pixel(*(_micrometres(layer, axis) for axis in (-1, -2)))[1])
 
 
 def _layout(layer: Any, shape: tuple[int, ...]) -> Layout:

@@ -1,14 +1,12 @@
-"""The current cube in the viewer: its layers, the layers derived from it, and the band slider."""
+"""The current cube in the viewer: its layers, and the layers derived from it."""
 
 import math
-import weakref
 from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+from napari.components import LayerList
 from napari.layers import Image, Layer
-from napari.utils.notifications import show_error
 from psygnal import Signal
 from qtpy.QtCore import QTimer
 
@@ -19,30 +17,26 @@ from napari_mmlbp.core.jobs import thread_count
 from napari_mmlbp.io.lazy import Computed, window
 from napari_mmlbp.project.unnamed import has_work
 from napari_mmlbp.review.controller import ReviewController
-from napari_mmlbp.review.job_runner import JobRunner
 from napari_mmlbp.spectra.calibration import as_float
 from napari_mmlbp.ui.cube_layers import (
     CLASSES,
-    CUBE,
     ROLE,
-    Display,
+    SOURCE,
     LayerData,
     cube_of,
     display_of,
+    has_length_units,
     own_cube,
     ready_layer_data,
 )
 from napari_mmlbp.ui.napari_internals import (
     CoarsestLevel,
     can_refill,
-    fit_slider_labels,
     free_layers_in_canvas_context,
     refill,
     remove_layers,
-    unwrapped,
 )
 from napari_mmlbp.ui.progressive import Block, BlockLoader, PlaneLevel, ProgressiveDrawing
-from napari_mmlbp.ui.widgets import Courier
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
@@ -57,7 +51,6 @@ _SHOWING = "Showing the image"
 _MOVES = ("scale", "translate", "rotate", "shear", "affine", "units")
 _TILES_IN_SIGHT = 5
 _LOOKED_MS = 60  # while the view moves, `looked` is sent this often
-_SLIDERS: dict[int, "_BandSlider"] = {}
 
 
 class CubeView:
@@ -69,6 +62,8 @@ class CubeView:
     """A layer was added, perhaps above the overlays."""
     looked = Signal()
     """The user has panned or zoomed, or the canvas has another size."""
+    repainted = Signal()
+    """One of the cube's layers shows other pixels, such as those of another band."""
 
     def __init__(self, viewer: "ViewerModel", controller: ReviewController) -> None:
         self.viewer, self._controller = viewer, controller
@@ -76,6 +71,8 @@ class CubeView:
         """The layer whose pixels are the current cube's."""
         self._layers: list[Image] = []
         self._on_show: Cube | None = None
+        self._image_id: int | None = None
+        self._reread: Image | None = None  # another reader's layer, whose pixel size was corrected
         self._foreign: dict[Cube, Image] = {}
         self._arrived: list[Layer] = list(viewer.layers)
         self._wanted: Box | None = None
@@ -86,7 +83,7 @@ class CubeView:
         self._fitted = np.zeros(3)
         self._refitting = QTimer()
         self._refitting.setSingleShot(True)
-        self._refitting.timeout.connect(self._fit)
+        self._refitting.timeout.connect(self.fit)
         self._looking = QTimer()
         self._looking.setSingleShot(True)
         self._looking.timeout.connect(lambda: self.looked.emit())
@@ -101,12 +98,20 @@ class CubeView:
         ]
         for event, slot in self._connections:
             event.connect(slot)
+        viewer.layers.events.inserted.connect(self._before_drawn, position="first")
+        self._connections.append((viewer.layers.events.inserted, self._before_drawn))
         free_layers_in_canvas_context(viewer.layers)
 
     @property
     def layer(self) -> Image | None:
-        """The current cube's band stack, if it is in the viewer."""
+        """The current cube's band stack, or an RGB picture's one layer, if it is in the viewer."""
         return self.anchor if self.anchor in self.viewer.layers else None
+
+    @property
+    def picture(self) -> Image | None:
+        """The one of the current cube's layers that is in sight: the colour, or the band stack."""
+        layers = [each for each in self.viewer.layers if each in self._layers and each.visible]
+        return cast(Image, layers[-1]) if layers else self.layer
 
     def close(self) -> None:
         """Stop following the viewer."""
@@ -173,6 +178,7 @@ class CubeView:
             self._controller.complain(str(error))
         if present:
             self.covered.emit()
+        select_picture(self.viewer.layers)
 
     def bring_into_sight(self, box: Box) -> None:
         """Centre a tile or a mark, near enough to judge it by, and whole."""
@@ -194,9 +200,30 @@ class CubeView:
             self.adopt(layer)
 
     def _on_inserted(self, event: Any) -> None:
-        if OVERLAY not in event.value.metadata:
+        if OVERLAY in event.value.metadata:
+            self._note_source()
+        else:
             self._arrived.append(event.value)
             self._settle_soon()
+
+    def _note_source(self) -> None:
+        """Tell the overlays, for Save Layer, which file and plane they belong to."""
+        for layer in self.viewer.layers:
+            if OVERLAY in layer.metadata:
+                layer.metadata[SOURCE] = self._controller.state.source
+
+    def _before_drawn(self, event: Any) -> None:
+        layer = event.value
+        is_plain_file = _is_specimen(layer) and layer.source.path and not has_length_units(layer)
+        if own_cube(layer) or is_plain_file:  # either is about to replace the current cube
+            self._use_units(layer.units[-1])
+
+    def _use_units(self, unit: Any) -> None:
+        """Give the plugin's layers the next cube's unit, as napari warns of a moment's mixture."""
+        for layer in self.viewer.layers:
+            is_ours = own_cube(layer) or layer.metadata.keys() & {OVERLAY, DERIVED}
+            if is_ours and layer.units[-1] != unit:
+                layer.units = (*layer.units[:-2], unit, unit)
 
     def _settle_soon(self, _event: object = None) -> None:
         self._settling.start(0)
@@ -218,6 +245,10 @@ class CubeView:
         if cube is None or there:
             self._replace(cube, there)
             return
+        if self._image_id != controller.state.image_id:
+            self._reread = None
+        elif self._on_show in self._foreign:
+            self._reread = self._foreign[self._on_show]
         name = controller.state.entry.name if controller.state.entry and source is None else None
         self._set_anchor(None, announce=False)  # nothing is drawn or clicked on the old pixels
         controller.jobs.start(
@@ -229,6 +260,11 @@ class CubeView:
 
     def _layers_for(self, data: LayerData) -> list[Any]:
         old = [each for each in self._layers if each in self.viewer.layers]
+        size, unit = data[0][1]["scale"][-1], data[0][1]["units"][-1]
+        self._use_units(unit)
+        if (foreign := self._reread) is not None:
+            foreign.scale = (*foreign.scale[:-2], size, size)
+            foreign.units = (*foreign.units[:-2], unit, unit)
         if len(old) != len(data) or not all(
             display_of(layer) and can_refill(layer, pixels, look)
             for layer, (pixels, look, _) in zip(old, data, strict=True)
@@ -258,11 +294,12 @@ class CubeView:
         for other, layer in self._foreign.items():  # not ours to close
             if cube is not None and layer.visible != (other is cube):
                 layer.visible = other is cube
-        self._on_show = cube
+        self._on_show, self._image_id = cube, self._controller.state.image_id
+        self._note_source()
         self._set_layers(new)
         if self.anchor is not None:
-            layers.selection.active = self.anchor
-            self._fit()
+            layers.selection.active = self.picture
+            self.fit()
             if self._wanted:
                 self.bring_into_sight(self._wanted)
 
@@ -270,7 +307,8 @@ class CubeView:
         camera = self.viewer.scene.camera
         return np.array([camera.zoom, *camera.center[-2:]])
 
-    def _fit(self) -> None:
+    def fit(self) -> None:
+        """Show the whole image, and go on doing so when the window changes its size."""
         self.viewer.fit_to_view()
         self._fitted = self._view()
 
@@ -281,8 +319,15 @@ class CubeView:
         self._note_sight()
 
     def _set_layers(self, layers: list[Image]) -> None:
+        for layer in self._layers:
+            layer.events.set_data.disconnect(self._on_repainted)
+        for layer in layers:
+            layer.events.set_data.connect(self._on_repainted)
         self._layers = layers
         self._set_anchor(max(layers, key=lambda each: each.ndim, default=None))
+
+    def _on_repainted(self, _event: object) -> None:
+        self.repainted.emit()
 
     def _set_anchor(self, anchor: Image | None, announce: bool = True) -> None:
         for name in _MOVES:
@@ -314,6 +359,18 @@ class CubeView:
         self._controller.in_sight = Box(*map(int, (*low, *(high - low))))
         if not self._looking.isActive():
             self._looking.start(_LOOKED_MS)
+
+
+def select_picture(layers: LayerList, anchor: Layer | None = None) -> None:
+    """Select the topmost visible image, so that napari's contrast and gamma act on what is seen.
+
+    A selected layer of the user's own stays selected, unless it is `anchor`.
+    """
+    active = layers.selection.active
+    shown = [each for each in layers if isinstance(each, Image) and each.visible]
+    is_ours = active is not None and active.metadata.keys() & {ROLE, DERIVED, OVERLAY}
+    if shown and shown[-1] is not active and (is_ours or active is anchor):
+        layers.selection.active = shown[-1]
 
 
 def _is_specimen(layer: Layer) -> bool:
@@ -375,7 +432,7 @@ class Preview:
         )
 
     def show(self) -> None:
-        """Add the layer below the overlays, leaving the user's selected layer selected."""
+        """Add the layer below the overlays. A selected layer of the user's own stays selected."""
         layers, controller = self._layers, self._controller
         layers.events.removed.connect(self._on_removed)
         self._cubes.placed.connect(self._follow_cube)
@@ -384,6 +441,7 @@ class Preview:
             below = (at + 1 for at, each in enumerate(layers) if isinstance(each, Image))
             layers.insert(max(below, default=0), self.layer)
             layers.selection.active = selected or self.layer
+        select_picture(layers, self._cubes.anchor)
         self._redraw()
         self._drawing = ProgressiveDrawing(
             self.layer, self._loader, controller.jobs, self._redraw, controller.complain
@@ -429,82 +487,3 @@ class Preview:
         self._drawing.stop()
         self._layers.events.removed.disconnect(self._on_removed)
         self._cubes.placed.disconnect(self._follow_cube)
-
-
-def follow_cubes(viewer: "ViewerModel") -> None:
-    """From now on, show each band with its wavelength and contrast, and fill in overviews."""
-    viewer = unwrapped(viewer)
-    if id(viewer) not in _SLIDERS:
-        _SLIDERS[id(viewer)] = _BandSlider(viewer)
-        weakref.finalize(viewer, _SLIDERS.pop, id(viewer), None)
-
-
-class _BandSlider:
-    """Looks after the layers of cubes in one viewer, with or without the panel."""
-
-    def __init__(self, viewer: "ViewerModel") -> None:
-        self._viewer = weakref.ref(viewer)
-        self._seen: tuple[list[int], int | None] = [], None
-        self._jobs, self._drawings = JobRunner(), dict[Layer, ProgressiveDrawing]()
-        Courier(self._jobs)
-        viewer.layers.events.inserted.connect(self._on_inserted)
-        viewer.layers.events.removed.connect(self._on_removed)
-        viewer.dims.events.point.connect(self._show_band)
-        viewer.dims.events.axis_labels.connect(self._show_band)
-        for layer in viewer.layers:
-            self._watch(layer)
-        self._show_band()
-
-    def _layers(self) -> list[tuple[Any, Display]]:
-        viewer = self._viewer()
-        return [
-            (each, shown)
-            for each in (viewer.layers if viewer else ())
-            if (shown := display_of(each))
-        ]
-
-    def _watch(self, layer: Layer) -> None:
-        if (display := display_of(layer)) and display.overview:
-            redraw = partial(_redraw_overview, layer, display)
-            self._drawings[layer] = ProgressiveDrawing(
-                layer, display.overview, self._jobs, redraw, show_error
-            )
-
-    def _on_inserted(self, event: Any) -> None:
-        self._watch(event.value)
-        self._show_band()
-
-    def _on_removed(self, event: Any) -> None:
-        if drawing := self._drawings.pop(event.value, None):
-            drawing.stop()
-        self._show_band()
-
-    def _show_band(self, _event: object = None) -> None:
-        viewer, layers = self._viewer(), self._layers()
-        stacks = [(layer, shown) for layer, shown in layers if shown.limits is not None]
-        if viewer is None or not stacks or viewer.dims.ndim < 3 or stacks[-1][0].ndim < 3:
-            return
-        stack, display = stacks[-1]
-        cube = stack.metadata[CUBE]
-        position = (viewer.dims.point[-3] - stack.translate[0]) / stack.scale[0]
-        band = int(np.clip(round(position), 0, cube.bands - 1))
-        before, self._seen = self._seen, ([id(layer) for layer in viewer.layers], band)
-        if before != self._seen:
-            display.suit(stack, band)
-        if before[0] == self._seen[0] and before[1] != band:
-            # The user has moved the slider, and would see nothing of it under the colour layer.
-            for layer, shown in layers:
-                if shown.limits is None and layer.metadata[CUBE] is cube:
-                    layer.visible = False
-        label, old_label = cube.band_label(band), viewer.dims.axis_labels[-3]
-        if label != old_label:
-            viewer.dims.set_axis_label(viewer.dims.ndim - 3, label)
-            if len(label) > len(old_label):
-                QTimer.singleShot(100, fit_slider_labels)  # once a new slider has its width
-
-
-def _redraw_overview(layer: Image, display: Display) -> None:
-    if display.coarsest:
-        display.coarsest.repaint()
-    if layer.data_level > 0:
-        layer.refresh(extent=False)

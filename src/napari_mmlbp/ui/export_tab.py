@@ -19,7 +19,16 @@ from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.state import Notice
 from napari_mmlbp.ui import dialogs
 from napari_mmlbp.ui.section import Section, ViewerParts
-from napari_mmlbp.ui.widgets import SPACING, ComboBox, Text, check_box, row, spin_box
+from napari_mmlbp.ui.widgets import (
+    SPACING,
+    ComboBox,
+    Text,
+    check_box,
+    emphasise,
+    fold_button,
+    row,
+    spin_box,
+)
 
 _EXPORTING = "Exporting"
 _CAVEATS_SHOWN = 3
@@ -67,8 +76,13 @@ class ExportSection(Section):
         )
         self.opener = self.button("Open what was just exported", self._open)
         self.add(_heading("Results"), row("For", self.scope, stretch=1), self.results_hint)
-        self.add(row(self.report, self.results, self.annotations))
-        self.add(_heading("Labelled tiles"), self.tiles_hint, self.form, self.tiles)
+        emphasise(self.report)
+        self.options = fold_button("Options", "Which bands, a split, and anonymous names.")
+        self.options.toggled.connect(self.form.setVisible)
+        self.add(self.report, row(self.results, self.annotations))
+        self.add(_heading("Labelled tiles"), self.tiles_hint)
+        self.add(row(self.tiles, self.options, stretch=0), self.form)
+        self.form.hide()
         self.add(_heading("From QuPath or a label mask"), self.importer)
         self.column.addSpacing(12)
         self.add(self.opener)

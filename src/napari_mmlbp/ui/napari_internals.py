@@ -4,11 +4,14 @@ Qt and vispy are imported where they are used, since files can be read without a
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from napari.components import LayerList
 from napari.layers import Image, Layer, Surface
+
+if TYPE_CHECKING:
+    from qtpy.QtWidgets import QWidget
 
 _Wrapped = TypeVar("_Wrapped")
 
@@ -33,6 +36,36 @@ def borrow_keys(owner: Any, keys: Mapping[str, Callable[[object], Any]]) -> Call
                     owner.keymap[key] = before[key]
 
     return give_back
+
+
+def borrow_help(viewer: Any, layer: Layer, text: str) -> Callable[[], None]:
+    """Put `text` in the status bar in place of the keys that napari lists for a selected `layer`.
+
+    Returns a function that puts napari's own words back.
+    """
+
+    def show(_event: object = None) -> None:
+        if layer.mode == "pan_zoom":
+            viewer.help = layer.help = text
+
+    def give_back() -> None:
+        layer.events.mode.disconnect(show)
+        viewer._layer_help_from_mode(layer)
+        viewer.help = active.help if (active := viewer.layers.selection.active) else ""
+
+    layer.events.mode.connect(show, position="last")
+    show()
+    return give_back
+
+
+def canvas_widget(viewer: Any) -> "QWidget | None":
+    """The Qt widget that the layers are drawn in; None for a viewer without a window."""
+    return viewer.window._qt_viewer.canvas.native if hasattr(viewer, "window") else None
+
+
+def coarsest_slice(layer: Image) -> np.ndarray:
+    """The whole plane on show, `(y, x)` or `(y, x, colour)`, as read for napari's thumbnail."""
+    return np.asarray(layer._slice.thumbnail.raw)
 
 
 def free_layers_in_canvas_context(layers: LayerList) -> None:
@@ -98,15 +131,18 @@ def can_refill(layer: Image, pixels: Any, look: Mapping[str, Any]) -> bool:
         and not (layer.multiscale or look["multiscale"])
         and (layer.rgb, layer.data.dtype) == (look["rgb"], pixels.dtype)
         and (layer.rgb or layer.data.shape[0] == pixels.shape[0])
-        and tuple(layer.scale) == tuple(look["scale"])
-        and (layer.units[-1] == "pixel") == (look["units"][-1] == "pixel")
     )
 
 
 def refill(layer: Image, pixels: Any, look: Mapping[str, Any]) -> None:
-    """Show other pixels in a layer, which is much quicker than removing it and adding another."""
+    """Show other pixels in a layer, which is much quicker than removing it and adding another.
+
+    Its units are left as they are.
+    """
     layer.metadata, layer.name = look["metadata"], look["name"]
     layer.data = pixels
+    if tuple(layer.scale) != tuple(look["scale"]):
+        layer.scale = look["scale"]
     if not look["rgb"]:
         layer.contrast_limits_range = layer.contrast_limits = look["contrast_limits"]
 

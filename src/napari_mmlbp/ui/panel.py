@@ -4,24 +4,38 @@ import time
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import cast
 
 from qtpy.QtCore import QSize, Qt
-from qtpy.QtWidgets import QLineEdit, QMenu, QTabWidget, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QLabel, QLineEdit, QMenu, QTabWidget, QVBoxLayout, QWidget
 
 from napari_mmlbp.project import unnamed
 from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.review.controller import ReviewController
+from napari_mmlbp.review.state import ReviewState
 from napari_mmlbp.review.wording import counted
-from napari_mmlbp.study.labelling import images_of_case, label_images
 from napari_mmlbp.study.survey import is_table
 from napari_mmlbp.ui import dialogs, readers, study_setup
 from napari_mmlbp.ui.cross_validation import CrossValidationView
+from napari_mmlbp.ui.grade_tab import GradeSection
+from napari_mmlbp.ui.model_bar import ModelBar
 from napari_mmlbp.ui.section import Footer, PanelWidget, Section, ViewerParts
 from napari_mmlbp.ui.study_buttons import StudyButtons
-from napari_mmlbp.ui.widgets import ComboBox, Line, caption, check_box, row, tooltip
+from napari_mmlbp.ui.widgets import (
+    ComboBox,
+    Line,
+    Text,
+    as_card,
+    caption,
+    check_box,
+    emphasise,
+    row,
+    tooltip,
+)
 
 PLUGIN = "napari-mmlbp"
 _MOST_RECENT = 3
+_INSET = 30
 SECTIONS = {
     "Image": "napari_mmlbp.ui.image_tab:ImageSection",
     "Bands": "napari_mmlbp.ui.bands_tab:BandsSection",
@@ -30,10 +44,14 @@ SECTIONS = {
     "Validate": "napari_mmlbp.ui.validate_tab:ValidateSection",
     "Export": "napari_mmlbp.ui.export_tab:ExportSection",
 }
+_GRADE = list(SECTIONS).index("Grade")
 
 
-def make_section(title: str, controller: ReviewController, view: ViewerParts) -> Section:
-    """Import and build one of `SECTIONS`."""
+def _is_empty(state: ReviewState) -> bool:
+    return not (len(state.project.cubes) or state.model or state.project.settings.tile_folder)
+
+
+def _make_section(title: str, controller: ReviewController, view: ViewerParts) -> Section:
     section = resolve_name(SECTIONS[title])(controller, view)
     if title == "Validate":
         section.column.insertWidget(0, readers.AgreementView(controller))
@@ -62,25 +80,31 @@ class ReviewPanel(PanelWidget):
             self.tabs.addTab(page, title)
         self.footer = Footer(controller)
         self.column.setContentsMargins(4, 0, 4, 0)
-        self.study_buttons = StudyButtons(controller)
-        self.add(self.header, self.study_buttons, self.start_page)
-        self.column.addWidget(self.tabs, 1)
-        # Below the tabs, so that no tab moves into their place when they come and go.
         self.recent, self.remarks = RecentProjects(controller), readers.Remarks(controller)
-        self.add(self.recent, self.remarks, self.footer)
-        self.open("Grade")
+        self.add(self.header, self.start_page, self.recent)
+        self.column.addWidget(self.tabs, 1)
+        self.column.addStretch()
+        self.add(self.remarks, self.footer)
+        grade = cast(GradeSection, self.open("Grade"))
+        grade.report_wanted.connect(self.guarded(partial(self.open, "Export")))
+        grade.images_wanted.connect(self.guarded(partial(add_images, self)))
+        self.follow(self._show_tabs, "project", "model")
         self.tabs.currentChanged.connect(
             self.guarded(lambda: self.open(list(SECTIONS)[self.tabs.currentIndex()]))
         )
+
+    def _show_tabs(self) -> None:
+        """An empty project has the start page in their place."""
+        self.tabs.setVisible(not _is_empty(self.state) or self.tabs.currentIndex() != _GRADE)
 
     def open(self, title: str) -> Section:
         """Bring a section to the front, and return it."""
         position = list(SECTIONS).index(title)
         if title not in self._sections:
-            section = self._sections[title] = make_section(title, self.controller, self.view)
-            section.footer.hide()
+            section = self._sections[title] = _make_section(title, self.controller, self.view)
             self._pages[title].addWidget(section)
         self.tabs.setCurrentIndex(position)
+        self._show_tabs()
         return self._sections[title]
 
     def sizeHint(self) -> QSize:
@@ -97,15 +121,13 @@ class Header(PanelWidget):
         self.menu = self.menu_button("Project", self._fill_menu)
         self.title = Line()
         self.case = QLineEdit()
-        self.case.setPlaceholderText("patient code")
-        self.case.setToolTip(tooltip("Images of one patient are never split in validation."))
-        self.case.setFixedWidth(90)
+        self.case.setPlaceholderText("patient")
+        self.case.setToolTip(tooltip("The case: give all images of one patient the same code."))
+        self.case.setFixedWidth(70)
         self.reader = self.menu_button(
             "", partial(readers.fill_reader_menu, self), "Who is at work"
         )
-        self.label_all = self.menu_button(
-            "Label all", self._fill_labels, "Give all of this image or case one class."
-        )
+        self.study_buttons = StudyButtons(controller)
         self._case_of: int | None = None
         self.case.textEdited.connect(self.guarded(self._store_case))
         self.case.editingFinished.connect(self.case.clearFocus)
@@ -118,16 +140,22 @@ class Header(PanelWidget):
         self.on = self.button("▸", partial(controller.step_image, +1), "Next image (Page Down)")
         self.reviewed = check_box("Reviewed", "Done with this image: the queue passes it over.")
         self.reviewed.clicked.connect(self.guarded(self._store_reviewed))
-        self.add(
-            row(self.menu, self.title, self.reader, "Case", self.case, stretch=1),
-            row(self.back, self.cubes, self.on, self.label_all, self.reviewed, stretch=1),
-        )
+        self.image_row = QWidget()
+        line = row(self.back, self.cubes, self.on, self.reviewed, stretch=1)
+        line.setContentsMargins(0, 0, 0, 0)
+        self.image_row.setLayout(line)
+        self._case_label = QLabel("Case")
+        menus = self.menu, self.study_buttons, self.reader
+        self.add(row(*menus, self.title, self._case_label, self.case, stretch=len(menus)))
+        self.add(self.image_row)
         self.follow(self._refresh, "cube", "project", "on_tissue")
 
     def _refresh(self) -> None:
         project, entry = self.state.project, self.state.entry
         name = "Unnamed" if unnamed.is_unnamed(project.folder) else project.folder.name
-        self.title.setText(f"{name} · saved ✓")
+        self.title.setText(
+            "" if _is_empty(self.state) and name == "Unnamed" else f"{name} · saved ✓"
+        )
         self.title.setToolTip(tooltip(f"Every edit is saved at once, in {project.folder}"))
         listed = [
             (self._listing(number, each), each.id) for number, each in enumerate(project.cubes, 1)
@@ -137,13 +165,17 @@ class Header(PanelWidget):
             self.case.setText(entry.case or "" if entry else "")
         self._case_of = entry.id if entry else None
         self.reviewed.setChecked(bool(entry and entry.reviewed))
-        self.cubes.setEnabled(bool(listed))
+        self.cubes.setToolTip(tooltip(self.cubes.currentText()))
+        for part in (self.image_row, self._case_label, self.case):
+            part.setVisible(bool(listed))
         self.case.setEnabled(entry is not None)
-        self.label_all.setEnabled(entry is not None)
+        settings = project.settings
+        is_shared = len(project.readers) > 1 or settings.view != "everyone"
+        self.reader.setVisible(settings.reader is not None or is_shared)
         self.reader.setText(caption(f"{readers.reader_caption(project)} ▾"))
         self.reviewed.setEnabled(entry is not None)
         for widget in (self.back, self.on):
-            widget.setEnabled(len(listed) > (entry is not None))
+            widget.setVisible(len(listed) > (entry is not None))
 
     def _listing(self, number: int, entry: ImageEntry) -> str:
         project = self.state.project
@@ -161,22 +193,6 @@ class Header(PanelWidget):
         if entry := self.state.entry:
             with self.controller.edit() as project:
                 project.cubes.set_reviewed(entry.id, self.reviewed.isChecked())
-
-    def _fill_labels(self, menu: QMenu) -> None:
-        project, entry = self.state.project, self.state.entry
-        groups = {"This image": [entry.id]} if entry else {}
-        if entry and entry.case and len(ids := images_of_case(project, entry.case)) > 1:
-            groups[f"All {len(ids):,} images of {entry.case}"] = ids
-        for title, images in groups.items():
-            menu.addSeparator()
-            for name in project.labels.names:
-                self.menu_item(menu, f"{title}: {name}", partial(self._label_all, images, name))
-
-    def _label_all(self, images: list[int], name: str) -> None:
-        with self.controller.edit() as project:
-            kept = ", ".join({each.label: None for each in label_images(project, images, name)})
-            stays = f" Your {kept} within stays." * bool(kept)
-            self.controller.say(f"Labelled {counted(len(images), 'image')} as {name}.{stays}")
 
     def _toggle_testing(self) -> None:
         if entry := self.state.entry:
@@ -211,6 +227,7 @@ class Header(PanelWidget):
         for item in (remove, testing, split):
             item.setEnabled(controller.state.entry is not None)
         menu.addSeparator()
+        readers.fill_reader_menu(self, self.submenu(menu, "Reader"))
         for text, anonymise in (("Pack the project…", False), ("Pack it anonymised…", True)):
             self.menu_item(menu, text, partial(readers.pack, self, anonymise=anonymise))
         self.menu_item(menu, "Merge a colleague's labels…", partial(readers.merge, self))
@@ -269,11 +286,12 @@ class RecentProjects(PanelWidget):
             for folder in unnamed.earlier_work()[:_MOST_RECENT]
         ]
         self.add(*self.buttons)
-        self.follow(self._refresh, "project")
+        self.column.setContentsMargins(_INSET, 0, _INSET, 0)
+        self.follow(self._refresh, "project", "model")
 
     def _refresh(self) -> None:
         project = self.state.project
-        is_empty = not (len(project.cubes) or unnamed.has_work(project))
+        is_empty = _is_empty(self.state) and not unnamed.has_work(project)
         for button in self.buttons:
             button.setVisible(is_empty and unnamed.is_unnamed(project.folder))
 
@@ -284,25 +302,41 @@ class StartPage(PanelWidget):
     def __init__(self, controller: ReviewController, view: ViewerParts) -> None:
         super().__init__(controller)
         self._viewer = view.viewer
-        self.starts = [
-            self.button("Open images…", partial(add_images, self)),
-            self.button("Folder…", partial(add_folder, self), "Add a study: or drop it here."),
-            self.button("Project…", partial(open_project, self), "Open a saved project."),
-            self.menu_button("Samples", self._fill_samples),
-        ]
+        self.images = self.button("Open images…", partial(add_images, self))
+        self.images.setMinimumHeight(36)
+        emphasise(self.images)
+        self.samples = self.menu_button("Try a sample", self._fill_samples)
+        self.models = ModelBar(controller)
+        self.models.menu.setText("Start from a model or from tiles ▾")
+        first, self.ways = PanelWidget(controller), PanelWidget(controller)
+        as_card(first, next_step=True)
+        hint = Text("Open a slide, a picture or a multispectral cube, or drop it on this window.")
+        hint.setStyleSheet("font-weight: bold;")
+        first.add(hint, self.images)
+        self.ways.column.setContentsMargins(_INSET, 2 * _INSET, _INSET, _INSET // 2)
+        self.ways.add(first)
+        self.ways.column.addSpacing(_INSET // 2)
+        self.ways.add(
+            self.button("Open a folder of cases…", partial(add_folder, self)),
+            self.button("Open a saved project…", partial(open_project, self)),
+            self.samples,
+            self.models.menu,
+            self.models,
+        )
+        self.models.hide()
         self.relink = self.button("Find the image…", self._relink)
         self.trust = self.button(
             "Use the changed file",
             self._trust,
             "If only its header was edited, the labels still fit.",
         )
-        self.add(row(*self.starts), row(self.relink, self.trust))
-        self.follow(self._refresh, "cube", "project")
+        emphasise(self.relink)
+        self.add(self.ways, row(self.relink, self.trust))
+        self.follow(self._refresh, "cube", "project", "model")
 
     def _refresh(self) -> None:
         controller, project = self.controller, self.state.project
-        for button in self.starts:
-            button.setVisible(not len(project.cubes))
+        self.ways.setVisible(_is_empty(self.state))
         lost = controller.state.entry if controller.state.cube is None else None
         self.relink.setVisible(lost is not None)
         self.trust.setVisible(lost is not None and not project.cubes.is_missing(lost.id))

@@ -50,7 +50,7 @@ def read_layers(path: str | Sequence[str]) -> list[Any]:
         if viewer is None:
             layers += layer_data(source.open(), source)
             continue
-        from napari_mmlbp.ui.cube_view import follow_cubes
+        from napari_mmlbp.ui.cube_display import follow_cubes
         from napari_mmlbp.ui.dialogs import open_asking
 
         follow_cubes(viewer)

@@ -21,6 +21,7 @@ from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.state import ReviewState
 from napari_mmlbp.ui.controls import Controls
 from napari_mmlbp.ui.cube_view import CubeView
+from napari_mmlbp.ui.navigator import Navigator
 from napari_mmlbp.ui.overlay import Overlay
 from napari_mmlbp.ui.widgets import SPACING, Line, Text, caption, row, tooltip
 
@@ -108,6 +109,12 @@ class PanelWidget(QWidget):
         item.triggered.connect(self.guarded(action))
         return item
 
+    def submenu(self, menu: QMenu, title: str) -> QMenu:
+        """Add a menu within `menu`, and return it."""
+        inner = QMenu(caption(title), menu)
+        menu.addMenu(inner)
+        return inner
+
     def showEvent(self, event: QShowEvent | None) -> None:
         """Catch up on the lazy refreshes that were put off."""
         super().showEvent(event)
@@ -190,10 +197,11 @@ class ViewerParts(NamedTuple):
     cubes: CubeView
     overlay: Overlay
     controls: Controls
+    navigator: Navigator
 
 
 class Section(PanelWidget):
-    """A tab of the panel, or a dock of its own: a scrolling column above a `Footer`."""
+    """A tab of the panel: a column that scrolls if the screen is too small for it."""
 
     inspects = False
     """Whether the review's clicks and keys work on the image while this section is on show."""
@@ -215,21 +223,17 @@ class Section(PanelWidget):
         self.scroller.setFrameShape(QFrame.Shape.NoFrame)
         self.scroller.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.scroller.setMinimumWidth(400)
-        self.footer = Footer(controller)
-        """Hidden inside the panel, which has its own."""
-        frame.addWidget(self.scroller, 1)
-        frame.addWidget(self.footer)
+        frame.addWidget(self.scroller)
 
     def sizeHint(self) -> QSize:
         """Fit a screen that is 768 pixels high."""
         return QSize(410, 540)
 
     def showEvent(self, event: QShowEvent | None) -> None:
-        """Show or hide the grades, and take the mouse and keys if this section uses them."""
+        """Show or hide the grades, and take the keys, and the mouse if this section inspects."""
         super().showEvent(event)
         self.view.overlay.wish(id(self), self.shows_grades)
-        if self.inspects:
-            self.view.controls.hold(id(self))
+        self.view.controls.hold(id(self), self.inspects)
 
     def hideEvent(self, event: QHideEvent | None) -> None:
         """`leave`, unless the whole window was hidden."""
@@ -240,5 +244,4 @@ class Section(PanelWidget):
     def leave(self) -> None:
         """The user has turned to another section, or closed this one."""
         self.view.overlay.wish(id(self), None)
-        if self.inspects:
-            self.view.controls.release(id(self))
+        self.view.controls.release(id(self))

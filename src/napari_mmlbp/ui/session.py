@@ -1,6 +1,6 @@
-"""The docks that napari's Plugins menu opens, and the one session per viewer that they share.
+"""The dock that napari's Plugins menu opens, and the one session per viewer behind it.
 
-The session lives outside the widgets, so that closing a dock loses nothing.
+The session lives outside the widgets, so that closing the dock loses nothing.
 """
 
 import atexit
@@ -14,11 +14,13 @@ from qtpy.QtWidgets import QMainWindow, QVBoxLayout, QWidget
 from napari_mmlbp.core.jobs import Progress
 from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.ui.controls import Controls
-from napari_mmlbp.ui.cube_view import CubeView, follow_cubes
+from napari_mmlbp.ui.cube_display import follow_cubes
+from napari_mmlbp.ui.cube_view import CubeView
 from napari_mmlbp.ui.dialogs import open_asking
 from napari_mmlbp.ui.napari_internals import unwrapped
+from napari_mmlbp.ui.navigator import Navigator
 from napari_mmlbp.ui.overlay import Overlay
-from napari_mmlbp.ui.panel import ReviewPanel, make_section
+from napari_mmlbp.ui.panel import ReviewPanel
 from napari_mmlbp.ui.section import ViewerParts
 from napari_mmlbp.ui.study_setup import StudyDrops
 from napari_mmlbp.ui.widgets import Courier
@@ -39,8 +41,9 @@ class Session:
         self._drops: StudyDrops | None = None
         follow_cubes(viewer)
         cubes = CubeView(viewer, controller)
-        overlay = Overlay(controller, cubes)
-        self.view = ViewerParts(viewer, cubes, overlay, Controls(controller, cubes, overlay))
+        overlay, navigator = Overlay(controller, cubes), Navigator(controller, cubes)
+        controls = Controls(controller, cubes, overlay, navigator)
+        self.view = ViewerParts(viewer, cubes, overlay, controls, navigator)
         cubes.settle()
         controller.jobs.start("Getting ready", _import_ahead, quiet=True)
 
@@ -91,14 +94,10 @@ def _import_ahead(progress: Progress) -> None:
 class ReviewDock(QWidget):
     """A dock whose `content` is the whole panel. napari hands its viewer to classes only."""
 
-    section: str | None = None
-    """In a subclass, the title of the one section to show instead."""
-
     def __init__(self, napari_viewer: "ViewerModel") -> None:
         super().__init__()
         self._session = session = session_of(napari_viewer)
-        parts = session.controller, session.view
-        self.content = make_section(self.section, *parts) if self.section else ReviewPanel(*parts)
+        self.content = ReviewPanel(session.controller, session.view)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self.content)
@@ -107,39 +106,3 @@ class ReviewDock(QWidget):
         """Tie the session to the window, which is known only once the dock is in it."""
         super().showEvent(event)
         self._session.end_with_window_of(self)
-
-
-class ImageDock(ReviewDock):
-    """The Image section alone."""
-
-    section = "Image"
-
-
-class BandsDock(ReviewDock):
-    """The Bands section alone."""
-
-    section = "Bands"
-
-
-class TextureDock(ReviewDock):
-    """The Texture section alone."""
-
-    section = "Texture"
-
-
-class GradeDock(ReviewDock):
-    """The Grade section alone."""
-
-    section = "Grade"
-
-
-class ValidateDock(ReviewDock):
-    """The Validate section alone."""
-
-    section = "Validate"
-
-
-class ExportDock(ReviewDock):
-    """The Export section alone."""
-
-    section = "Export"

@@ -6,7 +6,7 @@ from napari_mmlbp.ui.widgets import row
 
 
 class StudyButtons(PanelWidget):
-    """Two buttons in a row, greyed out while the project has nothing to show."""
+    """Two buttons in a row, hidden while the project has nothing to show."""
 
     def __init__(self, controller: ReviewController) -> None:
         super().__init__(controller)
@@ -17,8 +17,8 @@ class StudyButtons(PanelWidget):
 
     def _refresh(self) -> None:
         project = self.state.project
-        self.study.setEnabled(bool(len(project.cubes)))
-        self.gallery.setEnabled(bool(len(project.cubes) or project.settings.tile_folder))
+        self.study.setVisible(bool(len(project.cubes)))
+        self.gallery.setVisible(bool(len(project.cubes) or project.settings.tile_folder))
 
     def _open_study(self) -> None:
         from napari_mmlbp.ui.study_view import open_study_view

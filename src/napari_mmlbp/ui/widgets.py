@@ -14,6 +14,7 @@ from qtpy.QtWidgets import (
     QHBoxLayout,
     QLabel,
     QLayout,
+    QPushButton,
     QSizePolicy,
     QSlider,
     QSpinBox,
@@ -34,6 +35,20 @@ TABLE_STYLE = f"""
 QTreeWidget::item {{ height: {TABLE_ROW}px; padding: 0; border: none; }}
 QTreeWidget::item:selected {{ background: #4560C8; color: white; }}
 QHeaderView::section {{ padding: 0 2px; border: none; }}
+"""
+WARNING_STYLE = "border-left: 3px solid #E69F00; padding-left: 2px;"
+_NEXT_STEP_STYLE = """
+QPushButton { background: #1B7A55; color: white; font-weight: bold; }
+QPushButton:hover { background: #228F65; }
+QPushButton:disabled { background: rgba(128, 128, 128, 40); color: grey; }
+"""
+_FOLD_STYLE = """
+QPushButton { background: transparent; }
+QPushButton:hover, QPushButton:checked { background: rgba(128, 128, 128, 70); }
+"""
+_CARD_STYLE = """
+#card { background: %s; border-radius: 4px; }
+#card QLabel, #card Bars { background: transparent; }
 """
 _ARROW_AND_PADDING = 42
 _ROW, _FIGURE = 16, 52
@@ -155,6 +170,33 @@ def spin_box(low: int, high: int, value: int, tip: str = "") -> QSpinBox:
     box.setToolTip(tooltip(tip))
     box.setKeyboardTracking(False)
     return box
+
+
+def emphasise(button: QPushButton, on: bool = True) -> None:
+    """Make a button stand out as the next step, or give it its usual look back."""
+    if bool(button.styleSheet()) != on:
+        button.setStyleSheet(_NEXT_STEP_STYLE if on else "")
+
+
+def fold_button(text: str, tip: str = "") -> QPushButton:
+    """A quiet button that stays down while the part that it unfolds is shown."""
+    button = QPushButton(f"▸ {text}")
+    button.setToolTip(tooltip(tip))
+    button.setCheckable(True)
+    button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    button.setStyleSheet(_FOLD_STYLE)
+    button.toggled.connect(lambda is_open: button.setText(f"{'▾' if is_open else '▸'} {text}"))
+    return button
+
+
+def as_card(widget: QWidget, *, next_step: bool = False) -> None:
+    """Set a widget off by a tinted ground: green for the next step, and otherwise grey."""
+    widget.setObjectName("card")
+    widget.setAttribute(Qt.WidgetAttribute.WA_StyledBackground)
+    tint = "rgba(40, 170, 120, 45)" if next_step else "rgba(128, 128, 128, 40)"
+    widget.setStyleSheet(_CARD_STYLE % tint)
+    if (layout := widget.layout()) is not None:
+        layout.setContentsMargins(*[SPACING + 2] * 4)
 
 
 def rule() -> QFrame:
