@@ -7,7 +7,6 @@ import pytest
 from reviewing import BORDER, TILE, label_tile, label_top, labels_of, two_textures, write_cube
 from slides import slide
 
-from napari_mmlbp import mmlbp_histograms
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
@@ -15,10 +14,11 @@ from napari_mmlbp.core.predictions import Status
 from napari_mmlbp.io.images.ome_writer import write_ome_tiff
 from napari_mmlbp.project.project import Project
 from napari_mmlbp.review.controller import ReviewController
-from napari_mmlbp.review.exploring import alike_tiles, class_histograms, class_spectra
+from napari_mmlbp.review.exploring import alike_tiles, class_patterns, class_spectra
 from napari_mmlbp.review.readout import tile_state
 from napari_mmlbp.review.state import Tool
 from napari_mmlbp.review.wording import model_state
+from napari_mmlbp.texture.maps import texture_map
 
 
 @pytest.fixture
@@ -306,7 +306,6 @@ def test_class_means_follow_the_wavelengths_of_the_image_on_show(review):
     project, reverse = review.state.project, Cube(pixels[::-1], nm[::-1])
     means = class_spectra(project, reverse, review.cache)
     np.testing.assert_allclose(means["BH"], pixels[::-1, :96, :BORDER].mean(axis=(1, 2)), rtol=1e-5)
-    shares = class_histograms(project, reverse, [3, 2, 1], 1, review.cache)["Ca"]
-    tiles = [pixels[:3, y : y + 32, x : x + 32] for y in (0, 32, 64) for x in range(128, 256, 32)]
-    expected = np.mean([mmlbp_histograms(tile, [1])[0, 1] for tile in tiles], axis=0)
-    np.testing.assert_allclose(shares, expected, atol=1e-6)
+    shares = class_patterns(project, reverse, 3, review.cache)["Ca"]
+    names = texture_map(Cube(pixels), "patterns").data[0, :96:4, BORDER : 2 * BORDER : 4]
+    np.testing.assert_allclose(shares, [np.mean(names == n) for n in range(3)])

@@ -11,7 +11,7 @@ from napari_mmlbp.io.images import read_cube
 from napari_mmlbp.io.lazy import Computed, window
 from napari_mmlbp.texture.cooccurrence import FEATURE_NAMES, cooccurrence_features, quantise
 from napari_mmlbp.texture.lbp import mmlbp_codes, mmlbp_histograms
-from napari_mmlbp.texture.map_settings import FEATURES
+from napari_mmlbp.texture.map_settings import FEATURES, PATTERNS
 from napari_mmlbp.texture.maps import NO_CODE, save_map, texture_map
 
 LIMITS = (0, 100)
@@ -174,3 +174,19 @@ def test_a_cancelled_save_leaves_nothing_and_the_image_is_never_replaced(tmp_pat
 def test_refusals(feature, settings, cause):
     with pytest.raises(InputError, match=cause):
         texture_map(Cube(tissue()), feature, **settings)
+
+
+@pytest.mark.parametrize("inverted", [False, True])
+def test_discs_are_spots_stripes_are_edges_and_noisy_glass_is_flat(inverted):
+    y, x = np.mgrid[:80, :240]
+    discs, stripes = (y % 14 - 7) ** 2 + (x % 14 - 7) ** 2 < 16, y % 24 < 12
+    dark = np.select([x < 80, x < 160], [discs, stripes], False)
+    data = 90 - 60.0 * dark + np.random.default_rng(0).normal(0, 2, dark.shape)
+    data[40, 230] = np.nan
+    patterns = texture_map(Cube((100 - data if inverted else data)[None]), "patterns")
+    names = patterns.data[0]
+    for name, middle in (("Spots", 40), ("Edges", 120), ("Flat", 195)):
+        assert {PATTERNS[n][0] for n in names[:, middle - 10 : middle + 10].flat} == {name}
+    assert names[40, 215] == patterns.nodata != names[5, 215]
+    with pytest.raises(InputError, match="limits"):
+        texture_map(Cube(data[None]), "patterns", limits=(5, 5))

@@ -3,16 +3,19 @@ import threading
 import numpy as np
 import pytest
 import tifffile
-from driving import review_in
+from driving import pause, review_in
 from napari.components import ViewerModel
+from qtpy.QtCore import Qt
+from reviewing import BORDER, label_tile, label_top, two_textures
+from textures import field
 
-from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.core.geometry import rectangle
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.io.lazy import Computed, window
-from napari_mmlbp.texture.lbp import mmlbp_codes, mmlbp_histograms
+from napari_mmlbp.spectra.unmixing import unmix
+from napari_mmlbp.texture.lbp import mmlbp_codes
+from napari_mmlbp.texture.map_settings import FEATURES
 from napari_mmlbp.texture.maps import texture_map
 from napari_mmlbp.ui.cube_view import Preview
 from napari_mmlbp.ui.texture_tab import TextureSection
@@ -44,7 +47,7 @@ def maps(section):
 
 def test_a_map_lies_exactly_on_the_cube_and_holds_the_librarys_values(section):
     section.form.fields["stride"].setValue(4)
-    section.show_button.click()
+    select(section, "entropy")
     (layer,) = maps(section)
     expected = texture_map(section.state.cube, "entropy", stride=4).data[2]
     np.testing.assert_array_equal(layer.data[:], expected)
@@ -52,7 +55,6 @@ def test_a_map_lies_exactly_on_the_cube_and_holds_the_librarys_values(section):
     corner = section.view.cubes.to_cube(layer.data_to_world((1.5, 2.5)))
     assert corner == pytest.approx((7.5, 11.5))
     assert layer.colorbar.visible
-    assert section.view.viewer.layers.selection.active is section.view.cubes.layer
 
 
 def test_the_map_follows_the_settings_and_the_bands_until_kept(section):
@@ -76,7 +78,7 @@ def test_the_map_follows_the_settings_and_the_bands_until_kept(section):
 
 def test_a_setting_that_cannot_work_is_explained(section):
     section.form.fields["subset"].setValue(9)
-    section.show_button.click()
+    select(section, "entropy")
     assert maps(section) == []
     assert "at most 5" in section.state.notice.text
 
@@ -91,21 +93,91 @@ def test_saving_writes_every_chosen_band(section, tmp_path):
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "map.ome.tif"), expected)
 
 
-def test_the_inspected_tile_beside_each_class(section):
-    marks = [Annotation(rectangle(Box(0, 0, 32, 64)), "BH")]
+@pytest.fixture
+def labelled(section):
+    """Smooth BH on the left, and rough Ca on the right."""
+    pause()  # the viewer takes in the first cube
+    section.controller.visit(Cube(two_textures(), [500, 550, 600, 650]))
     with section.controller.edit() as project:
-        project.labels.annotate(section.state.entry.id, marks, "Outline")
-    section.controller.inspect(40, 70)
+        label_top(project, section.state.image_id)
     section.controller.jobs.finish()
+    return section
 
-    def histogram(y, x):
-        return mmlbp_histograms(DATA[:, y : y + 32, x : x + 32], [1])[0, 2]
 
-    np.testing.assert_allclose(section.histogram.tile, histogram(32, 64))
-    assert list(section.histogram.means) == ["BH"]
-    np.testing.assert_allclose(
-        section.histogram.means["BH"], (histogram(0, 0) + histogram(0, 32)) / 2
-    )
+def test_the_first_map_names_its_patterns_and_so_do_the_classes_and_the_tile(labelled):
+    labelled.show_button.click()
+    labelled.controller.inspect(40, 70)
+    (layer,) = maps(labelled)
+    assert all(name in labelled.legend.text() for name in ("Spots", "Edges", "Flat"))
+    names, bars = np.asarray(layer.data), labelled.patterns
+    for shares, part in ((bars.tile, names[32:64, 64:96]), (bars.means["BH"], names[:96, :BORDER])):
+        np.testing.assert_allclose(shares, [np.mean(part == n) for n in range(3)], atol=0.06)
+    assert [bar.name for bar in bars.bars.bars] == ["BH", "Ca", "This tile"]
+
+
+def test_marks_step_aside_for_a_map_and_come_back(labelled):
+    layers = labelled.view.viewer.layers
+    marks, look = labelled.view.overlay.layers["labels"], labelled.state.look
+
+    def draw_a_mark():
+        with labelled.controller.edit() as project:
+            label_tile(project, labelled.state.image_id, 40, "BH")
+
+    for end in (
+        labelled.clear.click,
+        lambda: layers.remove(labelled.preview.layer),
+        lambda: setattr(labelled.preview.layer, "visible", False),
+        draw_a_mark,
+        labelled.hide,
+    ):
+        labelled.show_button.click()
+        assert maps(labelled)
+        pause(0.02)
+        assert not marks.visible and not labelled.view.overlay.layers["grades"].visible
+        end()
+        pause(0.02)
+        assert marks.visible
+    assert labelled.view.overlay.layers["grades"].visible and labelled.state.look == look
+    labelled.show()
+    assert not marks.visible
+
+
+def test_each_measure_that_tells_classes_apart_is_one_click_from_its_map(labelled):
+    view = labelled.differences
+    view.run.click()
+    labelled.controller.jobs.finish()
+    assert view.findings and "held-out parts" in view.note.text()
+    for words, button in view.findings:
+        button.click()
+        assert maps(labelled), labelled.state.notice
+        (layer,) = maps(labelled)
+        assert f"({labelled.band.currentText()}, at" in words.text()
+        if labelled.feature.currentData() != "patterns":
+            values = np.asarray(layer.data)
+            is_left_higher = values[:, :BORDER].mean() > values[:, BORDER:].mean()
+            assert words.text().startswith("BH" if is_left_higher else "Ca")
+    labelled.controller.set_look(opacity=0.3)
+    assert view.findings
+    labelled.controller.undo()
+    assert not view.findings
+
+
+def test_a_map_can_be_made_of_a_stain(section):
+    section.controller.visit(cube := field("Ca", 0))
+    section.band.setCurrentIndex(section.band.findText("eosin", Qt.MatchFlag.MatchFixedString))
+    select(section, "inertia")
+    (layer,) = maps(section)
+    expected = texture_map(unmix(cube), "inertia").data[1]
+    np.testing.assert_allclose(np.asarray(layer.data), expected, rtol=1e-5)
+    assert "eosin" in layer.name.lower()
+
+
+def test_an_rgb_picture_is_not_said_to_have_bands(section):
+    section.controller.visit(Cube(DATA[:3].astype(np.uint8), rgb=True))
+    for feature in FEATURES:
+        select(section, feature)
+        assert "band" not in section.meaning.text() + section.legend.text()
+    assert section.band.currentText() == "green"
 
 
 def test_blocks_are_computed_off_the_interface_thread_from_the_middle_of_the_view(

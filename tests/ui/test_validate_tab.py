@@ -6,6 +6,7 @@ from reviewing import label_tile, label_top
 from textures import field, labelled
 
 from napari_mmlbp.model.training import train
+from napari_mmlbp.ui.cross_validation import CrossValidationView
 from napari_mmlbp.ui.validate_tab import ValidateSection
 
 
@@ -47,3 +48,18 @@ def test_a_loaded_model_is_tested_on_the_users_labels_as_loaded_and_as_taught(qt
     section.which.activated.emit(1)
     controller.jobs.finish()
     assert "among the labels that taught it (4 tiles;" in section.summary.text()
+
+
+def test_one_button_asks_whether_the_spectra_help(qtbot, project):
+    controller, _ = review_in(ViewerModel())
+    qtbot.addWidget(view := CrossValidationView(controller))
+    project.configure(live=False, recipe="default")
+    label_top(project)
+    controller.use_project(project)
+    view.spectra.click()
+    controller.jobs.finish()
+    assert [bar.name for bar in view.bars.bars] == ["all 4 usable bands", "grey"]
+    assert "No whole patients were held out" in view.result.text()
+    with controller.edit():
+        project.configure(bands=(0, 1))
+    assert not view.result.text() and not view.bars.bars

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from napari_mmlbp.review.state import ReviewState
 from napari_mmlbp.spectra.bands import BandLayout, match_bands
 from napari_mmlbp.spectra.calibration import as_float
 from napari_mmlbp.spectra.colour import colour_view
+
+if TYPE_CHECKING:
+    from napari_mmlbp.model.class_differences import Differences
 
 _TILES_PER_CLASS = 40
 
@@ -54,12 +57,11 @@ def mean_spectrum(cube: Cube, box: Box) -> np.ndarray:
     return spectrum
 
 
-def tile_histogram(cube: Cube, box: Box, bands: Sequence[int], radius: int) -> np.ndarray | None:
-    """The 40 MMLBP shares of the middle one of three `bands`; None if a pixel is missing."""
-    from napari_mmlbp.texture.lbp import mmlbp_histograms
+def tile_patterns(cube: Cube, box: Box, band: int, **settings: int) -> np.ndarray | None:
+    """The share of `box` that the map "patterns" gives each name; None if it gives none."""
+    from napari_mmlbp.texture.maps import pattern_shares, texture_map
 
-    values = as_float(cube, cube.read(box, bands))
-    return mmlbp_histograms(values, [radius])[0, 1] if np.isfinite(values).all() else None
+    return pattern_shares(texture_map(cube, "patterns", bands=[band], **settings), box)
 
 
 def class_spectra(
@@ -74,20 +76,30 @@ def class_spectra(
     return _class_means(project, like, measure, features, progress)
 
 
-def class_histograms(
+def class_patterns(
     project: ProjectReader,
     like: Cube,
-    bands: Sequence[int],
-    radius: int,
+    band: int,
     features: FeatureCache,
     progress: Progress = no_progress,
+    **settings: int,
 ) -> dict[str, np.ndarray]:
-    """Each class's mean `tile_histogram`. `bands` are indices into `like`."""
+    """Each class's mean `tile_patterns`. `band` is an index into `like`."""
 
     def measure(cube: Cube, box: Box, order: list[int]) -> np.ndarray | None:
-        return tile_histogram(cube, box, [order[band] for band in bands], radius)
+        return tile_patterns(cube, box, order[band], **settings)
 
     return _class_means(project, like, measure, features, progress)
+
+
+def what_tells_apart(
+    project: ProjectReader, first: str, second: str, features: FeatureCache, progress: Progress
+) -> "Differences":
+    """`find_differences` between two classes, on the project's labelled tiles."""
+    from napari_mmlbp.model.class_differences import find_differences
+
+    tiles = project.training_tiles(project.usable_tiles(features, progress))
+    return find_differences(tiles, first, second, features, progress)
 
 
 def _class_means(
@@ -150,3 +162,10 @@ def chosen_bands(project: ProjectReader, cube: Cube) -> list[int]:
         return sorted(project.bands_in(cube) or ())
     except InputError:
         return []
+
+
+def learning_basis(project: ProjectReader) -> object:
+    """A value that changes whenever a result that was measured on the labels goes out of date."""
+    settings = project.settings
+    chosen = settings.bands, settings.recipe, settings.tile_size, settings.held_back
+    return project.folder, project.labels, project.cubes, chosen

@@ -8,12 +8,20 @@ from typing import Any, NamedTuple
 
 from napari_mmlbp.core.errors import InputError, whole_number
 
-CODE, SHARE, PAIRS = "code", "share", "pairs"
+NAMED, CODE, SHARE, PAIRS = "named", "code", "share", "pairs"
 SETTINGS_USED = {
+    NAMED: ("size", "window", "stride"),
     CODE: ("radius",),
     SHARE: ("radius", "window", "stride"),
     PAIRS: ("window", "stride", "distance", "direction", "levels", "subset"),
 }
+FLAT, EDGES, SPOTS = range(3)
+PATTERNS = (
+    ("Flat", "even areas, such as glass, lumen or mucus"),
+    ("Edges", "borders and streaks, such as fibres or the rims of glands"),
+    ("Spots", "many small round things, such as crowded nuclei"),
+)
+"""The name and meaning of each value of the map "patterns"."""
 PATTERN_GROUPS = {"spot": (0, 0), "edge": (1, 7), "flat": (8, 8), "non_uniform": (9, 9)}
 """The first and last riu2 value of each group."""
 SPECTRAL_PARTS = (
@@ -25,41 +33,87 @@ SPECTRAL_PARTS = (
 
 
 class Feature(NamedTuple):
-    """A mappable feature: its family (`CODE`, `SHARE` or `PAIRS`), and its words on the screen."""
+    """A mappable feature: its family (a key of `SETTINGS_USED`), and its words on the screen."""
 
     family: str
     title: str
     meaning: str
+    high: str = ""
+    """What tissue with high values is like. Only such features are used to tell classes apart."""
 
 
 FEATURES = {
+    "patterns": Feature(
+        NAMED, "Spots, edges or flat", "Each place is coloured by the pattern around it."
+    ),
     "entropy": Feature(
-        PAIRS, "Entropy", "High where the texture is disorderly, low where it is plain."
+        PAIRS,
+        "Entropy",
+        "High where the texture is disorderly, low where it is plain.",
+        "is more disorderly",
     ),
     "energy": Feature(
-        PAIRS, "Energy", "High where a few shades repeat, as in lumen or bare glass."
+        PAIRS,
+        "Energy",
+        "High where a few shades repeat, as in lumen or bare glass.",
+        "has more areas of one shade",
     ),
     "inertia": Feature(
         PAIRS,
         "Contrast (inertia)",
         "High where nearby pixels differ sharply, as at the rims of nuclei.",
+        "has sharper contrast",
     ),
     "homogeneity": Feature(
-        PAIRS, "Homogeneity", "High where nearby pixels are alike, as in smooth cytoplasm."
+        PAIRS,
+        "Homogeneity",
+        "High where nearby pixels are alike, as in smooth cytoplasm.",
+        "is smoother",
     ),
     "inverse_difference": Feature(
         PAIRS, "Inverse difference", "Like homogeneity, but gentler on large differences."
     ),
     "correlation": Feature(
-        PAIRS, "Correlation", "High where structures are coarse, or run along the chosen direction."
+        PAIRS,
+        "Correlation",
+        "High where structures are coarse, or run along the chosen direction.",
+        "has coarser structures",
     ),
     "asymmetry": Feature(
         PAIRS,
         "Asymmetry",
         "Negative for a few dark things on a light ground, positive for the reverse.",
+        "is more light-on-dark",
     ),
     "prominence": Feature(
-        PAIRS, "Prominence", "High where some parts are far lighter or darker than the rest."
+        PAIRS,
+        "Prominence",
+        "High where some parts are far lighter or darker than the rest.",
+        "has more extremes of light and dark",
+    ),
+    "flat": Feature(
+        SHARE,
+        "Share of dark or even points",
+        "Pixels with nothing darker around them: even areas and dark specks.",
+        "has more dark specks or even areas",
+    ),
+    "edge": Feature(
+        SHARE,
+        "Share of borders",
+        "Pixels with one lighter side: borders of nuclei, fibres and glands.",
+        "has more smooth borders",
+    ),
+    "spot": Feature(
+        SHARE,
+        "Share of light specks",
+        "Pixels brighter than everything around them: light specks.",
+        "has more light specks",
+    ),
+    "non_uniform": Feature(
+        SHARE,
+        "Share of grain",
+        "Pixels with light and dark mixed around them (non-uniform): fine grain, or noise.",
+        "is grainier",
     ),
     "mmlbp": Feature(
         CODE,
@@ -75,24 +129,6 @@ FEATURES = {
         CODE,
         "MMLBP, spectral part",
         "Whether the pixel is brighter in this band than in the bands on either side.",
-    ),
-    "flat": Feature(
-        SHARE,
-        "Share of flat patterns",
-        "Pixels with nothing darker around them: even areas and dark specks.",
-    ),
-    "edge": Feature(
-        SHARE,
-        "Share of edges",
-        "Pixels with one lighter side: borders of nuclei, fibres and glands.",
-    ),
-    "spot": Feature(
-        SHARE, "Share of spots", "Pixels brighter than everything around them: light specks."
-    ),
-    "non_uniform": Feature(
-        SHARE,
-        "Share of non-uniform patterns",
-        "Pixels with light and dark mixed around them: fine grain, or noise.",
     ),
 }
 
@@ -142,6 +178,9 @@ class MapSettings:
         (1, 4096),
         "1 looks at each band alone (GLCM); more compares colours too (SSGLDM).",
     )
+    size: int = _setting(
+        12, "Spot size", (2, 64), "How wide a spot is, in pixels: about the width of a nucleus."
+    )
 
     def __post_init__(self) -> None:
         if self.feature not in FEATURES:
@@ -159,13 +198,13 @@ class MapSettings:
 
     @property
     def family(self) -> str:
-        """`CODE`, `SHARE` or `PAIRS`: how the feature is measured."""
+        """A key of `SETTINGS_USED`: how the feature is measured."""
         return FEATURES[self.feature].family
 
     @property
     def least_side(self) -> int:
         """The smallest window that holds a pair, or a whole ring."""
-        return self.distance + 1 if self.family == PAIRS else 2 * self.radius + 1
+        return {PAIRS: self.distance + 1, NAMED: 1}.get(self.family, 2 * self.radius + 1)
 
     @property
     def step(self) -> int:

@@ -118,8 +118,12 @@ class ValidateSection(Section):
         self.curve = ComboBox()
         self.curve.addItems(list(_CURVES))
         self.curve.activated.connect(self.guarded(self._draw_curves))
+        self.more = self.button(
+            "Curves", self._fold, "ROC curves, and how honest its confidence is"
+        )
+        self.more.setCheckable(True)
         self.add(self.which, self.summary, self.confusion)
-        self.add(row(self.visiting, self.back, self.on, stretch=0))
+        self.add(row(self.visiting, self.back, self.on, self.more, stretch=0))
         self.add(self.curve, self.curves, self.alone)
         self.follow(self._refresh, "model", "labels", "cubes", lazily=True)
 
@@ -153,13 +157,18 @@ class ValidateSection(Section):
 
     def _show(self, tested: _Tested | None) -> None:
         self._tested = tested
-        for widget in (self.confusion, self.visiting, self.curve, self.curves):
+        for widget in (self.confusion, self.visiting, self.more):
             widget.setVisible(tested is not None)
+        self._fold()
         self._visit([], "")
         if tested:
             self.summary.setText(tested.summary)
             self.confusion.plot(lambda axes: plot_confusion(axes, tested.scores))
             self._draw_curves()
+
+    def _fold(self) -> None:
+        for widget in (self.curve, self.curves):
+            widget.setVisible(self._tested is not None and self.more.isChecked())
 
     def _draw_curves(self) -> None:
         if tested := self._tested:
