@@ -41,6 +41,17 @@ def test_each_case_gets_its_worst_images_answer_and_a_lost_image_withholds_ok(st
     assert all(row["grade"] in row["candidates"] for row in read_rows(tmp_path / "grades.csv"))
 
 
+def test_the_table_of_areas_says_which_case_lost_an_image(study, tmp_path):
+    assert predict(study, study / "scans", tmp_path, "--case-from", "folder:1", "--maps") == 1
+    cases = read_rows(tmp_path / "maps" / "cases.csv")
+    assert [(r["case"], r["answer_status"], "incomplete" in r["warnings"]) for r in cases] == [
+        ("a", "ok", False),
+        ("b", "ok", False),
+        ("c", "uncertain", True),
+    ]
+    assert int(cases[0]["tissue_px"]) == 128 * (64 + 192)
+
+
 def test_cases_come_from_a_table_and_are_never_guessed(study, tmp_path):
     (table := study / "list.csv").write_text(
         "file;Patient\nscans/a/1.ome.tif;X\nscans/b/1.ome.tif;X"

@@ -6,7 +6,8 @@ import socket
 import numpy as np
 import psutil
 import pytest
-from batches import small_model, tiles_of, write_cube, write_large
+from batches import rows_of, small_model, tiles_of, write_cube, write_large
+from tifffile import imread
 
 from napari_mmlbp.batch import cluster as clusters
 from napari_mmlbp.batch.cluster import cluster
@@ -19,6 +20,7 @@ from napari_mmlbp.io.lazy import LazyArray
 from napari_mmlbp.model.model import load_model
 
 distributed = pytest.importorskip("distributed")
+_MAP_FILES = ".csv", ".tif", ".geojson", ".png"
 
 
 def start(workers):
@@ -63,6 +65,23 @@ def test_workers_read_the_files_and_give_the_local_table(address, study, tmp_pat
     assert main([*command, str(tmp_path / "there"), "--scheduler", address]) == 1
     for name in ("grades.csv", "failed.csv", "run.json"):
         assert (tmp_path / "there" / name).read_bytes() == (tmp_path / "here" / name).read_bytes()
+
+
+def test_workers_find_the_tissue_and_make_the_maps(address, study, tmp_path, monkeypatch):
+    cases = {path: "a" if path.stem in "01" else "b" for path in study.glob("*.hdr")}
+    predict_files(small_model(), study, here := tmp_path / "here", cases=cases, maps=True)
+    monkeypatch.setattr(LazyArray, "read", lambda *_: pytest.fail("the client read pixels"))
+    with cluster(address) as mapper:
+        there = tmp_path / "there"
+        predict_files(small_model(), study, there, cases=cases, maps=True, mapper=mapper)
+    made = [path.relative_to(here) for path in here.rglob("*.*") if path.suffix in _MAP_FILES]
+    assert len(made) == 4 * 5 + 6
+    for name in made:
+        if name.suffix == ".tif":  # each has an identifier of its own
+            np.testing.assert_array_equal(imread(there / name), imread(here / name))
+        else:
+            assert (there / name).read_bytes() == (here / name).read_bytes()
+    assert [row["images"] for row in rows_of(there / "maps" / "cases.csv")] == ["2", "2"]
 
 
 def test_features_from_workers_equal_local_ones(address, study):

@@ -124,21 +124,18 @@ def _map_files(
     """The content of one image's files by name, and its areas."""
     from napari_mmlbp.core.annotations import label_cells
     from napari_mmlbp.core.grade_map import make_grade_map
-    from napari_mmlbp.export.results import GradedImage, write_image
-    from napari_mmlbp.features.cache import FeatureCache
+    from napari_mmlbp.export.results import GradedImage, fine_map_of, write_image
     from napari_mmlbp.project.images import ImageEntry
 
-    (name, case, image, grades), cache = task, FeatureCache()
+    name, case, image, grades = task
     cube = image.open()
-    assert grades.tissue is not None
-    cache.keep_mask(cube.key, grades.tissue)
     grade_map = make_grade_map(
         (),
         (),
         label_cells((), replace(grades.grid, overlap=1)),
         grades.grid,
         grades=grades,
-        fine=model.fine_map(cube, grades, cache=cache),
+        fine=fine_map_of(model, cube, grades),
         given=model.classes,
     )
     entry = ImageEntry(0, name.name, image, "", cube.height, cube.width, case)

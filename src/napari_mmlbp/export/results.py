@@ -1,7 +1,7 @@
 """Grading a project's images, and writing their results or annotations as a folder of files."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,17 +14,16 @@ from napari_mmlbp.core.classes import TissueClass
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import write_csv
+from napari_mmlbp.core.fine_map import FineMap
 from napari_mmlbp.core.grade_map import GradeMap, square_millimetres
-from napari_mmlbp.core.grid import Grid
 from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.core.predictions import Grades
 from napari_mmlbp.export.destination import distinct_names, new_folder
 from napari_mmlbp.export.figures import overlay_picture
 from napari_mmlbp.export.foci import unmarked_cells
+from napari_mmlbp.export.map_files import write_grade_map, write_probability_map
 from napari_mmlbp.export.qupath import write_annotations, write_grade_regions
 from napari_mmlbp.export.tables import AreaSummary, by_case, write_final_grades, write_summaries
-from napari_mmlbp.io.images.ome_writer import TILE, write_ome_tiff
-from napari_mmlbp.io.lazy import LazyArray
 from napari_mmlbp.project.caveats import model_warnings
 from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.project.importing import find_image, names_hint, plane_of, stretch_of
@@ -34,8 +33,6 @@ from napari_mmlbp.project.snapshot import ProjectReader
 if TYPE_CHECKING:
     from napari_mmlbp.features.cache import FeatureCache
     from napari_mmlbp.model.model import Model
-
-_MOST_PROBABILITY_PIXELS = 50_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +136,7 @@ class ImageGrader:
         """
         cube = project.cubes.open(entry.id)
         grades = self.model.predict(cube, overlap=self.overlap, cache=self.cache, progress=progress)
-        fine = self.model.fine_map(cube, grades, cache=self.cache, progress=progress)
+        fine = fine_map_of(self.model, cube, grades, self.cache, progress)
         disputed = disputed_classes(project.labels.annotations(entry.id))
         return GradedImage(entry, cube, project.grade_map(entry.id, grades, fine=fine), disputed)
 
@@ -174,6 +171,22 @@ class ImageGrader:
             yield image
         if len(caveats.unread) == len(entries):
             raise InputError(caveats.unread[entries[0]])
+
+
+def fine_map_of(
+    model: "Model",
+    cube: Cube,
+    grades: Grades,
+    cache: "FeatureCache | None" = None,
+    progress: Progress = no_progress,
+) -> FineMap:
+    """`Model.fine_map`, with the tissue mask of `grades`, which need not be found again."""
+    from napari_mmlbp.features.cache import FeatureCache
+
+    cache = cache or FeatureCache()
+    if grades.tissue:
+        cache.keep_mask(cube.key, grades.tissue)
+    return model.fine_map(cube, grades, cache=cache, progress=progress)
 
 
 def export_results(
@@ -293,43 +306,6 @@ def write_legend(path: Path, legend: Sequence[TissueClass]) -> None:
     write_csv(path, ["value", "name", "description", "colour"], key)
 
 
-def write_grade_map(
-    path: Path, grade_map: GradeMap, pixel_size: float | None, progress: Progress = no_progress
-) -> None:
-    """Write the grades as a one-channel OME-TIFF of the image's size.
-
-    Values count through `grade_map.legend` from 1, and the channel's name spells them out.
-    0 is background. `pixel_size` is in µm.
-    """
-    name = ", ".join(f"{number}={each.name}" for number, each in enumerate(grade_map.legend, 1))
-    image = _MapImage(grade_map.grid, 1, np.uint8, lambda *at: grade_map.at(*at).number[None])
-    cube = Cube(image, pixel_size=pixel_size, band_names=(f"Grade: {name}",))
-    write_ome_tiff(path, cube, progress=progress)
-
-
-def write_probability_map(
-    path: Path, grade_map: GradeMap, pixel_size: float | None, progress: Progress = no_progress
-) -> None:
-    """Write the probabilities as a float32 OME-TIFF, in steps of 1/1,024.
-
-    Each class has a channel of its name, with NaN where there is no grade. `pixel_size` is in µm.
-    The file has the image's size up to 50 megapixels; beyond, its sides are halved until it fits,
-    and its pixel size says so.
-    """
-    grid, names = replace(grade_map.grid, size=1, overlap=1), [e.name for e in grade_map.classes]
-    while len(grid) > _MOST_PROBABILITY_PIXELS:
-        grid = replace(grid, size=2 * grid.size)
-    down, across = grid.centre_pixels()
-
-    def values(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        # Digits that mean nothing would make the file several times larger.
-        return (grade_map.probabilities_at(down[rows], across[columns]) * 1024).round() / 1024
-
-    image = _MapImage(Grid(*grid.shape, 1), len(names), np.float32, values)
-    cube = Cube(image, pixel_size=pixel_size and pixel_size * grid.size, band_names=tuple(names))
-    write_ome_tiff(path, cube, progress=progress)
-
-
 def choose_images(
     project: ProjectReader, images: Sequence[str | ImageEntry] = (), case: str | None = None
 ) -> list[ImageEntry]:
@@ -391,21 +367,3 @@ def write_image(
         stretch=image.cube.stretch,
     )
     image.overlay(progress).save(folder / "overlay.png", compress_level=1)
-
-
-class _MapImage(LazyArray):
-    """A `(channel, y, x)` image that `values(rows, columns)` makes a window at a time."""
-
-    def __init__(
-        self,
-        grid: Grid,
-        channels: int,
-        dtype: type,
-        values: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    ) -> None:
-        shape = channels, grid.height, grid.width
-        super().__init__("the map", shape, np.dtype(dtype), (channels, TILE, TILE))
-        self._values = values
-
-    def _read(self, bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
-        return self._values(np.array(rows), np.array(columns))[list(bands)]

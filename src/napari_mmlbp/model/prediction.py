@@ -207,7 +207,7 @@ def predict_images(
                 continue
             plan = _resumed(plan, begun(file))
             if not plan.parts:
-                yield _Outcome(file.number, _finished(plan.grades))
+                yield _Outcome(file.number, _checked(file.image, plan.grades))
                 continue
             running[file.number] = _Running(plan.grades, len(plan.parts))
             yield from (_Numbered(file.number, p) for p in plan.parts if file.number in running)
@@ -222,11 +222,7 @@ def predict_images(
             if checkpoints:
                 checkpoints.add_part(image, own.grades, answer.cells)
             return None
-        try:
-            image.check_unchanged()
-        except (InputError, OSError) as error:
-            return str(error)
-        return _finished(own.grades)
+        return _checked(image, own.grades)
 
     progress(GRADING, 0, _PROGRESS_STEPS)
     ended, ended_bytes, total = set[int](), 0, sum(sizes)
@@ -408,6 +404,15 @@ def _measure(model: Predictor, part: _Part, cache: FeatureCache | None) -> np.nd
     windows = dict(enumerate(map(part.grid.window, part.cells.tolist())))
     extractor = model.extractor.with_window(part.image.open(), part.grid.size)
     return extract(extractor, {part.image: windows}, cache, mapper=map)
+
+
+def _checked(image: ImageRef, grades: Grades) -> Grades | str:
+    """The finished grades of an image that was read over some time, unless it has changed."""
+    try:
+        image.check_unchanged()
+    except (InputError, OSError) as error:
+        return str(error)
+    return _finished(grades)
 
 
 def _finished(grades: Grades) -> Grades:

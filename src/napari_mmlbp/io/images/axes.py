@@ -318,6 +318,15 @@ class Raw(LazyArray):
         self._end = offset + math.prod(shape) * self.dtype.itemsize
         check_length(path, self._end)
 
+    @property
+    def stored_bytes(self) -> range:
+        """Where the pixels lie in the file."""
+        return range(self._offset, self._end)
+
+    def in_file(self, path: Path) -> "Raw":
+        """The array that is stored in the same way in another file."""
+        return Raw(path, self._offset, self._stored_type, self._stored_shape, self._layout)
+
     def map(self) -> np.ndarray:
         """A new read-only `(band, y, x)` mapping of the file."""
         with self._path.open("rb") as file:

@@ -29,8 +29,9 @@ def header_of(path: Path) -> Path | None:
     """The header that belongs to a data file, or the header itself."""
     if path.suffix.lower() == ".hdr":
         return path
-    names = (stem + suffix for stem in (path.name, path.stem) for suffix in (".hdr", ".HDR"))
-    return next(filter(Path.is_file, map(path.with_name, names)), None)
+    stems = (str(path), str(path).removesuffix(path.suffix))
+    names = (stem + suffix for stem in stems for suffix in (".hdr", ".HDR"))
+    return next(map(Path, filter(os.path.isfile, names)), None)  # much quicker than Path's own
 
 
 def data_candidates(header: Path) -> list[Path]:
@@ -55,8 +56,9 @@ def tiff_of(header: Path) -> Path | None:
 
 def header_of_tiff(path: Path) -> Path | None:
     """The header that describes a TIFF, if it has one."""
-    header = header_of(path) if path.suffix in _TIFF_SUFFIXES and path.is_file() else None
-    return header if header and (tiff := tiff_of(header)) and tiff.samefile(path) else None
+    header = header_of(path) if path.suffix in _TIFF_SUFFIXES else None
+    tiff = header and path.is_file() and tiff_of(header)
+    return header if tiff and tiff.samefile(path) else None
 
 
 def files(path: Path) -> list[Path]:

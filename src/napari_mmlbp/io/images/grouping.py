@@ -373,11 +373,11 @@ def find_reference(path: Path, role: str, confirmed: Confirmed = None) -> Path |
     Ambiguous
         If several are equally likely, or if the likeliest could be a specimen.
     """
-    if is_reference(path, confirmed):
+    if not (groups := list(_candidates(path, role))) or is_reference(path, confirmed):
         return None
     found: list[Path] = []
     doubtful: list[Path] = []
-    for candidates in _candidates(path, role):
+    for candidates in groups:
         if found := [each for each in candidates if is_reference(each, confirmed)]:
             break
         if confirmed is None:
@@ -417,9 +417,10 @@ def _candidates(path: Path, role: str) -> Iterator[list[Path]]:
     """
     if _TILE.search(path.name):
         return
-    own = _squeezed(_stem(path.name))
     for place in (path, path.parent):
-        known = _references_in(place.parent)
+        if not (known := _references_in(place.parent)).by_specimen:
+            continue
+        own = _squeezed(_stem(path.name))
         shared = known.by_specimen.get((role, ""), [])
         groups = (
             known.by_specimen.get((role, _squeezed(_stem(place.name))), []),

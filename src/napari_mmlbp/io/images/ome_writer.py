@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
 import tifffile
 
@@ -70,6 +71,41 @@ def write_ome_tiff(
             predictor=compress and dtype.kind != "f",
             metadata=_metadata(cube, colour),
             buffersize=_AT_ONCE_BYTES,
+        )
+
+
+def encoded_tile(values: np.ndarray) -> bytes:
+    """One band of a tile, `(y, x)`, for `write_encoded_tiles`. One at an edge may be short."""
+    if values.shape != (TILE, TILE):
+        values = np.pad(values, [(0, TILE - side) for side in values.shape])
+    return bytes(imagecodecs.deflate_encode(np.ascontiguousarray(values).data.cast("B"), level=1))
+
+
+def write_encoded_tiles(path: Path, like: Cube, tiles: Iterator[bytes]) -> None:
+    """Write an OME-TIFF from tiles that are compressed already, so that equal ones cost nothing.
+
+    Parameters
+    ----------
+    path : Path
+        A file that is there is replaced, once the new one is complete.
+    like : Cube
+        Gives the shape, the type and the metadata. Its pixels are not read.
+    tiles : iterator of bytes
+        From `encoded_tile`: band by band, and row by row within each.
+    """
+    shape, dtype = like.data.shape, like.data.dtype
+    with replacing(path) as scratch:
+        tifffile.imwrite(
+            scratch,
+            tiles,
+            shape=shape,
+            dtype=dtype,
+            ome=True,
+            bigtiff=math.prod(shape) * dtype.itemsize > _BIG_TIFF_BYTES,
+            photometric="minisblack",
+            tile=(TILE, TILE),
+            compression="zlib",
+            metadata=_metadata(like, colour=False),
         )
 
 

@@ -24,7 +24,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC
 from napari_mmlbp.core.cube import Cube, Pixels
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.io import units
-from napari_mmlbp.io.images import ome_xml
+from napari_mmlbp.io.images import ome_xml, tiff_headers
 from napari_mmlbp.io.images.axes import Answers, Layout, choose_image, image_names, settle
 from napari_mmlbp.io.images.conversions import FORMAT1_NOTE, inverted, with_gains, with_pixel_size
 from napari_mmlbp.io.images.pictures import without_alpha
@@ -97,8 +97,10 @@ def companions(path: Path) -> list[Path]:
 
 
 @lru_cache(maxsize=2**16)
-def _named_files(path: str, *version: int) -> tuple[str, ...]:
+def _named_files(path: str, size: int, *dates: int) -> tuple[str, ...]:
     """Remembered, since each look at a cube's key asks, and parsing costs as much as a tile."""
+    if size <= tiff_headers.SMALL_BYTES and not tiff_headers.names_files(Path(path).read_bytes()):
+        return ()
     with tifffile.TiffFile(path) as tiff:
         names = re.findall('(?:FileName|MetadataFile)="([^"/\\\\]+)"', tiff.pages.first.description)
     return tuple(sorted(set(names)))
@@ -106,6 +108,12 @@ def _named_files(path: str, *version: int) -> tuple[str, ...]:
 
 def read(path: Path, answers: Answers) -> Cube:
     """Open the series that is the image, with its pyramid and metadata."""
+    if (cube := tiff_headers.recall(path, answers)) is None:
+        tiff_headers.remember(path, answers, cube := _parse(path, answers))
+    return cube
+
+
+def _parse(path: Path, answers: Answers) -> Cube:
     with _opened(path, answers) as tiff:
         series, remarks = _image_series(path, tiff, answers)
         first = series[0]
