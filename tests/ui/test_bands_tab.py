@@ -10,7 +10,8 @@ from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.geometry import rectangle
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.spectra.mdi import select_bands
-from napari_mmlbp.ui.bands_tab import BandsSection, band_colours, suggested_count
+from napari_mmlbp.ui.band_layers import band_colours
+from napari_mmlbp.ui.bands_tab import BandsSection, suggested_count
 
 NM = [500, 510, 520, 530, 540, 550, 1500, 1510]
 
@@ -54,7 +55,7 @@ def test_pick_gives_the_librarys_choice_and_explains_it(section):
     section.picker.pick_button.click()
     assert list(chosen(section)) == select_bands(section.state.cube, 4).indices
     assert "keep 100.0 %" in section.picker.verdict.text()
-    assert section.ticks.item(2).text() == "520 nm (too noisy)"
+    assert section.ticks.item(2).toolTip() == "Unusable: too noisy"
     assert section.minimumSizeHint().width() <= 450
 
 

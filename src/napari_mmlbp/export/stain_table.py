@@ -1,8 +1,10 @@
 """The mean amount of each stain in each class, as columns of `images.csv` and `cases.csv`."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +13,13 @@ from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grade_map import GradeMap
 from napari_mmlbp.core.jobs import parallel_map
+from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.lazy import window
 from napari_mmlbp.spectra.stain_files import write_stains
 from napari_mmlbp.spectra.stains import RESIDUAL, StainRecord, Stains, stains_for
 from napari_mmlbp.spectra.unmixing import MOST_UNEXPLAINED, estimate_stains, unexplained, unmix
 
+FIRST_IMAGES = 5
 _WHOLE_VALUES = 2**26
 """An image of more values is read in patches."""
 _LATTICE_POINTS = 2**20
@@ -30,8 +34,8 @@ class StainMeans:
 
     means: Mapping[str, np.ndarray] = field(default_factory=dict)
     """By stain, one mean for each entry of the legend; NaN where a class is absent."""
-    spectra: str = ""
-    """`Stains.id` of the spectra used. Means are comparable only where it is the same."""
+    stains: Stains | None = None
+    """The spectra used. Means are comparable only where their `id` is the same."""
     note: str = ""
 
     @classmethod
@@ -41,35 +45,44 @@ class StainMeans:
             return parts[0]
         if not all(part.means for part in parts):
             return cls(note="Not every image of the case has amounts; see images.csv.")
-        if len({part.spectra for part in parts}) > 1:
+        if len({part.stains and part.stains.id for part in parts}) > 1:
             return cls(note="The case's images needed different spectra; see images.csv.")
         means = {}
         for name in parts[0].means:
             values = np.ma.masked_invalid([part.means[name] for part in parts])
             means[name] = np.ma.average(values, 0, np.array(areas, float)).filled(np.nan)
         notes = dict.fromkeys(part.note for part in parts if part.note)
-        return cls(means, parts[0].spectra, " ".join(notes))
+        return cls(means, parts[0].stains, " ".join(notes))
 
 
+@dataclass(frozen=True)
 class StainMeter:
-    """Measures the images of one export, with the same spectra wherever they fit.
+    """Measures the images of one export, with the same spectra wherever they fit."""
 
-    Parameters
-    ----------
-    own : sequence of StainRecord
-        The user's stains. Other images get the spectra estimated from the first H&E image, unless
-        their own explain them clearly better.
-    """
+    own: Sequence[StainRecord] = ()
+    """The user's stains."""
+    shared: Stains | None = None
+    """For the other H&E images, unless their own spectra explain them clearly better."""
 
-    def __init__(self, own: Sequence[StainRecord] = ()) -> None:
-        self._own = own
-        self._estimated: list[Stains] = []
-        self._used: dict[str, Stains] = {}
+    @classmethod
+    def of(cls, images: Iterable[ImageRef], own: Sequence[StainRecord] = ()) -> "StainMeter":
+        """A meter with the spectra of the first image that shows both stains clearly.
+
+        Only the first `FIRST_IMAGES` are looked at.
+        """
+        shared = None
+        for image in islice(images, FIRST_IMAGES):
+            with suppress(InputError):  # `measure` gives the reason in that image's row
+                found = estimate_stains(image.open())
+                if not found.notes:
+                    return cls(own, found)
+                shared = shared or replace(found, notes=())
+        return cls(own, shared)
 
     def measure(self, cube: Cube, grade_map: GradeMap) -> StainMeans:
         """The means in each entry of `grade_map.legend`, or the reason why there are none."""
         try:
-            stains = stains_for(cube, self._own) or self._shared_estimate(cube)
+            stains = stains_for(cube, self.own) or self._estimate(cube)
             if (share := unexplained(cube, stains)) > MOST_UNEXPLAINED:
                 why = f"The stains leave {share * 100:.0f} % of {cube.name} unexplained."
                 return StainMeans(note=why)
@@ -78,23 +91,21 @@ class StainMeter:
             means = (_lattice_means if is_small else _patch_means)(amounts, grade_map)
         except InputError as error:
             return StainMeans(note=" ".join(str(error).splitlines()))
-        self._used[stains.id] = stains
         named = dict(zip((*stains.names, RESIDUAL), means, strict=True))
-        return StainMeans(named, stains.id, " ".join(amounts.assumptions))
+        return StainMeans(named, stains, " ".join(amounts.assumptions))
 
-    def write_libraries(self, folder: Path) -> None:
-        """Write each set of spectra that was used, as `stains-<id>.csv`."""
-        for name, stains in self._used.items():
-            write_stains(folder / f"stains-{name}.csv", stains)
+    def _estimate(self, cube: Cube) -> Stains:
+        found, shared = estimate_stains(cube), self.shared
+        limit = min(unexplained(cube, found) + _MOST_WORSE, MOST_UNEXPLAINED)
+        if shared and shared.fits(cube) and unexplained(cube, shared) <= limit:
+            return replace(shared, notes=found.notes if found.id == shared.id else ())
+        return found
 
-    def _shared_estimate(self, cube: Cube) -> Stains:
-        own = estimate_stains(cube)
-        limit = min(unexplained(cube, own) + _MOST_WORSE, MOST_UNEXPLAINED)
-        for earlier in self._estimated:
-            if earlier.fits(cube) and unexplained(cube, earlier) <= limit:
-                return Stains(earlier.names, earlier.spectra, earlier.bands)
-        self._estimated.append(own)
-        return own
+
+def write_libraries(folder: Path, rows: Iterable[StainMeans]) -> None:
+    """Write each set of spectra that was used as a library, `stains/<id>.csv`."""
+    for name, stains in {row.stains.id: row.stains for row in rows if row.stains}.items():
+        write_stains(folder / "stains" / f"{name}.csv", stains)
 
 
 def stain_columns(
@@ -107,14 +118,16 @@ def stain_columns(
 
     def cells(row: StainMeans) -> list[object]:
         means = (float(mean) for stain in stains for mean in row.means.get(stain, blank))
-        return [row.spectra, row.note, *(None if math.isnan(m) else round(m, 4) for m in means)]
+        rounded = (None if math.isnan(mean) else float(f"{mean:.4g}") for mean in means)
+        return [row.stains and row.stains.id, row.note, *rounded]
 
     return ["stain_spectra", "stain_note", *header], list(map(cells, rows))
 
 
 def _lattice(image: Cube) -> tuple[range, range]:
     step = math.ceil(math.sqrt(image.height * image.width / _LATTICE_POINTS))
-    return tuple(range(min(step, side) // 2, side, step) for side in image.data.shape[1:])  # type: ignore[return-value]
+    rows, columns = (range(min(step, side) // 2, side, step) for side in image.data.shape[1:])
+    return rows, columns
 
 
 def _means_at(amounts: Cube, grade_map: GradeMap, rows: range, columns: range) -> np.ndarray:

@@ -14,6 +14,7 @@ from scipy import ndimage
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.spectra.stains import EOSIN, HAEMATOXYLIN, Stains
 
 Span = tuple[float, float]
 
@@ -323,12 +324,16 @@ class _Section:
 
 @dataclass(frozen=True, eq=False)
 class Phantom:
-    """A synthetic cube and where each grade lies in it."""
+    """A synthetic cube with where each grade lies in it, and what it was stained with."""
 
     name: str
     cube: Cube
     regions: dict[str, shapely.Geometry]
     """By class, in rising severity: (x, y) pixels from the image's top-left corner."""
+    amounts: np.ndarray
+    """`(2, y, x)`: haematoxylin and eosin, as the absorbance (log10) at each one's peak."""
+    stains: Stains
+    """Their spectra."""
 
 
 def phantom(
@@ -358,8 +363,12 @@ def phantom(
         for part in shapely.get_parts(region):
             ImageDraw.Draw(zones).polygon(list(part.exterior.coords), fill=zone)
     stains = paint(Canvas(shape, random), np.asarray(zones), list(ORGANS[organ].values()))
-    cube = Cube(_photograph(stains, random), WAVELENGTHS, PIXEL_SIZE)
-    return Phantom(f"synthetic-{organ}-{seed}", cube, regions)
+    spectra = _spectra(random)
+    cube = Cube(_photograph(stains, spectra, random), WAVELENGTHS, PIXEL_SIZE)
+    peaks = spectra.max(axis=0)
+    amounts = stains * (peaks / np.log(10)).astype(np.float32)[:, None, None]
+    known = Stains((HAEMATOXYLIN, EOSIN), (spectra / peaks).T, tuple(WAVELENGTHS))
+    return Phantom(f"synthetic-{organ}-{seed}", cube, regions, amounts, known)
 
 
 def _lay_out(
@@ -385,8 +394,8 @@ def _lay_out(
     return [shapely.set_precision(strips[index], 0.25) for index in random.permutation(count)]
 
 
-def _photograph(stains: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Camera counts by the Beer-Lambert law, with shot noise."""
+def _spectra(random: np.random.Generator) -> np.ndarray:
+    """`(band, 2)`: what a unit of haematoxylin and of eosin absorbs, as a natural logarithm."""
 
     def peak(centre: float, width: float) -> np.ndarray:
         return np.exp(-0.5 * ((WAVELENGTHS - centre) / width) ** 2)
@@ -394,7 +403,11 @@ def _photograph(stains: np.ndarray, random: np.random.Generator) -> np.ndarray:
     shift = random.normal(0, (4, 1.5))
     haematoxylin = 1.9 * peak(580 + shift[0], 78)
     eosin = 1.6 * peak(533 + shift[1], 15) + 0.75 * peak(505, 22) + 0.12 * peak(560, 60)
-    spectra = np.c_[haematoxylin, eosin] * random.uniform(0.85, 1.15, 2)
+    return np.c_[haematoxylin, eosin] * random.uniform(0.85, 1.15, 2)
+
+
+def _photograph(stains: np.ndarray, spectra: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Camera counts by the Beer-Lambert law, with shot noise."""
     counts = np.empty((len(WAVELENGTHS), *stains.shape[1:]), np.uint16)
     for band, (h, e) in enumerate(spectra.astype(np.float32)):
         light = WHITE * np.exp(-h * stains[0] - e * stains[1])

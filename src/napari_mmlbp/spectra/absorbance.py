@@ -14,18 +14,23 @@ from cachetools import cached
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.jobs import kernel
 from napari_mmlbp.spectra.calibration import as_float
 from napari_mmlbp.spectra.colour import sample_blocks
 from napari_mmlbp.spectra.screening import sample_patches, screen_bands
 
 DARKEST = 1 / 256
 """Less light than this share of the glass's counts as this much: an absorbance of 2.4."""
+COUNTS = np.dtype("u1"), np.dtype("u2")
 
+_LOG10 = np.log10(np.arange(2**16).clip(1e-9)).astype(np.float32)
 _OVERVIEW_PIXELS, _OVERVIEW_VALUES, _MOST_BLOCKS = 2**16, 2**21, 128
 _MOST_PLACES = 256
-_BLACK, _DARK_FIELD, _STAINED = 0.02, 0.15, 0.9
+_BLACK, _DARK_FIELD, _DIMMEST_GLASS, _STAINED, _SPREAD = 0.02, 0.15, 0.85, 0.9, 0.015
 """Brightness beside the image's brightest parts."""
-_GLASS_SPREAD, _LEAST_GLASS = 0.03, 0.02
+_GLASS_HUE = 0.04
+_LEAST_GLASS = 0.01
+"""A share of the pixels."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +49,27 @@ class LightSample:
     """Most of the image is dark, as under fluorescence."""
 
     def absorbance(self, values: np.ndarray, bands: Sequence[int]) -> np.ndarray:
-        """log10(white / value) as float32, for `(band, pixel)` values of these bands."""
+        """log10(white / value) as float32, for `(band, pixel)` values of these bands.
+
+        8- and 16-bit counts are looked up in a table, which is quickest. None of them is missing.
+        """
+        white = self.white[list(bands)]
+        if values.dtype in COUNTS:
+            return _looked_up(np.ascontiguousarray(values), np.log10(white).astype("f4"), _LOG10)
         with np.errstate(over="ignore"):
-            light = values * (1 / self.white[list(bands), None]).astype(np.float32)
+            light = values * (1 / white[:, None]).astype(np.float32)
         np.log(np.maximum(light, np.float32(DARKEST), out=light), out=light)
         light *= np.float32(-1 / np.log(10))
         return light
+
+
+@kernel
+def _looked_up(counts: np.ndarray, log_white: np.ndarray, logs: np.ndarray) -> np.ndarray:
+    out, most = np.empty(counts.shape, np.float32), np.float32(-np.log10(DARKEST))
+    for band in range(len(counts)):
+        for pixel in range(counts.shape[1]):
+            out[band, pixel] = min(log_white[band] - logs[counts[band, pixel]], most)
+    return out
 
 
 @cached(WeakKeyDictionary(), key=lambda cube: cube, condition=threading.Condition())
@@ -75,10 +95,11 @@ def sample_light(cube: Cube) -> LightSample:
     if not overview.size:
         raise InputError(f"{cube.name} has no pixel with a value in all of its usable bands.")
     brightness = _brightness(overview[usable])
-    white, has_glass = _white(cube, overview, brightness)
-    scanned = brightness[brightness > _BLACK]
-    is_dark_field = not scanned.size or np.median(scanned) < _DARK_FIELD
-    is_dark_field |= scanned.size < brightness.size / 2 and not has_glass
+    white, has_glass = _white(cube, overview, usable, brightness)
+    # A bright-field picture may be mostly black too: unscanned, or outside the eyepiece's circle.
+    is_lit = cube.rgb and has_glass and white.min() > 0.7 * white.max()
+    is_lit = is_lit and (brightness > 0.5).sum() > (brightness > _BLACK).sum() / 2
+    is_dark_field = np.median(brightness) < _DARK_FIELD and not is_lit
     usable = [band for band in usable if white[band] > 0]
     return LightSample(pixels, usable, white, has_glass, bool(is_dark_field))
 
@@ -111,18 +132,39 @@ def _stained_places(cube: Cube, overview: np.ndarray) -> list[Box]:
     ]
 
 
-def _white(cube: Cube, values: np.ndarray, brightness: np.ndarray) -> tuple[np.ndarray, bool]:
-    """The value of bare glass in each band, and whether the image shows any.
+def _glass_brightness(brightness: np.ndarray) -> float | None:
+    """The histogram's brightest peak, if it lies near the top. Tissue tails off without one."""
+    levels = np.arange(1, _DIMMEST_GLASS, -0.005)
+    ranked = np.sort(brightness)
+    counts = ranked.searchsorted(levels + _SPREAD) - ranked.searchsorted(levels - _SPREAD)
+    peaks = np.maximum.accumulate(counts)
+    past = np.flatnonzero((counts < 0.7 * peaks) & (peaks >= _LEAST_GLASS * len(ranked)))
+    return float(levels[counts[: past[0]].argmax()]) if past.size else None
 
-    Glass is a crowd of pixels that are all about as bright as the brightest.
-    """
-    brightest = brightness >= min(1 - _GLASS_SPREAD, brightness.max())
-    has_glass = bool(brightest.mean() >= _LEAST_GLASS)
+
+def _vary_in_hue(values: np.ndarray, white: np.ndarray) -> bool:
+    """Whether adjacent bands rise and fall together, as in pale stroma. Noise does not."""
+    hues = values / np.where(white > 0, white, np.inf)[:, None]
+    hues -= hues.mean(axis=0)
+    hues -= hues.mean(axis=1, keepdims=True)
+    return bool(((hues[1:] * hues[:-1]).mean(axis=1) > _GLASS_HUE**2).any())
+
+
+def _white(
+    cube: Cube, values: np.ndarray, usable: list[int], brightness: np.ndarray
+) -> tuple[np.ndarray, bool]:
+    """The value of bare glass in each band, and whether the image shows any."""
     if cube.calibrated:
         return np.ones(cube.bands), True
-    white = np.median(values[:, brightest], axis=1).astype(float)
-    if cube.rgb and 0 < white[1] < (others := min(white[0], white[2])) and not has_glass:
-        # Pale tissue is pink. It takes out about 0.4 as much red and blue as green.
+    glass = _glass_brightness(brightness)
+    away = np.abs(brightness - (glass or 1))
+    white = np.median(values[:, away <= max(_SPREAD, away.min())], axis=1).astype(float)
+    if glass and _vary_in_hue(values[usable][:, brightness >= glass - _SPREAD], white[usable]):
+        glass = None
+    if cube.data.dtype == np.uint8 and white.min() >= 240:  # glass could hardly be brighter
+        return white, True
+    if cube.rgb and 0 < white[1] < (0.9 if glass else 1) * (others := min(white[0], white[2])):
+        # Pink is pale tissue, which takes out about 0.4 as much red and blue as green.
         most = 255 if cube.data.dtype == np.uint8 else np.inf
-        white = np.maximum(white, min(others * (others / white[1]) ** 0.6, most))
-    return white, has_glass
+        return np.maximum(white, min(others * (others / white[1]) ** 0.6, most)), False
+    return white, glass is not None

@@ -1,18 +1,23 @@
 """Stains on disk: libraries of spectra as tables, and unmixed amounts as OME-TIFF."""
 
 import re
+import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.core.files import unguard_cell, write_csv
+from napari_mmlbp.core.files import make_folder, unguard_cell, write_csv
 from napari_mmlbp.core.jobs import Progress, no_progress
-from napari_mmlbp.io.images.ome_writer import write_ome_tiff
+from napari_mmlbp.io.images.ome_writer import TILE, write_ome_tiff
 from napari_mmlbp.io.images.registry import files_of
+from napari_mmlbp.io.lazy import Computed, as_index
 from napari_mmlbp.io.tables import Row, Table, UnclearColumns, read_table
 from napari_mmlbp.spectra.stains import MOST_STAINS, Stains
 
@@ -124,4 +129,31 @@ def write_amounts(path: Path, amounts: Cube, image: Cube, progress: Progress = n
     """
     if path.exists() and image.path and any(map(path.samefile, files_of(image.path))):
         raise InputError(f"{path} is the image itself. Choose another name for the amounts.")
-    write_ome_tiff(path, amounts, progress=progress)
+    if image.bands <= 2 * amounts.bands:
+        write_ome_tiff(path, amounts, progress=progress)
+        return
+    # A TIFF is written channel by channel, which would read and unmix the many bands each time.
+    make_folder(path.parent)
+    with tempfile.TemporaryFile(dir=path.parent) as scratch:
+        write_ome_tiff(path, _computed_once(amounts, scratch, progress), progress=progress)
+
+
+def _computed_once(cube: Cube, scratch: IO[bytes], progress: Progress) -> Cube:
+    """A float32 cube with its values kept in the file `scratch`, for one thread to read."""
+
+    def seek(band: int, row: int) -> None:
+        scratch.seek(4 * cube.width * (band * cube.height + row))
+
+    def read(bands: Sequence[int], rows: range, columns: range) -> np.ndarray:
+        out = np.empty((len(bands), rows[-1] + 1 - rows[0], cube.width), np.float32)
+        for band, plane in zip(bands, out, strict=True):
+            seek(band, rows[0])
+            plane[:] = np.frombuffer(scratch.read(plane.nbytes), np.float32).reshape(plane.shape)
+        return out[:, :: rows.step, as_index(columns)]
+
+    for y in range(0, cube.height, TILE):
+        progress("Unmixing", y, cube.height)
+        for band, strip in enumerate(cube.data[:, y : y + TILE]):
+            seek(band, y)
+            scratch.write(strip.tobytes())
+    return replace(cube, data=Computed(cube.data, cube.bands, np.float32, read), levels=())

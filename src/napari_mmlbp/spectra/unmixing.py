@@ -16,7 +16,7 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import parallel_map
 from napari_mmlbp.io.lazy import Computed, as_index, chunks_of, pieces, window
-from napari_mmlbp.spectra.absorbance import DARKEST, LightSample, sample_light
+from napari_mmlbp.spectra.absorbance import COUNTS, DARKEST, LightSample, sample_light
 from napari_mmlbp.spectra.bands import stain_names
 from napari_mmlbp.spectra.calibration import as_float
 from napari_mmlbp.spectra.nnls import NonNegativeFit
@@ -79,7 +79,9 @@ def unmix(cube: Cube, stains: Stains | None = None) -> Cube:
             out = np.empty((len(channels), len(rows), len(columns)), np.float32)
 
             def fill(part: tuple[slice, slice]) -> None:
-                values = as_float(cube, window(pixels, bands, rows[part[0]], columns[part[1]]))
+                values = window(pixels, bands, rows[part[0]], columns[part[1]])
+                if values.dtype not in COUNTS or cube.nodata is not None:
+                    values = as_float(cube, values)
                 flat = values.reshape(len(bands), -1)
                 amounts = fit(flat if stains.emission else sample.absorbance(flat, bands))
                 out[:, *part] = amounts[as_index(channels)].reshape(-1, *values.shape[1:])
@@ -93,7 +95,7 @@ def unmix(cube: Cube, stains: Stains | None = None) -> Cube:
     notes = list(stains.notes)
     if not (sample.has_glass or stains.emission):
         notes.append(
-            "No bare glass was found, so the palest tissue stands in for it and amounts may be "
+            "No even, bare glass was found, so the palest parts stand in for it. Amounts may be "
             "too low. Calibrate the image to mend that."
         )
     if (share := unexplained(cube, stains)) > MOST_UNEXPLAINED:

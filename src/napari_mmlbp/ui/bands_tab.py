@@ -183,7 +183,7 @@ class BandsSection(Section):
             usable = total - len(found.rejected)
             return (
                 f"Automatic: training chooses among the usable bands ({usable} of {total}). "
-                "To choose yourself, press Pick by MDI or click bands in the plot."
+                "Or press Pick by MDI, or click bands in the plot."
             )
         text = f"Maps and training use {len(chosen)} of {total} bands."
         if poor := [band for band in chosen if band in found.rejected]:

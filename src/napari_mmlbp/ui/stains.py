@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from napari.utils.colormaps import Colormap
-from qtpy.QtWidgets import QInputDialog, QMenu, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QInputDialog, QMenu, QSizePolicy, QVBoxLayout, QWidget
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
@@ -45,7 +45,7 @@ _COLOURS = {
     "ha?ematoxylin": "#5B4BB5",
     "eosin": "#E8559F",
     "dab": "#96602D",
-    "dapi|hoechst": "#4070FF",
+    "dapi": "#4070FF",
     "autofluorescence": "#A0A078",
     RESIDUAL: "#808080",
 }
@@ -103,6 +103,7 @@ class StainPanel(PanelWidget):
         self._own: StainRecord | None = None
         self.go = self.button(_SEPARATE, self._toggle, "Show each stain on its own.")
         self.which = ComboBox("The stain to show")
+        self.which.setMinimumContentsLength(11)
         self.which.activated.connect(self._show_one)
         self.more = self.menu_button("More", self._fill_menu, "Other stains, and libraries.")
         self.text, self.plot = Text(), Plot(view.viewer, 115)
@@ -115,6 +116,7 @@ class StainPanel(PanelWidget):
         body.addWidget(self.text)
         body.addWidget(self.plot)
         self.add(self.fold, self._body)
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Minimum)
         Pointer(self.go, controller, view.cubes, self._on_click)
         view.viewer.layers.events.removed.connect(self._on_layer_removed)
         self.follow(self._forget_image, "cube")
