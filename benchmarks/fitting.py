@@ -25,9 +25,9 @@ from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import FeatureExtractor, extract_tiles
 from napari_mmlbp.features.input_spec import infer_input_spec
 from napari_mmlbp.learn.recipes import RECIPES
-from napari_mmlbp.model.base_learners import SEARCHES
 from napari_mmlbp.model.folds import assign_folds, group_tiles
 from napari_mmlbp.model.stack import fit_stack
+from napari_mmlbp.model.svm import SEARCHES
 
 SEARCH = SEARCHES["coarse"]
 

@@ -1,28 +1,39 @@
 """How the window responds, in steps of napari's own band slider.
 
-The project has five synthetic 16 x 2048 x 2048 cubes of five cases, with 200 labelled tiles of 128
-pixels on each; the last rows are of a new project with one such cube and a few strokes.
+The project has five synthetic 16 x 2048 x 2048 cubes of five cases, with 1,000 labelled tiles of
+128 pixels; the "1 cube" rows are of a new project with one such cube and a few strokes. The
+slide is a synthetic JPEG pyramid of 50,000 x 50,000 pixels, 30 % tissue, with 1,000 labelled tiles
+of 128 pixels; as much of it is in sight as of a cube. A correction labels one more tile.
 Every time runs from the mouse or key event until the canvas has been painted.
+
+Name groups of rows to run only those. `--large` adds the slide, which takes several minutes.
 Needs a display; on a server, run it under `xvfb-run -s "-screen 0 1366x768x24"`.
 """
 
+import argparse
+import multiprocessing
 import os
+import resource
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import napari
 import numpy as np
 import shapely
+from big_slides import COLON_PIXEL_SIZE, PERIOD, slide
 from qtpy.QtCore import QTimer
 from timing import duration, table
 
 from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.geometry import rectangle
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.tissue_mask import Coverage
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images.ome_writer import write_ome_tiff
@@ -31,9 +42,11 @@ from napari_mmlbp.samples.phantoms import phantom
 from napari_mmlbp.ui.session import close_sessions
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from driving import User, pause
+from driving import User, pause, settle
 
-CUBES, LABELLED, SIDE, TILE = 5, 200, 2048, 128
+CUBES, LABELLED, SIDE, TILE = 5, 204, 2048, 128
+SLIDE_SIDE, SLIDE_MIDDLE = 50_000, 3 * PERIOD  # the latter lies in the middle of a fragment
+Row = tuple[str, float, float]
 REGIONS = phantom("colorectal", 0, (SIDE, SIDE)).regions
 
 
@@ -52,13 +65,27 @@ def build(folder: Path) -> None:
                 )
                 for cell, box in enumerate(map(rectangle, map(grid.cell, range(len(grid)))))
             ]
+            tiles = sorted(tiles)[-LABELLED:]
+            if not seed:  # room for corrections
+                del tiles[5::10]
             project.labels.annotate(
                 entry.id,
-                [
-                    Annotation(rectangle(grid.cell(cell)), name, "tile")
-                    for _, name, cell in sorted(tiles)[-LABELLED:]
-                ],
+                [Annotation(rectangle(grid.cell(cell)), name, "tile") for _, name, cell in tiles],
             )
+
+
+def build_slide(folder: Path) -> None:
+    with Project.create(folder) as project:
+        project.configure(tile_size=TILE, live=False)
+        path = slide(folder / "slide.svs", SLIDE_SIDE, COLON_PIXEL_SIZE)
+        grid = project.grid((entry := project.cubes.add(ImageRef(path))).id)
+        around = grid.touching(Box(*[SLIDE_MIDDLE - 3072] * 2, 6144, 6144))
+        boxes = map(grid.cell, np.random.default_rng(0).choice(around, 1000, replace=False))
+        marks = [
+            Annotation(rectangle(box), "Ca" if box.y % PERIOD < PERIOD / 2 else "BH", "tile")
+            for box in boxes
+        ]
+        project.labels.annotate(entry.id, marks)
 
 
 class Stopwatch:
@@ -82,24 +109,56 @@ class Stopwatch:
         assert self._painted > start and not self._user.controller.state.notice.is_error
         return self._painted - start, float(np.diff(self._ticks).max())
 
-    def time_to_new(self, field: str, action: Callable[[], object]) -> tuple[float, float, float]:
-        """Seconds to the first paint with another value in a field of the state, then as `time`."""
-        controller, paints = self._user.controller, []
-        before = getattr(controller.state, field)
+    def time_to_model(self, action: Callable[[], object]) -> tuple[float, float]:
+        """Seconds until a new model's grades and fine map are painted in sight; the longest freeze.
+
+        It does not wait for what is out of sight.
+        """
+        pause(0.2)
+        controller, before, paints = self._user.controller, self._user.state, []
 
         def note() -> None:
-            if getattr(controller.state, field) not in (before, None):
+            state = controller.state
+            is_new = state.model is not before.model and state.graded_by == state.model.id
+            if is_new and state.fine_map not in (before.fine_map, None) and is_seen(self._user):
                 paints.append(time.perf_counter())
 
         self._user.canvas.frameSwapped.connect(note)
-        last, freeze = self.time(action)
+        self._ticks = [start := time.perf_counter()]
+        action()
+        while not paints:
+            assert not controller.state.notice.is_error and time.perf_counter() < start + 300
+            pause(0.005)
         self._user.canvas.frameSwapped.disconnect(note)
-        return paints[0] - self._ticks[0], last, freeze
+        return paints[0] - start, float(np.diff(self._ticks).max())
 
     def median(self, action: Callable[[int], object], runs: int = 9) -> tuple[float, float]:
         """The median time, and the longest freeze of any run."""
-        times, freezes = zip(*(self.time(lambda n=n: action(n)) for n in range(runs)), strict=True)
-        return statistics.median(times), max(freezes)
+        return summary([self.time(partial(action, n)) for n in range(runs)])
+
+
+def summary(runs: list[tuple[float, float]]) -> tuple[float, float]:
+    times, freezes = zip(*runs, strict=True)
+    return statistics.median(times), max(freezes)
+
+
+def is_seen(user: User) -> bool:
+    """Whether every tile in sight has a grade."""
+    grades = user.state.grades
+    return grades.status[grades.grid.touching(user.controller.in_sight)].all()
+
+
+def start_correction(user: User) -> Callable[[], None]:
+    """Inspect an unlabelled tile in sight; the function returned gives it another grade."""
+    grade_map = user.state.grade_map
+    grid, cells = grade_map.grid, grade_map.grid.touching(user.controller.in_sight)
+    is_tissue = user.state.tissue.coverage_of(grid)[cells] == Coverage.FULL
+    free = cells[is_tissue & (grade_map.tile_labels[cells] < 0)]
+    box = grid.cell(cell := free[len(free) // 2])
+    user.controller.inspect(box.y + TILE / 2, box.x + TILE / 2)
+    names, classes = user.state.project.labels.names, user.state.model.classes
+    other = next(name for name in classes if name != names[grade_map.grade[cell]])
+    return partial(user.key, str(names.index(other) + 1))
 
 
 def start_stroke(user: User, name: str, place: int) -> Callable[[], None]:
@@ -112,83 +171,144 @@ def start_stroke(user: User, name: str, place: int) -> Callable[[], None]:
 
 def strokes(user: User, watch: Stopwatch) -> tuple[float, float]:
     """The median time from a stroke's end to the retrained fine map, and the longest freeze."""
-    runs = [
-        watch.time_to_new("fine_map", start_stroke(user, name, place))
-        for place in (1, 2, 3)
-        for name in REGIONS
-    ]
+    runs = []
+    for place in 1, 2, 3:
+        for name in REGIONS:
+            runs.append(watch.time_to_model(start_stroke(user, name, place)))
+            user.wait()
     user.key("Escape")
-    first, _, freezes = zip(*runs, strict=True)
-    return statistics.median(first), max(freezes)
+    return summary(runs)
 
 
-def measure(user: User) -> Iterator[tuple[str, float, float]]:
-    watch, controller = Stopwatch(user), user.controller
-    yield (
-        "one step of the band slider",
-        *watch.median(lambda n: user.viewer.dims.set_current_step(0, n)),
-    )
-    as_live = partial(controller._train, None, live=True)
-    yield "train as Live does and grade, first in this process", *watch.time(as_live)
-    controller.cache = FeatureCache(controller.state.project.folder / "cold")
-    yield "the same from cold", *watch.time(as_live)
+def train_live(user: User) -> None:
+    user.controller._train(None, live=True)
+
+
+def cold_rows(user: User, watch: Stopwatch) -> Iterator[Row]:
+    user.controller.cache = FeatureCache(user.state.project.folder / "cold")
+    yield "the same from cold", *watch.time(partial(train_live, user))
+
+
+def correction_rows(user: User, watch: Stopwatch) -> Iterator[Row]:
     yield "click → grade shown", *watch.median(lambda n: user.click(300 + 128 * n, 1000))
-    controller.set_live(False)
-
-    def correct(n: int) -> None:
-        controller.inspect(300 + 128 * n, 1000)
-        user.key(str((controller.state.grade_map.grade[controller.state.cell] + 1) % 3 + 1))
-
-    yield "correction → own label shown", *watch.median(correct, 5)
-    controller.set_live(True)
+    user.controller.set_live(False)
+    runs = [watch.time(start_correction(user)) for _ in range(5)]
+    yield "correction → own label shown", *summary(runs)
+    user.controller.set_live(True)
     user.wait()
-    runs = [watch.time_to_new("grades", partial(correct, n)) for n in range(7)]
-    first, last, freezes = zip(*runs, strict=True)
-    yield "correction → first tiles of the retrained model", statistics.median(first), max(freezes)
-    yield "correction → overlay of the retrained model", statistics.median(last), max(freezes)
-    yield "stroke → fine map repainted in sight, 5 cubes", *strokes(user, watch)
-    yield "next doubtful tile, first time", *watch.time(lambda: user.key("N"))
-    yield "next cube, graded", *watch.median(lambda _: user.key("PageDown"), 3)
+    runs = [watch.time_to_model(start_correction(user)) for _ in range(9)]
+    yield "correction → retrained model repainted in sight", *summary(runs)
 
+
+def stroke_rows(user: User, watch: Stopwatch) -> Iterator[Row]:
+    yield "stroke → fine map repainted in sight, 5 cubes", *strokes(user, watch)
+
+
+def next_rows(user: User, watch: Stopwatch) -> Iterator[Row]:
+    yield "next cube, graded", *watch.median(lambda _: user.key("PageDown"), 3)
+    yield "next doubtful tile, first time", *watch.time(lambda: user.key("N"))
+
+
+def one_cube_rows(user: User, watch: Stopwatch) -> Iterator[Row]:
     first = user.state.project.cubes[1].source
-    controller.use_project(Project.create(user.state.project.folder.with_name("strokes")))
-    controller.add_images([first.path])
+    user.controller.use_project(Project.create(user.state.project.folder.with_name("strokes")))
+    user.controller.add_images([first.path])
     user.wait()
     for name in REGIONS:
         start_stroke(user, name, 0)()
     user.wait()
     yield "stroke → fine map repainted in sight, 1 cube", *strokes(user, watch)
-    yield "Train, with altered copies, 1 cube", *watch.time(controller.train)
+    yield "Train, with altered copies, 1 cube", *watch.time(user.controller.train)
+
+
+GROUPS = {
+    "cold": cold_rows,
+    "corrections": correction_rows,
+    "strokes": stroke_rows,
+    "next": next_rows,
+    "one-cube": one_cube_rows,
+}
+
+
+def opened(folder: Path) -> tuple[User, Stopwatch]:
+    user = User(napari.Viewer())
+    user.controller.open_project(folder)
+    user.wait()
+    assert user.state.project.tile_counts().total() == 1000
+    return user, Stopwatch(user)
+
+
+def measure(folder: Path, groups: list[str]) -> Iterator[Row]:
+    user, watch = opened(folder)
+    step = watch.median(lambda n: user.viewer.dims.set_current_step(0, n))
+    yield "one step of the band slider", *step
+    first = watch.time(partial(train_live, user))
+    yield "train as Live does and grade, first in this process", *first
+    user.controller.set_live(True)
+    for name, rows in GROUPS.items():
+        if name in groups:
+            yield from rows(user, watch)
+    close_sessions()
+
+
+def look_at(user: User, y: float, x: float) -> None:
+    """Zoom to `SIDE` pixels of the slide, as many as a cube has."""
+    camera, layer = user.viewer.scene.camera, user.view.cubes.anchor
+    camera.center = layer.data_to_world((0, y, x)[-layer.ndim :])[-2:]
+    camera.zoom *= min(user.controller.in_sight[2:]) / SIDE
+    pause(1)
+
+
+def measure_slide(folder: Path) -> tuple[list[Row], float, float]:
+    """The slide's rows, then the peak memory and the size of the cache on disk, in MB."""
+    user, watch = opened(folder)
+    look_at(user, SLIDE_MIDDLE, SLIDE_MIDDLE)
+    user.controller.set_live(True)
+    watch.time_to_model(partial(train_live, user))
+    runs = [watch.time_to_model(start_correction(user)) for _ in range(9)]
+    rows = [("correction → retrained model repainted in sight, slide", *summary(runs))]
+    start = time.perf_counter()
+    settle(user.controller, limit=3600)
+    assert user.state.is_graded
+    rows.append(("then the rest of the slide, in the background", time.perf_counter() - start, 0))
+    runs = []
+    for by in 1, 2, 3:
+        look_at(user, SLIDE_MIDDLE + 25_000, SLIDE_MIDDLE + (by - 2) * 3000)
+        pause(2)
+        runs.append(watch.time_to_model(start_correction(user)))
+    rows.append(("correction on the slide, 3 s after moving elsewhere", *summary(runs)))
+    close_sessions()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6  # as Linux counts
+    return rows, peak, sum(file.stat().st_size for file in (folder / "cache").iterdir()) / 1e6
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}")
+    parser.add_argument("--large", action="store_true")
+    options = parser.parse_args()
+    if unknown := set(options.groups) - set(GROUPS):
+        parser.error(f"there is no group {unknown.pop()}")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["MMLBP_HOME"] = scratch
+        more, sizes = [], []
+        if options.large:  # in a process of its own, whose memory is the slide's alone
+            build_slide(folder := Path(scratch, "slide"))
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                more, *sizes = pool.submit(measure_slide, folder).result()
         build(folder := Path(scratch, "project"))
-        user = User(napari.Viewer())
-        user.controller.open_project(folder)
-        user.wait()
-        assert user.state.project.tile_counts().total() == CUBES * LABELLED
-        rows = []
-        for row in measure(user):
-            print(row, file=sys.stderr, flush=True)
-            rows.append(row)
-        close_sessions()
-    step, cold = rows[0][1], rows[2][1]
+        rows = [*measure(folder, options.groups or list(GROUPS)), *more]
+    step = rows[0][1]
     table(
-        ["action", "time", "slider steps", "of cold", "longest freeze", "in steps"],
+        ["action", "time", "slider steps", "longest freeze", "in steps"],
         [
-            (
-                name,
-                duration(took),
-                f"{took / step:.1f}",
-                f"1/{cold / took:.3g}" if name.startswith("correction") else "",
-                duration(freeze),
-                f"{freeze / step:.1f}",
-            )
+            (name, duration(took), f"{took / step:.1f}")
+            + ((duration(freeze), f"{freeze / step:.1f}") if freeze else ("", ""))
             for name, took, freeze in rows
         ],
     )
+    if sizes:
+        table(["the slide: peak memory", "cache on disk"], [[f"{size:.0f} MB" for size in sizes]])
 
 
 if __name__ == "__main__":

@@ -53,3 +53,18 @@ def test_the_folder_stops_growing_at_its_limit(tmp_path, monkeypatch):
         cache.put({str(number): row(number, 2000)})
     assert (tmp_path / "features.sqlite").stat().st_size < 250_000
     assert values(cache, ["0", "199"]) == [None, 199]
+
+
+def test_a_scratch_cache_finds_all_and_leaves_nothing(tmp_path):
+    cache = FeatureCache(tmp_path)
+    cache.put({"a": row(1)})
+    cache.in_memory().put({"b": row(2)})
+    kept, scratch = cache.memo("kept", lambda: row(3)), cache.scratch()
+    scratch.put({"c": row(4)})
+    passing = scratch.memo("passing", lambda: row(5))
+    assert values(scratch, "ab") == [1, 2]
+    assert scratch.memo("kept", lambda: row(0)) is kept
+    assert scratch.memo("passing", lambda: row(0)) is passing
+    assert cache.memo("passing", lambda: row(0)) is not passing
+    assert values(cache, "abc") == [1, 2, None]
+    assert values(FeatureCache(tmp_path), "abc") == [1, None, None]

@@ -13,17 +13,9 @@ from sklearn.svm import SVC
 
 from napari_mmlbp.model import base_learners as ridge
 from napari_mmlbp.model import stack
-from napari_mmlbp.model.base_learners import (
-    Search,
-    SvmLearner,
-    mrmr,
-    signs,
-    solve_path,
-    squared_distances,
-    standardise,
-    whiten,
-)
+from napari_mmlbp.model.base_learners import signs, squared_distances, standardise
 from napari_mmlbp.model.stack import fit_tied
+from napari_mmlbp.model.svm import Search, SvmLearner, mrmr, solve_path, whiten
 
 X, Y = make_classification(240, 12, n_informative=6, n_redundant=0, n_classes=3, random_state=0)
 X = X.astype(np.float32)

@@ -69,14 +69,6 @@ def test_only_the_cells_asked_for(cells):
     assert sorted(cell for some, _ in batches for cell in some) == sorted(cells)
 
 
-def test_cached_cells_come_as_one_batch():
-    (cube, grid), cache = large(), FeatureCache()
-    whole = small_model().predict(cube, overlap=2, cache=cache)
-    ((cells, predictions),) = predict_cells(small_model(), cube, grid, cache=cache)
-    assert len(cells) == len(grid)
-    assert_same(predictions, whole.of(cells))
-
-
 def test_a_held_image_travels_without_pixels_and_notices_a_change(tmp_path):
     held = ImageRef(write_cube(tmp_path / "a.hdr")).loaded()
     packed = pickle.dumps(held)

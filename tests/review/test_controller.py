@@ -186,7 +186,8 @@ def test_the_queue_passes_over_reviewed_cubes(trained):
     assert "No image that still awaits review" in trained.state.notice.text
 
 
-def test_the_cells_in_sight_are_graded_first(trained):
+def test_the_cells_in_sight_are_graded_first(trained, monkeypatch):
+    monkeypatch.setattr("napari_mmlbp.review.grading._PATIENCE", 0)
     batches = []
     trained.in_sight = Box(152, 200, 16, 16)
     trained.set_overlap(4)

@@ -1,11 +1,12 @@
 """The fine map: a model's answer at every point of an image, without regard to tiles."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import ndimage
 
-from napari_mmlbp.core.grid import Grid
+from napari_mmlbp.core.grid import Box, Grid
 from napari_mmlbp.core.predictions import Doubt, Grades, Status
 
 MOST_CELLS = 2_500_000
@@ -120,10 +121,16 @@ class FineMap:
     """`Status` values."""
     follows_tiles: bool = True
     """Whether the tiles' grades and statuses decide, and not the pixel classifier."""
+    is_complete: bool = True
+    """False while a viewer is still making it: some of it is pending, or follows the tiles."""
 
     @classmethod
     def of(
-        cls, grades: Grades, probabilities: Field, strangeness: Field | None = None
+        cls,
+        grades: Grades,
+        probabilities: Field,
+        strangeness: Field | None = None,
+        part: Box | None = None,
     ) -> "FineMap":
         """Decide each point's class and status.
 
@@ -136,39 +143,59 @@ class FineMap:
         strangeness : Field, optional
             Where the pixel classifier decides: how unlike its training each point is, with 1 at
             the limit of what it saw. Without it, a point has the status of its tile.
+        part : Box, optional
+            The pixels to decide; by default all. The others stay pending.
         """
-        grid = raster_grid(grades.grid)
-        rows, columns = grid.centres()
-        best, highest = np.zeros(grid.shape, np.uint8), np.zeros(grid.shape, np.float32)
-        for top in range(0, len(rows), _STRIP):
-            strip = slice(top, top + _STRIP)
-            for index, values in enumerate(probabilities.at(rows[strip], columns)):
-                np.putmask(best[strip], values > highest[strip], index)
-                np.maximum(highest[strip], values, out=highest[strip])
+        grid, tiles = raster_grid(grades.grid), grades.grid
+        best, confidence, status = np.zeros((3, *grid.shape), np.uint8)
         # Probabilities pass through a half at every border, which is no reason for doubt.
-        nearby = ndimage.maximum_filter(probabilities.coarse.max(axis=0), 3)
-        (sure,) = Field(nearby[None], probabilities.step).at(rows, columns) >= _CONFIDENT
-        status = np.where(sure, np.uint8(Status.OK), np.uint8(Status.UNCERTAIN))
-        tiles, by_tile = grades.grid.under(*grid.centre_pixels()), grades.status.copy()
-        if strangeness is not None:
-            (strange,) = strangeness.at(rows, columns)
-            limit = np.where(by_tile == Status.UNFAMILIAR, *_STRANGE).astype(np.float32)
-            status[strange > limit[tiles]] = Status.UNFAMILIAR
-        else:
+        nearby = np.zeros((1, *probabilities.values.shape[1:]), np.float32)
+        near = cells_around(
+            part, probabilities.step, nearby.shape[1:], grid.step / 2 + 2 * probabilities.step
+        )
+        nearby[0][near] = _most_nearby(probabilities.coarse[:, *near].max(axis=0))
+        down, across = cells_around(part, grid.step, grid.shape)
+        rows, columns = grid.centres()
+        strips = [
+            slice(top, min(top + _STRIP, down.stop)) for top in range(down.start, down.stop, _STRIP)
+        ]
+        tile_rows, tile_columns = (each // tiles.step for each in grid.centre_pixels())
+
+        def by_tile(values: np.ndarray, strip: slice) -> np.ndarray:
+            return values.take(tile_rows[strip], 0).take(tile_columns[across], 1)
+
+        own = grades.status.reshape(tiles.shape).copy()
+        limit = np.where(own == np.uint8(Status.UNFAMILIAR), *np.float32(_STRANGE))
+        for strip in strips:
+            here, places = (strip, across), (rows[strip], columns[across])
+            highest, *others = probabilities.at(*places)
+            for index, values in enumerate(others, 1):
+                np.maximum(best[here], (values > highest) * np.uint8(index), out=best[here])
+                np.maximum(highest, values, out=highest)
+            confidence[here] = highest * 255 + 0.5
+            (unsure,) = Field(nearby, probabilities.step).at(*places) < _CONFIDENT
+            status[here] = _either(unsure, np.uint8(Status.UNCERTAIN), np.uint8(Status.OK))
+            if strangeness is not None:
+                strange = strangeness.at(*places)[0] > by_tile(limit, strip)
+                status[here] = _either(strange, np.uint8(Status.UNFAMILIAR), status[here])
+        if strangeness is None:
             # A trusted tile that its neighbours outvote may be a focus, and must not vanish.
-            outvoted = (
-                best.ravel()[grid.under(*grades.grid.centre_pixels()).ravel()] != grades.grade
-            )
-            is_sliver = by_tile == Status.BACKGROUND
-            by_tile[is_sliver | (outvoted & (by_tile == Status.OK))] = Status.UNCERTAIN
-            status = np.where((by_tile == Status.OK)[tiles], status, by_tile[tiles])
-        confidence = (highest * 255 + 0.5).astype(np.uint8)
-        return cls(grades.classes, probabilities, grid, best, confidence, status, not strangeness)
+            near = cells_around(part, tiles.step, tiles.shape)
+            y, x = (each // grid.step for each in tiles.centre_pixels())
+            middles = np.ix_(y[near[0]], x[near[1]])
+            grade = grades.probabilities.reshape(*tiles.shape, -1)[near].argmax(axis=2)
+            outvoted = (best[middles] != grade) & (status[middles] > 0) & (own[near] == Status.OK)
+            own[near][outvoted | (own[near] == Status.BACKGROUND)] = Status.UNCERTAIN
+            of_tile = by_tile(own, down)
+            is_doubted = of_tile != np.uint8(Status.OK)
+            status[down, across] = _either(is_doubted, of_tile, status[down, across])
+        rasters = best, confidence, status
+        return cls(grades.classes, probabilities, grid, *rasters, not strangeness, part is None)
 
     @classmethod
     def of_squares(cls, grades: Grades) -> "FineMap":
         """The tiles as they are: for their own overlay, or while an image is being graded."""
-        grid, planes = grades.grid, _planes(grades.probabilities, grades.grid)
+        grid, planes = grades.grid, _planes(grades.probabilities, grades.grid.shape)
         return cls(
             grades.classes,
             Field(planes, grid.step, smooth=False),
@@ -187,15 +214,37 @@ def raster_grid(image: Grid) -> Grid:
     return Grid(image.height, image.width, step)
 
 
-def smooth_tiles(grades: Grades) -> Field:
+def cells_around(
+    part: Box | None, step: float, shape: tuple[int, ...], margin: float = 0
+) -> tuple[slice, slice]:
+    """The rows and columns of cells `step` wide, within `margin` pixels of `part`; or all cells."""
+    if part is None:
+        return slice(0, shape[0]), slice(0, shape[1])
+    down, across = (
+        slice(
+            max(int((span.start - margin) // step), 0),
+            min(math.ceil((span.stop + margin) / step), count),
+        )
+        for span, count in zip((part.rows, part.columns), shape, strict=True)
+    )
+    return down, across
+
+
+def smooth_tiles(grades: Grades, part: Box | None = None) -> Field:
     """The tiles' probabilities as a field without jumps.
 
     The more this image's neighbouring tiles agree, the more each leans to its neighbours and the
     wider it blends into them. Where they are unrelated, as in a mosaic, each keeps its own grade.
+    With `part`, only the tiles there and beside it are looked at, and the field is 0 elsewhere.
     """
     grid, classes = grades.grid, len(grades.classes)
-    weights = np.where(grades.doubt == Doubt.GLASS, _EDGE_TILE_WEIGHT, 1) * grades.graded
-    (weight,), own = _planes(weights[:, None], grid), _planes(grades.probabilities, grid)
+    down, across = cells_around(part, grid.step, grid.shape, grid.size)
+    cells = np.arange(len(grid)).reshape(grid.shape)[down, across]
+    tiles = grades.of(cells.ravel())
+    weights = np.where(tiles.doubt == Doubt.GLASS, _EDGE_TILE_WEIGHT, 1) * tiles.graded
+    (weight,), own = (
+        _planes(each, cells.shape) for each in (weights[:, None], tiles.probabilities)
+    )
     coherence = _coherence(own.argmax(axis=0), weight == 1, grid.overlap)
 
     around = np.ones((1, 2 * grid.overlap + 1, 2 * grid.overlap + 1), np.float32)
@@ -209,14 +258,31 @@ def smooth_tiles(grades: Grades) -> Field:
     parts = int(np.clip(np.sqrt(MOST_CELLS / len(grid)), 1, _RAMPS_PER_CELL))
     planes = planes.repeat(parts, axis=1).repeat(parts, axis=2)
     width = coherence * _WIDEST_SMOOTHING * parts
-    return Field(
-        ndimage.gaussian_filter(planes, (0, width, width), mode="nearest"), grid.step / parts
-    )
+    values = np.zeros((classes, *np.multiply(grid.shape, parts)), np.float32)
+    filled = values[
+        :, down.start * parts : down.stop * parts, across.start * parts : across.stop * parts
+    ]
+    ndimage.gaussian_filter(planes, (0, width, width), output=filled, mode="nearest")
+    return Field(values, grid.step / parts)
 
 
-def _planes(values: np.ndarray, grid: Grid) -> np.ndarray:
+def _planes(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """`(cell, channel)` values as float32 `(channel, row, column)`."""
-    return values.T.reshape(-1, *grid.shape).astype(np.float32)
+    return values.T.reshape(-1, *shape).astype(np.float32)
+
+
+def _either(
+    where: np.ndarray, chosen: np.ndarray | np.uint8, other: np.ndarray | np.uint8
+) -> np.ndarray:
+    """`np.where` for uint8, several times faster as it has no branches."""
+    return where * chosen + ~where * other
+
+
+def _most_nearby(values: np.ndarray) -> np.ndarray:
+    """The largest of each 3 × 3 values: `ndimage.maximum_filter`, several times faster."""
+    wide = np.pad(values, 1, "edge")
+    rows = np.maximum(np.maximum(wide[:-2], wide[2:]), wide[1:-1])
+    return np.maximum(np.maximum(rows[:, :-2], rows[:, 2:]), rows[:, 1:-1])
 
 
 def _coherence(grade: np.ndarray, usable: np.ndarray, apart: int) -> float:

@@ -1,5 +1,6 @@
 """Features that were computed before, so that retraining and regrading read no pixels."""
 
+import copy
 import sqlite3
 import threading
 import zlib
@@ -16,7 +17,7 @@ from napari_mmlbp.core.tissue_mask import TissueMask
 
 MEMORY_BYTES = 512 * 2**20
 _MASK_CELLS = 2**24
-_LARGE_BYTES = 384 * 2**20  # of dense features
+_LARGE_BYTES, _SCRATCH_BYTES = 288 * 2**20, 96 * 2**20  # mostly of dense features
 DISK_BYTES = 8 * 2**30
 
 _Value = TypeVar("_Value")
@@ -31,11 +32,29 @@ class FeatureCache:
     def __init__(self, folder: Path | None = None, memory_bytes: int = MEMORY_BYTES) -> None:
         self.headers: dict[str, Cube] = {}
         """By image key, cubes without their pixels. They are kept in memory only."""
+        self.systems: dict[int, Any] = {}
+        """By a member's first column, the kernel system that `live_fitting` last solved."""
         self._folder = folder
         self._lock = threading.Lock()
         self._masks: LRUCache[str, TissueMask] = LRUCache(_MASK_CELLS, lambda m: m.cells.size)
-        self._large: LRUCache[str, Any] = LRUCache(_LARGE_BYTES, lambda value: value.nbytes)
-        self._rows: LRUCache[str, np.ndarray] = LRUCache(memory_bytes, lambda row: row.nbytes)
+        self._large, self._rows = _sized(_LARGE_BYTES), _sized(memory_bytes)
+        self._writes = True
+        self._behind: FeatureCache | None = None  # what a `scratch` cache was made from
+
+    def in_memory(self) -> "FeatureCache":
+        """The same cache, but what is added through this one is not written to the disk."""
+        view = copy.copy(self)
+        view._writes = False
+        return view
+
+    def scratch(self) -> "FeatureCache":
+        """A cache for one pass over a slide, which must not crowd out what is used again and again.
+
+        It finds all that this one holds, but keeps no new vectors, and only a few `memo` values.
+        """
+        view = self.in_memory()
+        view._behind, view._large = self, _sized(_SCRATCH_BYTES)
+        return view
 
     def __contains__(self, key: str) -> bool:
         """Whether a vector is in memory."""
@@ -55,16 +74,17 @@ class FeatureCache:
     def put(self, rows: Mapping[str, np.ndarray]) -> None:
         """Keep vectors by key, in place of those used longest ago."""
         self._remember(rows)
-        if self._folder and rows:
+        if self._folder and self._writes and rows:
             _store(self._folder, rows)
 
     def memo(self, key: str, compute: Callable[[], _Value]) -> _Value:
         """What `compute` gives, kept in memory alone. The value needs an `nbytes`."""
         with self._lock:
-            if key in self._large:
-                return self._large[key]
+            for cache in filter(None, (self, self._behind)):
+                if key in cache._large:
+                    return cache._large[key]
         value = compute()
-        with self._lock:
+        with self._lock, suppress(ValueError):  # it is larger than the whole cache
             self._large[key] = value
         return value
 
@@ -79,10 +99,15 @@ class FeatureCache:
             self._masks[image_key] = mask
 
     def _remember(self, rows: Mapping[str, np.ndarray]) -> None:
-        with self._lock:
-            self._rows.update(
-                (k, row) for k, row in rows.items() if row.nbytes <= self._rows.maxsize
-            )
+        if self._behind is None:
+            with self._lock:
+                self._rows.update(
+                    (k, row) for k, row in rows.items() if row.nbytes <= self._rows.maxsize
+                )
+
+
+def _sized(most_bytes: int) -> LRUCache[str, Any]:
+    return LRUCache(most_bytes, lambda value: value.nbytes)
 
 
 def _store(folder: Path, rows: Mapping[str, np.ndarray]) -> None:

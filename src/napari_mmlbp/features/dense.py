@@ -5,8 +5,10 @@ wider neighbourhoods. They are measured in blocks whose places depend on the ima
 against the tissue of the whole image, so they have no seams.
 """
 
+import copy
 import hashlib
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import product
@@ -14,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 import PIL.Image
+import shapely
 
 from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.classes import IGNORE
@@ -38,6 +41,7 @@ _MARGIN = 8  # cells around a block that its filters reach into
 _RIM = 4  # cells of that margin that are kept, for the smallest neighbourhood
 _POOL = 4  # cells that are averaged before the two larger neighbourhoods are
 _NEAR, _AROUND, _FAR = 1.15, 3.5, 10  # the neighbourhoods' standard deviations, in cells
+_REACH = 3.5  # standard deviations, beyond which a neighbour has no weight
 _MOST_COLOURS = 8
 _SAMPLED_BLOCKS = 9
 
@@ -48,19 +52,6 @@ Block = tuple[int, int]
 def map_count(spec: InputSpec) -> int:
     """The number of features of a cell at each of the `SCALES`."""
     return len(MAP_NAMES) + 2 * min(len(spec.bands), _MOST_COLOURS)
-
-
-class _Maps(NamedTuple):
-    """One block: its maps with a rim, where that starts, and its pooled sums over the tissue."""
-
-    values: np.ndarray
-    corner: tuple[int, int]
-    pooled: np.ndarray
-    """The last channel is the weight."""
-
-    @property
-    def nbytes(self) -> int:
-        return self.values.nbytes + self.pooled.nbytes
 
 
 class DenseImage:
@@ -88,11 +79,20 @@ class DenseImage:
         height, width = (max(1, round(side / self._zoom)) for side in (cube.height, cube.width))
         self.cells = Grid(height, width, CELL)
         self.blocks = Grid(*self.cells.shape, BLOCK)
-        boxes = np.ceil(self.blocks.cells() * self.step).astype(int)
-        self._has_tissue = (self._tissue.pixels(boxes) > 0).reshape(self.blocks.shape)
         bands = spec.bands if made else self._bands
         described = cube.key, bands, self._zoom, len(spec.ranges[0])
         self._key = hashlib.blake2b(repr(described).encode(), digest_size=12).hexdigest()
+        self._has_tissue = cache.memo(f"blocks {self._key} {BLOCK}", self._find_blocks)
+
+    def _find_blocks(self) -> np.ndarray:
+        boxes = np.ceil(self.blocks.cells() * self.step).astype(int)
+        return (self._tissue.pixels(boxes) > 0).reshape(self.blocks.shape)
+
+    def with_cache(self, cache: FeatureCache) -> "DenseImage":
+        """The same image, which keeps its maps in another cache, such as a `scratch` one."""
+        image = copy.copy(self)
+        image._cache = cache
+        return image
 
     def tissue_blocks(self) -> list[Block]:
         """The blocks that hold any tissue, row by row."""
@@ -100,10 +100,23 @@ class DenseImage:
 
     def blocks_under(self, box: Box) -> list[Block]:
         """The blocks with tissue that a box of the image's pixels touches."""
-        y, x, height, width = np.divide(box, self.step)
-        cells = Box(int(y), int(x), math.ceil(height) + 1, math.ceil(width) + 1)
-        found = (divmod(int(index), self.blocks.shape[1]) for index in self.blocks.touching(cells))
-        return [block for block in found if self._has_tissue[block]]
+        return next(self._blocks_in([(box.x, box.y, box.columns.stop, box.rows.stop)]))
+
+    def by_block(self, marks: Sequence[Annotation]) -> dict[Block, list[Annotation]]:
+        """The marks that may reach into each block with tissue, in their order."""
+        found, bounds = defaultdict(list), shapely.bounds([mark.geometry for mark in marks])
+        for mark, blocks in zip(marks, self._blocks_in(bounds), strict=True):
+            for block in blocks:
+                found[block].append(mark)
+        return found
+
+    def _blocks_in(self, bounds: np.ndarray | Sequence[tuple[int, ...]]) -> Iterator[list[Block]]:
+        """The blocks with tissue under each (left, top, right, bottom)."""
+        places = np.reshape(bounds, (-1, 4)) / (self.step * BLOCK)
+        spans = np.c_[np.floor(places[:, :2]), np.ceil(places[:, 2:])].astype(int)
+        for left, top, right, bottom in spans.clip(0, self.blocks.shape[::-1] * 2).tolist():
+            blocks = product(range(top, bottom), range(left, right))
+            yield [block for block in blocks if self._has_tissue[block]]
 
     def box(self, block: Block) -> Box:
         """A block's cells."""
@@ -124,42 +137,42 @@ class DenseImage:
             if 0 <= row < down and 0 <= column < across and self._has_tissue[row, column]:
                 yield row, column
 
-    def features(self, block: Block, projection: np.ndarray | None = None) -> list[np.ndarray]:
-        """A block's features at each of the `SCALES`, each of the shape (map, row, column).
+    def features(self, block: Block, projection: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        """A block's features at each of the `SCALES`, each of the shape (row, column, map).
 
         With a `projection` of the shape (scale, output, map), each scale's maps are multiplied by
         its matrix. That is done before they are averaged, where it costs least.
         """
-        box, own, pooled = self.box(block), self.maps(block), self._pooled_around(block)
-        rows, columns = (np.arange(span.start, span.stop) for span in (box.rows, box.columns))
-        top, left = own.corner
+        box, own = self.box(block), self.maps(block)
+        rim = _grown(box, _RIM, self.cells.shape)
+        top, left, count = box.y - rim.y, box.x - rim.x, own.shape[2]
 
-        def projected(scale: int, maps: np.ndarray) -> np.ndarray:
-            return maps if projection is None else np.tensordot(projection[scale], maps, 1)
+        def projected(scales: slice | int, maps: np.ndarray) -> np.ndarray:
+            if projection is None:
+                return maps
+            flat = maps.reshape(-1, count) @ projection[scales].reshape(-1, count).T
+            return flat.reshape(*maps.shape[:2], -1)
 
-        here = projected(0, own.values)[:, rows[0] - top :, columns[0] - left :]
-        down, across = (
-            _gaussian(int(places[0] - first), len(places), length, 1, _NEAR)
-            for places, first, length in zip(
-                (rows, columns), own.corner, own.values.shape[1:], strict=True
-            )
-        )
-        near = down @ projected(1, own.values) @ across.T / np.outer(down.sum(1), across.sum(1))
-        scales = [here[:, : len(rows), : len(columns)], near]
+        # One product for both of the small scales, since reading the maps takes most of its time.
+        here, near = (own, own) if projection is None else np.dsplit(projected(slice(2), own), 2)
+        yield here[top : top + box.height, left : left + box.width]
+        down, across = _nearby(top, box.height, rim.height), _nearby(left, box.width, rim.width)
+        yield _filtered(near, down, across)
         for scale, width in (2, _AROUND), (3, _FAR):
-            down, across = (_gaussian(BLOCK, n, 3 * BLOCK // _POOL, _POOL, width) for n in box[2:])
-            sums = down @ projected(scale, pooled[:-1]) @ across.T
-            scales.append(sums / (down @ pooled[-1] @ across.T))
-        return scales
+            sums, weights, down, across = self._pooled_around(block, width)
+            means = _filtered(projected(scale, sums), down, across)
+            means *= 1 / (down @ weights @ across.T)[..., None]
+            yield means
 
     def surroundings(self, block: Block) -> np.ndarray:
         """The third scale of `features` alone, at every fourth cell: enough to judge likeness."""
-        pooled, box = self._pooled_around(block), self.box(block)
-        down, across = (
-            _gaussian(BLOCK, n, 3 * BLOCK // _POOL, _POOL, _AROUND)[::_POOL] for n in box[2:]
-        )
-        sums = down @ pooled @ across.T
-        return sums[:-1] / sums[-1]
+
+        def compute() -> np.ndarray:
+            sums, weights, down, across = self._pooled_around(block, _AROUND)
+            down, across = down[::_POOL], across[::_POOL]
+            return _filtered(sums, down, across) / (down @ weights @ across.T)[..., None]
+
+        return self._cache.memo(f"surroundings {self.key(block)}", compute)
 
     def labels(
         self, block: Block, marks: Sequence[Annotation], classes: Sequence[str]
@@ -179,26 +192,47 @@ class DenseImage:
                 labels[rasterise(geometry, rows, columns)] = index
         return np.where(self._tissue.at(rows, columns), labels, np.int8(-1))
 
-    def maps(self, block: Block) -> _Maps:
-        """A block's own maps. Ask for those of its `neighbours` first, so threads share them."""
-        return self._cache.memo(f"maps {self._key} {block}", lambda: self._measure(block))
+    def maps(self, block: Block) -> np.ndarray:
+        """A block's own maps, with a rim of a few cells. The shape is (row, column, map)."""
+        return self._cache.memo(f"maps {self.key(block)}", lambda: self._measure(block))
+
+    def pooled(self, block: Block) -> np.ndarray:
+        """Sums of a block's maps over its tissue, in squares of cells; the last map is the weight.
+
+        Ask for those of its `neighbours` before its `features`, so that threads share them.
+        """
+
+        def compute() -> np.ndarray:
+            box = self.box(block)
+            rim = _grown(box, _RIM, self.cells.shape)
+            own = self.maps(block)[box.y - rim.y :, box.x - rim.x :][: box.height, : box.width]
+            weights = self._tissue.at(*self.centres(box)) + np.float32(1e-3)
+            down, across = (_pooling(side) for side in box[2:])
+            sums = _filtered(own * weights[..., None], down, across)
+            return np.dstack([sums, down @ weights @ across.T])
+
+        return self._cache.memo(f"pooled {self.key(block)}", compute)
 
     def key(self, block: Block) -> str:
         """Equal only where `features` is."""
         return f"{self._key} {block}"
 
-    def _pooled_around(self, block: Block) -> np.ndarray:
-        side = BLOCK // _POOL
-        pooled = np.zeros((map_count(self._spec) + 1, 3 * side, 3 * side), np.float32)
+    def _pooled_around(self, block: Block, width: float) -> tuple[np.ndarray, ...]:
+        """The `pooled` sums and weights in reach, and the Gaussians down and across them."""
+        side, reach = BLOCK // _POOL, math.ceil(_REACH * width / _POOL)
+        span = side + 2 * reach
+        sums = np.zeros((span, span, map_count(self._spec)), np.float32)
+        weights = np.zeros((span, span), np.float32)
         for other in self.neighbours(block):
-            top, left = (
-                (theirs - ours + 1) * side for theirs, ours in zip(other, block, strict=True)
-            )
-            sums = self.maps(other).pooled
-            pooled[:, top : top + sums.shape[1], left : left + sums.shape[2]] = sums
-        return pooled
+            top, left = (other[0] - block[0]) * side + reach, (other[1] - block[1]) * side + reach
+            part = self.pooled(other)[max(-top, 0) : span - top, max(-left, 0) : span - left]
+            top, left = max(top, 0), max(left, 0)
+            place = np.s_[top : top + part.shape[0], left : left + part.shape[1]]
+            sums[place], weights[place] = part[..., :-1], part[..., -1]
+        sides = self.box(block)[2:]
+        return sums, weights, *(_gaussian(reach * _POOL, n, span, _POOL, width) for n in sides)
 
-    def _measure(self, block: Block) -> _Maps:
+    def _measure(self, block: Block) -> np.ndarray:
         box = self.box(block)
         wide, rim = (_grown(box, cells, self.cells.shape) for cells in (_MARGIN, _RIM))
         stains, colours = self._planes(wide)
@@ -207,14 +241,8 @@ class DenseImage:
         colours -= usual[:, None, None]
         hues = (colours - colours.mean(axis=0)) / spreads[1]
         maps = np.concatenate([structure_maps(planes), colours / spreads[0], hues])
-
-        def part(of: Box) -> np.ndarray:
-            return maps[:, of.y - wide.y :, of.x - wide.x :][:, : of.height, : of.width]
-
-        weights = self._tissue.at(*self.centres(box)) + np.float32(1e-3)
-        down, across = (_pooling(side) for side in box[2:])
-        pooled = down @ np.concatenate([part(box) * weights, weights[None]]) @ across.T
-        return _Maps(np.ascontiguousarray(part(rim)), (rim.y, rim.x), pooled)
+        maps = maps[:, rim.y - wide.y :, rim.x - wide.x :][:, : rim.height, : rim.width]
+        return np.ascontiguousarray(maps.transpose(1, 2, 0))
 
     def _planes(self, cells: Box) -> tuple[np.ndarray, np.ndarray]:
         """For a box of cells: the two stain planes by pixel, and the log spectrum by cell."""
@@ -291,7 +319,20 @@ def _grown(box: Box, by: int, shape: tuple[int, int]) -> Box:
 def _gaussian(first: int, count: int, sources: int, spacing: int, width: float) -> np.ndarray:
     """`(count, sources)` weights, for cells from `first` on, of sources `spacing` cells wide."""
     apart = np.subtract.outer(first + np.arange(count) + 0.5, (np.arange(sources) + 0.5) * spacing)
-    return (np.exp(-0.5 * (apart / width) ** 2) * (abs(apart) < 3.5 * width)).astype(np.float32)
+    return (np.exp(-0.5 * (apart / width) ** 2) * (abs(apart) < _REACH * width)).astype(np.float32)
+
+
+@lru_cache(maxsize=1024)
+def _nearby(first: int, count: int, sources: int) -> np.ndarray:
+    """The `_gaussian` of the smallest neighbourhood, with weights that sum to 1."""
+    weights = _gaussian(first, count, sources, 1, _NEAR)
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def _filtered(maps: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
+    """`down @ maps[:, :, n] @ across.T` for each n."""
+    narrowed = (across @ maps).reshape(len(maps), -1)
+    return (down @ narrowed).reshape(len(down), len(across), -1)
 
 
 @lru_cache(maxsize=BLOCK)

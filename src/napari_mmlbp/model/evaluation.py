@@ -29,8 +29,9 @@ from napari_mmlbp.model.folds import (
     assign_folds,
     group_tiles,
 )
+from napari_mmlbp.model.marked_cells import sample_marks
 from napari_mmlbp.model.metrics import Scores, learning_trend, score, wilson_interval
-from napari_mmlbp.model.pixel_classifier import held_out_overlap, sample_marks
+from napari_mmlbp.model.pixel_classifier import held_out_overlap
 from napari_mmlbp.model.training import check_classes, check_rows, fit_model
 
 if TYPE_CHECKING:

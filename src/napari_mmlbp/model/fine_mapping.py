@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterator
-from itertools import groupby
+from dataclasses import replace
+from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +15,7 @@ from napari_mmlbp.core.fine_map import (
     Field,
     FineMap,
     GuidedField,
+    cells_around,
     raster_grid,
     smooth_tiles,
 )
@@ -28,7 +31,9 @@ if TYPE_CHECKING:
     from napari_mmlbp.features.input_spec import InputSpec
     from napari_mmlbp.model.pixel_classifier import PixelClassifier
 
-_PANEL = 8  # blocks a side that are mapped together; their maps fit in the cache
+_KEPT_BLOCKS = 100
+"""So many blocks keep their dense features for the next model. They take 2 MB each."""
+_STRIP = 12  # blocks; the maps of three rows of a strip fit in a scratch cache
 _SHOW_EVERY = 1.0  # seconds
 
 
@@ -39,23 +44,26 @@ def fine_maps(
     grades: Grades,
     *,
     cache: FeatureCache | None = None,
+    part: Box | None = None,
     first: Callable[[], Box | None] | None = None,
     progress: Progress = no_progress,
 ) -> Iterator[FineMap]:
-    """Make the fine map of a graded image. The last map yielded is complete.
+    """Make the fine map of a graded image. The last map yielded is the result.
 
     With `first`, which gives the part of the image in sight, that part is mapped first, and maps
     are yielded now and then in which the rest still has the tiles' grades. The last map does not
     depend on that order.
+
+    With `part`, only those pixels are mapped, and only the tiles there and beside them need grades.
 
     Raises
     ------
     InputError
         If the cube cannot be read.
     """
-    tiles = smooth_tiles(grades)
+    tiles = smooth_tiles(grades, part)
     if classifier is None:
-        yield FineMap.of(grades, tiles)
+        yield FineMap.of(grades, tiles, part=part)
         return
     cache = cache or FeatureCache()
     spec = spec.with_window(cube, grades.grid.size)
@@ -65,53 +73,55 @@ def fine_maps(
         pool *= 2
     step, coarser = image.step * pool, max(pool, 4)
     rows, columns = ((np.arange(-(-n // pool)) + 0.5) * step - 0.5 for n in image.cells.shape)
-    probabilities = tiles.at(rows, columns)
+    probabilities = np.zeros((len(grades.classes), len(rows), len(columns)), np.float32)
+    down, across = cells_around(part, step, probabilities.shape[1:], grades.grid.size)
+    probabilities[:, down, across] = tiles.at(rows[down], columns[across])
     strangeness = np.zeros((1, *(-(-n // coarser) for n in image.cells.shape)), np.float32)
 
-    def classify(block: Block) -> None:
+    def classify(image: DenseImage, block: Block) -> None:
         box = image.box(block)
         context = tiles.at(*image.centres(box)) if weight else np.empty(0)
         found = with_tiles(classifier.logits(image, block), context, weight)
         _put(probabilities, found, box, pool, pool)
         _put(strangeness, classifier.strangeness(image, block)[None], box, coarser, coarser // 4)
 
-    def snapshot() -> FineMap:
+    def snapshot(values: np.ndarray) -> FineMap:
         strange = Field(strangeness, image.step * coarser) if weight < 0.5 else None
-        field = Field(probabilities.copy(), step)
+        field = Field(values, step)
         if strange and raster_grid(grades.grid).step == 1:
             field = GuidedField.of(
                 field, cache.memo(f"guide {cube.key}", lambda: _brightness(cube))
             )
-        return FineMap.of(grades, field, strange)
+        return FineMap.of(grades, field, strange, part)
 
-    def panel(block: Block) -> Block:
-        return block[0] // _PANEL, block[1] // _PANEL
-
-    blocks = sorted(image.tissue_blocks(), key=panel)
-    waiting = {key: list(group) for key, group in groupby(blocks, panel)}
-    done, due = 0, 0.0
+    blocks = image.blocks_under(part) if part else image.tissue_blocks()
+    waiting = dict.fromkeys(sorted(blocks, key=lambda block: (block[1] // _STRIP, block)))
+    passing, is_small = image.with_cache(cache.scratch()), len(blocks) <= _KEPT_BLOCKS
+    sight, urgent, room, due = None, [], 0, time.monotonic() + _SHOW_EVERY
+    measured: set[Block] = set()
     if blocks:
         image.reference()
     while waiting:
-        seen = (
-            {panel(block) for block in image.blocks_under(box)}
-            if first and (box := first())
-            else set()
-        )
-        urgent = [key for key in waiting if key in seen]
-        some = waiting.pop(next(iter(urgent or waiting)))
+        if first and (box := first()) and box != sight:
+            seen = set(image.blocks_under(sight := box))
+            urgent, room = [block for block in waiting if block in seen], _KEPT_BLOCKS
+        some, urgent, was_urgent = urgent[:_STRIP], urgent[_STRIP:], bool(urgent)
+        some = some or list(islice(waiting, _STRIP))
+        source = image if is_small or (was_urgent and room > 0) else passing
+        room -= len(some)
         needed = dict.fromkeys(other for block in some for other in image.neighbours(block))
+        unmeasured = [block for block in needed if block not in measured]
+        measured.update(unmeasured)
         with single_threaded_algebra():
-            for _ in parallel_map(image.maps, needed):
-                progress("Making the fine map", done, len(blocks))
-            done += len(list(parallel_map(classify, some)))
-        is_due = len(urgent) == 1 or time.monotonic() > (
-            due := due or time.monotonic() + _SHOW_EVERY
-        )
-        if first and waiting and is_due:
-            yield snapshot()
+            for _ in parallel_map(source.pooled, unmeasured):
+                progress("Making the fine map", len(blocks) - len(waiting), len(blocks))
+            for block, _ in zip(some, parallel_map(partial(classify, source), some), strict=True):
+                del waiting[block]
+        progress("Making the fine map", len(blocks) - len(waiting), len(blocks))
+        if first and waiting and ((was_urgent and not urgent) or time.monotonic() > due):
+            yield replace(snapshot(probabilities.copy()), is_complete=False)
             due = time.monotonic() + _SHOW_EVERY
-    yield snapshot()
+    yield snapshot(probabilities)
 
 
 def _brightness(cube: Cube) -> np.ndarray:

@@ -1,14 +1,24 @@
 """Grading for the viewer: what is in sight first, in batches that can be shown as they come."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from napari_mmlbp.core.cube import Cube
+from napari_mmlbp.core.fine_map import FineMap
 from napari_mmlbp.core.grid import Box, Grid
-from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
-from napari_mmlbp.core.predictions import Predictions
+from napari_mmlbp.core.jobs import (
+    Cancelled,
+    Progress,
+    no_progress,
+    parallel_map,
+    single_threaded_algebra,
+    thread_count,
+)
+from napari_mmlbp.core.predictions import Grades, Predictions, Status
 from napari_mmlbp.core.tissue_mask import Coverage
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import TASK_TILES, extract, grid_tasks
@@ -16,9 +26,99 @@ from napari_mmlbp.features.tissue_detection import find_tissue
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.model.prediction import GRADING, Predictor
 
+if TYPE_CHECKING:
+    from napari_mmlbp.model.model import Model
+
 _BATCH_SECONDS = 0.25
 _TASK_SECONDS = _BATCH_SECONDS / 3  # each thread has two more tasks queued
-_FIRST_TASK_CELLS, _CACHED_TASK_CELLS = 8, 4096
+_FIRST_TASK_CELLS, _CACHED_TASK_CELLS = 8, 256
+_MOST_TASK_CELLS = 4096  # glass included
+_UNSEEN_SECONDS = 2.0  # between results while only what is out of sight changes
+
+KEPT_TILES = 4096
+"""An image with more tiles of tissue keeps the features of those in sight alone, in memory."""
+CLOSE_UP_CELLS = 2048
+"""Of an image with more cells, up to so many in sight are graded and mapped before the rest."""
+
+
+class Result(NamedTuple):
+    """What one model says of an image so far. Some of `grades` may be pending."""
+
+    grades: Grades
+    fine_map: FineMap | None = None
+
+
+def grade_in_sight_first(
+    model: "Model",
+    cube: Cube,
+    known: Result,
+    cache: FeatureCache,
+    sight: Callable[[], Box | None],
+    progress: Progress = no_progress,
+    patience: float = 0,
+) -> Generator[Result, None, None]:
+    """Grade and map what is still pending. The last result is that of `predict` and `fine_map`.
+
+    Parameters
+    ----------
+    model : Model
+    cube : Cube
+    known : Result
+        From this model: `model.pending`, or a result of an earlier call.
+    cache : FeatureCache
+    sight : callable
+        Gives the part of the image on screen. It is asked again and again.
+    progress : Progress, optional
+    patience : float, optional
+        For so many seconds, yield nothing until the fine map covers what is in sight.
+
+    Raises
+    ------
+    InputError
+        If the cube does not fit the model, or cannot be read.
+    """
+    (grades, fine), grid = known, known.grades.grid
+    due, mapped = time.monotonic() + patience, sight() if fine else None
+    while not grades.status.all():
+        box = sight()
+        near = close_up(grid, box)
+        is_new = near is not None and (box != mapped or not grades.status[near].all())
+        wanted = near if is_new and near is not None else np.arange(len(grid))
+        fine = None if near is None else fine
+        wanted = wanted[grades.status[wanted] == 0]
+        batches = predict_cells(
+            model, cube, grid, wanted, cache=cache, first=sight, progress=progress
+        )
+        with closing(batches):
+            for batch in batches:
+                grades = grades.updated(*batch)
+                if sight() != box:
+                    break
+                if time.monotonic() >= due:
+                    yield Result(grades, None if is_new else fine)
+                    if fine and not is_new:
+                        due = time.monotonic() + _UNSEEN_SECONDS
+            else:
+                if is_new:
+                    (fine,) = model.fine_maps(
+                        cube, grades, cache=cache, part=box, progress=progress
+                    )
+                    mapped = box
+                    yield Result(grades, fine)
+                    due = time.monotonic() + _UNSEEN_SECONDS
+    for fine in model.fine_maps(cube, grades, cache=cache, first=sight, progress=progress):
+        yield Result(grades, fine)
+
+
+def close_up(grid: Grid, sight: Box | None) -> np.ndarray | None:
+    """The cells in sight and beside it, if they are a small part of a large image."""
+    if sight is None or len(grid) <= CLOSE_UP_CELLS:
+        return None
+    rim = grid.size
+    cells = grid.touching(
+        Box(sight.y - rim, sight.x - rim, sight.height + 2 * rim, sight.width + 2 * rim)
+    )
+    return cells if len(cells) <= CLOSE_UP_CELLS and len(grid.touching(sight)) else None
 
 
 def predict_cells(
@@ -30,11 +130,11 @@ def predict_cells(
     cache: FeatureCache | None = None,
     first: Callable[[], Box | None] | None = None,
     progress: Progress = no_progress,
-) -> Iterator[tuple[np.ndarray, Predictions]]:
+) -> Generator[tuple[np.ndarray, Predictions], None, None]:
     """Grade cells of an image on every core, in batches that a viewer can show as they come.
 
     The first batch is small, and each later one takes about a quarter of a second. Cells whose
-    features are in the cache's memory come by the thousand.
+    features are in the cache's memory come by the hundred.
 
     Parameters
     ----------
@@ -45,7 +145,7 @@ def predict_cells(
     cells : array of int, optional
         The cells to grade; by default all.
     cache : FeatureCache, optional
-        Keeps the tissue mask and the features.
+        Keeps the tissue mask and the features; but see `KEPT_TILES`.
     first : callable, optional
         Gives the part of the image whose cells go before the others. It is asked again and again,
         on the caller's thread.
@@ -63,15 +163,18 @@ def predict_cells(
         If the cube does not fit the model, or cannot be read.
     """
     model.check(cube)
-    image, coverage = ImageRef.of(cube), find_tissue(cube, cache, progress).coverage_of(grid)
-    ordered = np.concatenate(list(grid_tasks(cube, grid)))
+    image, cache = ImageRef.of(cube), cache or FeatureCache(memory_bytes=0)
+    coverage = find_tissue(cube, cache, progress).coverage_of(grid)
+    ordered = cache.memo(
+        f"order {cube.key} {grid}", lambda: np.concatenate(list(grid_tasks(cube, grid)))
+    )
     if cells is not None:
-        ordered = ordered[np.isin(ordered, cells)]
+        ordered = ordered[np.isin(ordered, cells, kind="table")] if len(cells) else ordered[:0]
+    if np.count_nonzero(coverage) > KEPT_TILES:
+        is_sweep = np.count_nonzero(coverage[ordered]) > CLOSE_UP_CELLS
+        cache = cache.scratch() if is_sweep else cache.in_memory()
     extractor, pace = model.extractor.with_window(cube, grid.size), _FIRST_TASK_CELLS
-
-    def is_cached(some: np.ndarray) -> bool:
-        keys = extractor.cache_keys(image, map(grid.window, some[coverage[some] > 0]))
-        return cache is not None and all(key in cache for key in keys)
+    share = int(np.clip(-(-len(ordered) // thread_count()), TASK_TILES, _CACHED_TASK_CELLS))
 
     def tasks() -> Iterator[np.ndarray]:
         waiting, in_sight = ordered, None
@@ -79,33 +182,48 @@ def predict_cells(
             if first and (box := first()) and box != in_sight:
                 in_sight, is_seen = box, np.isin(waiting, grid.touching(box))
                 waiting = np.concatenate([waiting[is_seen], waiting[~is_seen]])
-            if is_cached(waiting[:_CACHED_TASK_CELLS]):
-                count = _CACHED_TASK_CELLS
-            else:  # background costs nothing, so only tissue counts
-                tissue = np.cumsum(coverage[waiting[:_CACHED_TASK_CELLS]] > 0)
-                count = int(np.searchsorted(tissue, pace)) + 1
+            # Only tissue counts, and for the pace only that which is still to be measured.
+            count, unmeasured = min(len(waiting), _MOST_TASK_CELLS), 0
+            tissue = np.flatnonzero(coverage[waiting[:count]])[:share]
+            keys = extractor.cache_keys(image, map(grid.window, waiting[tissue].tolist()))
+            for taken, (place, key) in enumerate(zip(tissue, keys, strict=True), 1):
+                if (unmeasured := unmeasured + (key not in cache)) >= pace or taken == share:
+                    count = place + 1
+                    break
             some, waiting = np.split(waiting, [count])
             yield some
 
     def grade(some: np.ndarray) -> tuple[np.ndarray, Predictions]:
         nonlocal pace
-        began, tissue = time.monotonic(), coverage[some] != Coverage.NONE
-        rows = np.zeros((len(some), len(extractor.names)), np.float32)
-        windows = dict(enumerate(map(grid.window, some[tissue].tolist())))
-        rows[tissue] = extract(extractor, {image: windows}, cache, mapper=map)
-        predictions = model.predict_features(rows, coverage[some])
-        per_second = len(windows) / max(time.monotonic() - began, 1e-3)
-        pace = int(np.clip(per_second * _TASK_SECONDS, _FIRST_TASK_CELLS, TASK_TILES))
-        return some, predictions
+        began, tissue = time.monotonic(), some[coverage[some] != Coverage.NONE]
+        windows = dict(enumerate(map(grid.window, tissue.tolist())))
+        measured = [0]
 
-    batch, due = [], 0.0
-    progress(GRADING, done := 0, len(ordered))
-    for answer in parallel_map(grade, tasks()):
-        batch.append(answer)
-        if time.monotonic() >= due:
-            yield _joined(batch)
-            batch, due = [], time.monotonic() + _BATCH_SECONDS
-        progress(GRADING, done := done + len(answer[0]), len(ordered))
+        def note(_task: str, count: int, _total: int) -> None:
+            measured[0] = count
+            if is_closed:
+                raise Cancelled
+
+        rows = extract(extractor, {image: windows}, cache, note, map)
+        if measured[0]:
+            per_second = measured[0] / max(time.monotonic() - began, 1e-3)
+            pace = int(np.clip(per_second * _TASK_SECONDS, _FIRST_TASK_CELLS, TASK_TILES))
+        every = Predictions.blank(len(some), model.classes, len(model.members), Status.BACKGROUND)
+        every.fill(coverage[some] != Coverage.NONE, model.predict_features(rows, coverage[tissue]))
+        return some, every
+
+    batch, due, is_closed = [], 0.0, False
+    progress(GRADING, done := len(grid) - len(ordered), len(grid))
+    with single_threaded_algebra(), closing(answers := parallel_map(grade, tasks())):
+        try:
+            for answer in answers:
+                batch.append(answer)
+                if time.monotonic() >= due:
+                    yield _joined(batch)
+                    batch, due = [], time.monotonic() + _BATCH_SECONDS
+                progress(GRADING, done := done + len(answer[0]), len(grid))
+        finally:
+            is_closed = True  # the tasks under way stop at their next tiles
     if batch:
         yield _joined(batch)
 

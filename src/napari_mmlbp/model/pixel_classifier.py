@@ -1,27 +1,18 @@
 """The pixel classifier: a small neural network that learns from the marked pixels."""
 
-import zlib
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from napari_mmlbp.core.annotations import Annotation
-from napari_mmlbp.core.geometry import bounding_box
-from napari_mmlbp.core.grid import Box
-from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map, single_threaded_algebra
-from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.core.jobs import kernel, parallel_map, single_threaded_algebra
 from napari_mmlbp.features.dense import SCALES, Block, DenseImage
-from napari_mmlbp.features.input_spec import InputSpec, header
-from napari_mmlbp.features.tileset import MarkedImage, TileSet, numbered
-from napari_mmlbp.model.folds import assign_folds
+from napari_mmlbp.model.marked_cells import MarkedCells
 
-_MOST_BLOCKS, _CELLS_PER_BLOCK, _FEWEST_PER_CLASS = 48, 600, 60
 _HIDDEN, _BATCH, _RATE, _DECAY, _NOISE = 32, 256, 0.01, 1.0, 0.8
 _STEPS = 120, 500  # the fewest and the most
+_MOST_TESTED = 4000  # cells on which the weight of the tiles is chosen
 _TILE_WEIGHTS = 0, 0.4, 0.6, 0.8
 _WORTH_TILES = 0.04  # the tiles get a say only where that saves this share of errors
 _SPECKLED = 0.25  # or where the pixels alone are wrong so often that their map is noise
@@ -47,13 +38,19 @@ class PixelClassifier:
 
     def logits(self, image: DenseImage, block: Block) -> np.ndarray:
         """Shape (class, row, column), for the cells of one block."""
-        hidden = sum(image.features(block, self.first), self.first_bias[:, None, None])
-        return np.tensordot(self.second.T, hidden.clip(min=0), 1) + self.second_bias[:, None, None]
+        here, hidden, *wider = image.features(block, self.first)
+        for other in here, *wider:
+            hidden += other
+        # relu(x + bias) = max(x, -bias) + bias, which saves a pass over the cells.
+        np.maximum(hidden, -self.first_bias, out=hidden)
+        logits = self.second.T @ hidden.reshape(-1, hidden.shape[2]).T
+        logits += (self.first_bias @ self.second + self.second_bias)[:, None]
+        return logits.reshape(-1, *hidden.shape[:2])
 
     def strangeness(self, image: DenseImage, block: Block) -> np.ndarray:
         """For every fourth cell, how unlike training it is: 1 at the limit of what was seen."""
-        centre, spread = self.usual[:, :, None, None]
-        return (((image.surroundings(block) - centre) / spread) ** 2).mean(axis=0)
+        centre, spread = self.usual
+        return (image.surroundings(block) - centre) ** 2 @ (1 / (spread**2 * len(spread)))
 
 
 def with_tiles(logits: np.ndarray, tiles: np.ndarray, weight: float, axis: int = 0) -> np.ndarray:
@@ -65,264 +62,212 @@ def with_tiles(logits: np.ndarray, tiles: np.ndarray, weight: float, axis: int =
 
 
 @dataclass(frozen=True, eq=False)
-class MarkedCells:
-    """A sample of the cells under people's marks, one row each."""
+class PixelFit:
+    """All of a pixel classifier that needs no model of tiles, so both can be fitted at once."""
 
-    features: np.ndarray
-    """Shape (cell, scale × map)."""
-    truth: np.ndarray
-    tile: np.ndarray
-    """The training tile that the cell lies in, or -1."""
-    groups: np.ndarray
-    """Shape (cell, 4): its case, image, block and small square, each numbered."""
+    classifier: PixelClassifier
+    """In which the tiles have no weight yet."""
+    tested: MarkedCells
+    logits: np.ndarray
+    """Shape (cell, class), for each of `tested` while it was held out."""
 
-    def of(self, rows: np.ndarray) -> "MarkedCells":
-        """Some of the cells."""
-        return MarkedCells(*(getattr(self, each.name)[rows] for each in fields(self)))
+    def weighing(self, held_out: np.ndarray) -> PixelClassifier:
+        """The classifier, with the weight for the tiles that does best on held-out cells.
 
-    def folds(self, count: int) -> np.ndarray:
-        """Each cell's fold. They keep the widest of `groups` whole that every class allows."""
-        classes = np.unique(self.truth)
-        for level, groups in enumerate(self.groups.T):
-            if level == 3 or all(len(np.unique(groups[self.truth == k])) > 1 for k in classes):
-                break
-        return assign_folds(np.unique(groups, return_inverse=True)[1], self.truth, count)
+        Stroma and epithelium differ in every cell, so the tiles get none, and borders are sharp.
+        Grades differ in architecture, which takes a tile to see.
 
-
-class _Sample(NamedTuple):
-    features: np.ndarray
-    cells: np.ndarray
-
-    @property
-    def nbytes(self) -> int:
-        return self.features.nbytes
+        Parameters
+        ----------
+        held_out : ndarray, shape (tile, class)
+            Each training tile's out-of-fold probabilities.
+        """
+        tiles, truth = _of_tiles(self.tested, held_out).T.copy(), self.tested.truth
+        given = (with_tiles(self.logits.T.copy(), tiles, w).argmax(axis=0) for w in _TILE_WEIGHTS)
+        errors = np.array([np.mean(each != truth) for each in given])
+        if errors[0] - errors.min() < _WORTH_TILES and errors[0] < _SPECKLED:
+            return self.classifier
+        slack = 0.005 if errors[0] < _SPECKLED else _WORTH_TILES
+        weight = _TILE_WEIGHTS[int(np.flatnonzero(errors <= errors.min() + slack)[-1])]
+        return replace(self.classifier, tile_weight=np.array(weight, np.float32))
 
 
-def sample_marks(
-    tiles: TileSet, spec: InputSpec, cache: FeatureCache, progress: Progress = no_progress
-) -> MarkedCells | None:
-    """The features of some cells under the marks of `tiles`.
-
-    Returns
-    -------
-    MarkedCells or None
-        None if only whole tiles or images were labelled, or some class has no mark on tissue.
-    """
-    classes = tiles.classes
-    if not any(_has_borders(image, classes, cache) for image in tiles.marked):
-        return None
-    chosen = _choose_images(tiles)
-    images = {n: DenseImage(tiles.marked[n].image.open(), spec, cache) for n in chosen}
-    marked: dict[tuple[int, Block], list[Annotation]] = defaultdict(list)
-    for number, image in images.items():
-        for mark in tiles.marked[number].marks:
-            for block in image.blocks_under(bounding_box(mark.geometry)):
-                marked[number, block].append(mark)
-
-    def sample(place: tuple[int, Block]) -> tuple[np.ndarray, ...]:
-        (number, block), image = place, images[place[0]]
-        labels, owner = labelled[place], tiles.marked[number]
-        key = f"marked {image.key(block)} {zlib.crc32(labels.tobytes())} {labels.max()}"
-        features, cells = cache.memo(key, lambda: _sample_block(image, block, labels))
-        rows, columns = image.centres(image.box(block))
-        y, x = rows[cells // len(columns)], columns[cells % len(columns)]
-        tile = np.full(len(cells), -1)
-        for index in tiles.by_image.get(owner.image, ()):
-            top, left, height, width = tiles.tiles[index].box
-            if top <= y.max() and top + height > y.min() and left <= x.max():
-                tile[(y >= top) & (y < top + height) & (x >= left) & (x < left + width)] = index
-        order = list(labelled).index(place)
-        square = 16 * order + cells // len(columns) // 16 * 4 + cells % len(columns) // 16
-        groups = np.broadcast_arrays(cases[number], number, order, square)
-        return features, labels.ravel()[cells].astype(int), tile, np.stack(groups, axis=1)
-
-    labelled = _label_blocks(images, marked, classes)
-    cases = numbered(each.case or n for n, each in enumerate(tiles.marked))
-    for image in {images[number] for number, _ in labelled}:
-        image.reference()
-    parts = []
-    with single_threaded_algebra():
-        for part in parallel_map(sample, labelled):
-            parts.append(part)
-            progress("Measuring the marked pixels", len(parts), len(labelled))
-    if not parts:
-        return None
-    cells = MarkedCells(*map(np.concatenate, zip(*parts, strict=True)))
-    return cells if len(np.unique(cells.truth)) == len(classes) else None
-
-
-def _has_borders(image: MarkedImage, classes: Sequence[str], cache: FeatureCache) -> bool:
-    """Whether any mark says where a class ends, as a label for a tile or a whole image does not."""
-    drawn = [mark for mark in image.marks if mark.label in classes and not mark.is_tile]
-    if not drawn:
-        return False
-    cube = header(image.image, cache, image.image.key)
-    whole = Box(0, 0, cube.height, cube.width)
-    return any(bounding_box(mark.geometry) != whole for mark in drawn) or (
-        len({mark.label for mark in drawn}) > 1
-    )
-
-
-def _choose_images(tiles: TileSet) -> list[int]:
-    """The marked images to look at: for each class by turns, the newest first."""
-    by_class = [
-        [n for n, image in enumerate(tiles.marked) if any(m.label == name for m in image.marks)]
-        for name in tiles.classes
-    ]
-    return sorted(_by_turns([numbers[::-1] for numbers in by_class])[:_MOST_BLOCKS])
-
-
-def _label_blocks(
-    images: dict[int, DenseImage],
-    marked: dict[tuple[int, Block], list[Annotation]],
-    classes: Sequence[str],
-) -> dict[tuple[int, Block], np.ndarray]:
-    """The labels of up to `_MOST_BLOCKS` blocks, taken from each class and image by turns.
-
-    Those with the smallest marks come first, so that a correction is never left out for the sake
-    of a large outline. Ties go by a hash, which spreads them and seldom changes.
-    """
-
-    def urgency(place: tuple[int, Block], name: str) -> tuple[float, int]:
-        areas = [mark.geometry.area for mark in marked[place] if mark.label == name]
-        return np.log10(min(areas) + 1) // 1, zlib.crc32(repr(place).encode())
-
-    queues = []
-    for name in classes:
-        by_image = defaultdict(list)
-        for place, marks in marked.items():
-            if any(mark.label == name for mark in marks):
-                by_image[place[0]].append(place)
-        ranked = [sorted(own, key=lambda p, n=name: urgency(p, n)) for own in by_image.values()]  # type: ignore[misc]
-        queues.append(_by_turns(ranked))
-    labelled = {}
-    for place in _by_turns(queues):
-        if (labels := images[place[0]].labels(place[1], marked[place], classes)).max() >= 0:
-            labelled[place] = labels
-        if len(labelled) == _MOST_BLOCKS:
-            break
-    return dict(sorted(labelled.items()))
-
-
-def _by_turns(queues: Sequence[Sequence]) -> list:
-    """The first of each queue, then the second of each, and so on, without repeats."""
-    turns = ((turn, item) for queue in queues for turn, item in enumerate(queue))
-    return list(dict.fromkeys(item for _, item in sorted(turns, key=lambda pair: pair[0])))
-
-
-def _sample_block(image: DenseImage, block: Block, labels: np.ndarray) -> _Sample:
-    cells = np.random.default_rng(0).permutation(np.flatnonzero(labels >= 0))
-    truth, taken = labels.ravel()[cells], np.arange(len(cells)) < _CELLS_PER_BLOCK
-    for label in np.unique(truth):
-        taken[np.flatnonzero(truth == label)[:_FEWEST_PER_CLASS]] = True
-    rows, columns = np.divmod(cells := cells[taken], labels.shape[1])
-    features = np.concatenate([maps[:, rows, columns] for maps in image.features(block)])
-    return _Sample(np.ascontiguousarray(features.T), cells)
+def fit_pixel_classifier(cells: MarkedCells, held_out: np.ndarray) -> PixelClassifier:
+    """Train on marked cells. `held_out` gives each training tile's out-of-fold probabilities."""
+    return fit_pixels(cells, held_out.shape[1]).weighing(held_out)
 
 
 @single_threaded_algebra()
-def fit_pixel_classifier(cells: MarkedCells, held_out: np.ndarray) -> PixelClassifier:
-    """Train on marked cells. `held_out` gives each training tile's out-of-fold probabilities."""
-    centre, spread = cells.features.mean(axis=0), cells.features.std(axis=0) + 1e-3
-    standard = replace(cells, features=(cells.features - centre) / spread)
-    first, first_bias, second, second_bias = _fit_network(standard, held_out.shape[1])
-    first = first / spread[:, None]
-    around = slice(2 * len(centre) // SCALES, 3 * len(centre) // SCALES)
+def fit_pixels(cells: MarkedCells, classes: int) -> PixelFit:
+    """Train the network on marked cells of so many classes."""
+    centre, spread, shifts = _statistics(cells, classes)
+    tested = cells.of(np.s_[:: 1 + len(cells.truth) // _MOST_TESTED])
+    standard = (tested.features - centre) / spread
+    fits = (
+        partial(_fit_network, cells, classes, centre, spread, shifts),
+        partial(_held_out_logits, replace(tested, features=standard), classes),
+    )
+    (first, first_bias, second, second_bias), logits = parallel_map(lambda fit: fit(), fits)
+    first, maps = first / spread[:, None], len(centre) // SCALES
+    around = slice(2 * maps, 3 * maps)
     # A map that barely varies under the marks must not make everything else look strange.
-    leeway = spread[around] + 0.25 * cells.features[:, : len(centre) // SCALES].std(axis=0)
-    distances = (((cells.features[:, around] - centre[around]) / leeway) ** 2).mean(axis=1)
+    leeway = spread[around] + 0.25 * spread[:maps]
+    distances = (tested.features[:, around] - centre[around]) ** 2 @ (1 / (leeway**2 * maps))
     limit = np.sqrt(max(np.quantile(distances, 0.99), 1))
-    return PixelClassifier(
+    classifier = PixelClassifier(
         np.ascontiguousarray(first.reshape(SCALES, -1, _HIDDEN).transpose(0, 2, 1)),
         first_bias - centre @ first,
         second,
         second_bias,
         np.array([centre[around], leeway * limit], np.float32),
-        np.array(_tile_weight(standard, held_out), np.float32),
+        np.array(0, np.float32),
     )
+    return PixelFit(classifier, tested, logits)
 
 
-def _fit_network(cells: MarkedCells, classes: int) -> list[np.ndarray]:
+def _statistics(cells: MarkedCells, classes: int) -> tuple[np.ndarray, ...]:
+    """Each feature's mean and spread, and how a class's mean in a block differs from its usual one.
+
+    The differences are in spreads, and scaled so that a random sum of them is as large as one.
+    """
+    pairs, pair, counts = np.unique(
+        cells.groups[:, 2] * classes + cells.truth, return_inverse=True, return_counts=True
+    )
+    sums, squares = _sums(cells.features, pair, len(pairs))
+    centre = sums.sum(axis=0) / len(pair)
+    spread = np.sqrt((squares / len(pair) - centre**2).clip(min=0)) + 1e-3
+    same = np.equal.outer(pairs % classes, pairs % classes)
+    shifts = (sums / counts[:, None] - same @ sums / (same @ counts)[:, None])[counts > 10]
+    shifts /= spread * np.sqrt(max(len(shifts), 1))
+    return tuple(each.astype(np.float32) for each in (centre, spread, shifts))
+
+
+@kernel
+def _sums(features: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's sum of rows, and the sum of all their squares."""
+    sums, squares = np.zeros((count, features.shape[1])), np.zeros(features.shape[1])
+    for cell in range(len(features)):
+        row, own = features[cell], sums[groups[cell]]
+        for index in range(len(row)):
+            value = np.float64(row[index])
+            own[index] += value
+            squares[index] += value * value
+    return sums, squares
+
+
+@lru_cache(maxsize=1)
+def _white_noise(width: int) -> np.ndarray:
+    return _NOISE * np.random.default_rng(1).standard_normal((8 * _BATCH, width), np.float32)
+
+
+def _fit_network(
+    cells: MarkedCells, classes: int, centre: np.ndarray, spread: np.ndarray, shifts: np.ndarray
+) -> list[np.ndarray]:
     """Adam with weight decay, on noisy copies of standardised features. It is seeded.
 
     Part of the noise is drawn from how a class differs between blocks, so that the network leans
     on what stays the same from one patient or place to the next.
     """
-    x, truth, random = cells.features, cells.truth, np.random.default_rng(0)
-    noise = _NOISE * random.standard_normal((8 * _BATCH, x.shape[1]), np.float32)
-    shifts = _shifts(cells)
-    noise += random.standard_normal((len(noise), len(shifts)), np.float32) @ shifts
-    sizes = (x.shape[1], _HIDDEN), (_HIDDEN,), (_HIDDEN, classes), (classes,)
+    truth, width, random = cells.truth, len(centre), np.random.default_rng(0)
+    noise = random.standard_normal((8 * _BATCH, len(shifts)), np.float32) @ shifts
+    noise += _white_noise(width)
+    sizes = (width, _HIDDEN), (_HIDDEN,), (_HIDDEN, classes), (classes,)
     ends = np.cumsum([np.prod(size) for size in sizes])
-    flat, gradient, mean, square = np.zeros((4, ends[-1]), np.float32)
-    (w1, b1, w2, b2), (g1, gb1, g2, gb2) = (
-        [part.reshape(size) for part, size in zip(np.split(each, ends[:-1]), sizes, strict=True)]
+    flat, gradient = np.zeros((2, ends[-1]), np.float32)
+    weights, slopes = (
+        tuple(part.reshape(n) for part, n in zip(np.split(each, ends[:-1]), sizes, strict=True))
         for each in (flat, gradient)
     )
-    w1[:], w2[:] = (
-        random.normal(0, 0.5 / np.sqrt(len(w1)), w1.shape),
-        random.normal(0, 0.1, w2.shape),
-    )
-    targets = np.eye(classes, dtype=np.float32)[truth] * 0.98 + np.float32(0.02 / classes)
+    weights[0][:] = random.normal(0, 0.5 / np.sqrt(width), sizes[0])
+    weights[2][:] = random.normal(0, 0.1, sizes[2])
     # A class with under half the usual number of cells is drawn as if it had that many.
     counts = np.bincount(truth, minlength=classes).clip(min=1)
     chance = np.maximum(np.median(counts) / (2 * counts), 1)[truth]
-    steps = int(np.clip(8 * len(x) / _BATCH, *_STEPS))
-    batches = random.choice(len(x), (steps, _BATCH), p=chance / chance.sum())
-    for step, (batch, at) in enumerate(
-        zip(batches, random.integers(7 * _BATCH, size=steps), strict=True), 1
-    ):
-        inputs = x[batch]
-        inputs += noise[at : at + _BATCH]
-        hidden = np.maximum(inputs @ w1 + b1, 0)
-        error = (softmax(hidden @ w2 + b2, axis=1) - targets[batch]) / _BATCH
-        back = (error @ w2.T) * (hidden > 0)
-        g1[:], gb1[:], g2[:], gb2[:] = inputs.T @ back, back.sum(0), hidden.T @ error, error.sum(0)
-        mean += 0.1 * (gradient - mean)
-        square += 0.01 * (gradient**2 - square)
-        move = mean / (np.sqrt(square / (1 - 0.99**step)) + 1e-8) / (1 - 0.9**step)
-        flat -= _RATE * (1 - step / (steps + 1)) * (move + _DECAY * flat)
-    return [w1, b1, w2, b2]
+    steps = int(np.clip(8 * len(truth) / _BATCH, *_STEPS))
+    drawn = np.arange(len(truth)).repeat(random.multinomial(steps * _BATCH, chance / chance.sum()))
+    batches = random.permutation(drawn).reshape(steps, _BATCH)
+    starts = random.integers(7 * _BATCH, size=steps)
+    data = cells.features, truth, centre, 1 / spread, noise
+    _descend(data, batches, starts, weights, slopes, flat, gradient)
+    return list(weights)
 
 
-def _shifts(cells: MarkedCells) -> np.ndarray:
-    """How each class's mean in each block differs from its mean overall, scaled to be summed."""
-    x, truth, blocks = cells.features, cells.truth, cells.groups[:, 2]
-    pairs, pair, counts = np.unique(
-        np.c_[truth, blocks], axis=0, return_inverse=True, return_counts=True
-    )
-    sums = np.equal.outer(np.arange(len(pairs)), pair.ravel()).astype(np.float32) @ x
-    same = np.equal.outer(pairs[:, 0], pairs[:, 0])
-    shifts = (sums / counts[:, None] - same @ sums / (same @ counts)[:, None])[counts > 10]
-    return (shifts / np.sqrt(max(len(shifts), 1))).astype(np.float32)
+@partial(kernel, fastmath=True)
+def _descend(
+    data: tuple,
+    batches: np.ndarray,
+    starts: np.ndarray,
+    weights: tuple,
+    slopes: tuple,
+    flat: np.ndarray,
+    gradient: np.ndarray,
+) -> None:
+    """Take a step for each batch. `weights` are views of `flat`, and `slopes` of `gradient`."""
+    features, truth, centre, scale, noise = data
+    (w1, b1, w2, b2), (g1, gb1, g2, gb2) = weights, slopes
+    (width, units), classes, one = w1.shape, len(b2), np.float32(1)
+    inputs, hidden = np.empty((_BATCH, width), np.float32), np.empty((_BATCH, units), np.float32)
+    error, back = np.empty((_BATCH, classes), np.float32), np.empty((_BATCH, units), np.float32)
+    mean, square = np.zeros(len(flat), np.float32), np.zeros(len(flat), np.float32)
+    for step in range(len(batches)):
+        for n in range(_BATCH):
+            row, added, out = features[batches[step, n]], noise[starts[step] + n], inputs[n]
+            for i in range(width):
+                out[i] = (row[i] - centre[i]) * scale[i] + added[i]
+        np.dot(inputs, w1, hidden)
+        for n in range(_BATCH):
+            for i in range(units):
+                hidden[n, i] = max(hidden[n, i] + b1[i], np.float32(0))
+        np.dot(hidden, w2, error)
+        for i in range(len(gradient)):
+            gradient[i] = 0
+        for n in range(_BATCH):  # the softmax, less a target that stops short of certainty
+            top, total = error[n, 0] + b2[0], np.float32(0)
+            for k in range(classes):
+                top = max(top, error[n, k] + b2[k])
+            for k in range(classes):
+                error[n, k] = np.exp(error[n, k] + b2[k] - top)
+                total += error[n, k]
+            for k in range(classes):
+                target = 0.98 * (truth[batches[step, n]] == k) + 0.02 / classes
+                error[n, k] = (error[n, k] / total - target) / _BATCH
+                gb2[k] += error[n, k]
+        np.dot(error, w2.T, back)
+        for n in range(_BATCH):
+            for i in range(units):
+                back[n, i] *= hidden[n, i] > 0
+                gb1[i] += back[n, i]
+        np.dot(inputs.T, back, g1)
+        np.dot(hidden.T, error, g2)
+        rate = np.float32(_RATE * (1 - (step + 1) / (len(batches) + 1)))
+        first, second = one / np.float32(1 - 0.9 ** (step + 1)), np.float32(1 - 0.99 ** (step + 1))
+        for i in range(len(flat)):
+            mean[i] += np.float32(0.1) * (gradient[i] - mean[i])
+            square[i] += np.float32(0.01) * (gradient[i] * gradient[i] - square[i])
+            move = first * mean[i] / (np.sqrt(square[i] / second) + np.float32(1e-8))
+            flat[i] -= rate * (move + np.float32(_DECAY) * flat[i])
 
 
-def _tile_weight(cells: MarkedCells, held_out: np.ndarray) -> float:
-    """The weight for the tiles that does best on held-out cells.
-
-    Stroma and epithelium differ in every cell, so the tiles get none, and borders are sharp. Grades
-    differ in architecture, which takes a tile to see. Ridge regression stands in for the network.
-    """
-    cells = cells.of(np.arange(0, len(cells.truth), 1 + len(cells.truth) // 4000))
-    folds, classes = cells.folds(4), held_out.shape[1]
+def _held_out_logits(cells: MarkedCells, classes: int) -> np.ndarray:
+    """Out-of-fold logits for standardised cells. Ridge regression stands in for the network."""
+    folds = cells.folds(4)
     x = np.c_[cells.features, np.full(len(folds), _INTERCEPT, np.float32)]
     targets = 2 * np.eye(classes, dtype=np.float32)[cells.truth] - 1
-    grams = [x[folds == fold].T @ x[folds == fold] for fold in range(folds.max() + 1)]
+    parts = [x[folds == fold] for fold in range(folds.max() + 1)]
+    grams = [part.T @ part for part in parts]
+    moments = [part.T @ targets[folds == fold] for fold, part in enumerate(parts)]
+    system = sum(grams) + _RIDGE * len(x) * np.eye(x.shape[1], dtype=np.float32)
     logits = np.zeros_like(targets)
-    for fold, gram in enumerate(grams):
-        held = folds == fold
-        system = sum(grams) - gram + _RIDGE * len(x) * np.eye(x.shape[1], dtype=np.float32)
-        weights = np.linalg.solve(system, x[~held].T @ targets[~held])
-        logits[held] = _RIDGE_SHARPNESS * x[held] @ weights
-    # In a tile that was too mixed to learn from, the tile's grade tells nothing.
-    tiles = np.r_[held_out, np.full((1, classes), 1 / classes)][cells.tile]
-    errors = np.array(
-        [np.mean(with_tiles(logits, tiles, w, 1).argmax(1) != cells.truth) for w in _TILE_WEIGHTS]
-    )
-    if errors[0] - errors.min() < _WORTH_TILES and errors[0] < _SPECKLED:
-        return 0
-    slack = 0.005 if errors[0] < _SPECKLED else _WORTH_TILES
-    return _TILE_WEIGHTS[int(np.flatnonzero(errors <= errors.min() + slack)[-1])]
+    for fold, part in enumerate(parts):
+        weights = np.linalg.solve(system - grams[fold], sum(moments) - moments[fold])
+        logits[folds == fold] = _RIDGE_SHARPNESS * (part @ weights)
+    return logits
+
+
+def _of_tiles(cells: MarkedCells, held_out: np.ndarray) -> np.ndarray:
+    """The probabilities of each cell's tile. One that was too mixed to learn from tells nothing."""
+    classes = held_out.shape[1]
+    return np.r_[held_out, np.full((1, classes), 1 / classes)][cells.tile]
 
 
 def held_out_overlap(cells: MarkedCells, held_out: np.ndarray) -> np.ndarray:
@@ -334,7 +279,7 @@ def held_out_overlap(cells: MarkedCells, held_out: np.ndarray) -> np.ndarray:
         From 0 to 1, over the marked cells alone.
     """
     folds, classes = cells.folds(5), held_out.shape[1]
-    tiles = np.r_[held_out, np.full((1, classes), 1 / classes)][cells.tile]
+    tiles = _of_tiles(cells, held_out)
     given = np.zeros_like(cells.truth)
     for fold in range(folds.max() + 1):
         held = folds == fold

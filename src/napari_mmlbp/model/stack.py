@@ -10,16 +10,16 @@ from scipy.special import softmax
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
 from napari_mmlbp.learn.recipes import BaseLearnerPlan
 from napari_mmlbp.model.base_learners import (
-    SEARCHES,
     BaseLearner,
     BaseLearnerFit,
-    SvmLearner,
     fit_approximate,
     fit_exact,
     log_neighbour_distance,
     standardise,
 )
 from napari_mmlbp.model.folds import assign_folds
+from napari_mmlbp.model.live_fitting import TILE_COUNTS, KernelSystem, fit_live, steady_rows
+from napari_mmlbp.model.svm import SEARCHES, SvmLearner
 
 _TYPICAL_WEIGHT = 3.0
 """The total weight that members have before any tile is seen."""
@@ -171,6 +171,7 @@ def fit_stack(
     progress: Progress = no_progress,
     most_exact: int | None = None,
     scaled_by: np.ndarray | None = None,
+    systems: dict[int, KernelSystem] | None = None,
 ) -> StackFit:
     """Fit the base learners, then the meta-learner to their out-of-fold scores.
 
@@ -187,6 +188,8 @@ def fit_stack(
         In place of `EXACT_TILES`.
     scaled_by : ndarray, shape (tile, column), optional
         The rows by which ridge members standardise, in place of `features`.
+    systems : dict, optional
+        Makes it a live fit, which builds on the last one that was given this dict.
     """
     all_ridge = all(plan.learner == "ridge" for plan in plans)
     folds = assign_folds(groups, truth, _RIDGE_FOLDS if all_ridge else SEARCHES[search].folds)
@@ -196,6 +199,8 @@ def fit_stack(
     exact = len(truth) <= (most_exact or EXACT_TILES)
     usual = features if scaled_by is None else scaled_by
     work = partial(_fit, search, exact, usual, features, truth, folds)
+    if systems is not None and all_ridge and len(truth) in TILE_COUNTS:
+        work = partial(_fit_live, systems, steady_rows(features), features, truth, folds)
     for fit in parallel_map(work, plans, most_threads=at_once):
         fits.append(fit)
         progress("Training", len(fits), len(plans))
@@ -211,6 +216,17 @@ def fit_stack(
     return StackFit(
         stack, probabilities, np.stack([fit.log_neighbour_distance for fit in fits], axis=1)
     )
+
+
+def _fit_live(
+    systems: dict[int, KernelSystem],
+    steady: np.ndarray,
+    features: np.ndarray,
+    truth: np.ndarray,
+    folds: np.ndarray,
+    plan: BaseLearnerPlan,
+) -> BaseLearnerFit:
+    return fit_live(steady, plan.columns, features, truth, folds, systems)
 
 
 def _fit(

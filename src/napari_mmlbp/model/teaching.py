@@ -31,8 +31,9 @@ from napari_mmlbp.features.tissue_detection import find_tissue
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.model.base_learners import PENALTY, BaseLearner, rbf, squared_distances
 from napari_mmlbp.model.folds import assign_folds, group_tiles
+from napari_mmlbp.model.marked_cells import sample_marks
 from napari_mmlbp.model.model import HeldOut, Model, Validation
-from napari_mmlbp.model.pixel_classifier import fit_pixel_classifier, sample_marks
+from napari_mmlbp.model.pixel_classifier import fit_pixel_classifier
 from napari_mmlbp.model.rejection import RejectionThresholds, conformal_thresholds
 from napari_mmlbp.model.scale import find_scale, grading_notes, profile_of
 from napari_mmlbp.model.stack import MetaLearner, Stack

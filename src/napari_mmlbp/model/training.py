@@ -1,5 +1,6 @@
 """Training: labelled tiles in, a model out."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -14,13 +15,16 @@ from napari_mmlbp.features.input_spec import infer_input_spec
 from napari_mmlbp.features.tile_checks import copy_notes, find_copies, preloaded, without_glass
 from napari_mmlbp.features.tileset import MIN_TILES, Tile, TileSet, numbered
 from napari_mmlbp.learn.recipes import Recipe, find_recipe
-from napari_mmlbp.model.base_learners import LANDMARKS, SEARCHES, BaseLearner
+from napari_mmlbp.model.base_learners import LANDMARKS, BaseLearner
 from napari_mmlbp.model.folds import group_tiles
+from napari_mmlbp.model.live_fitting import KernelSystem
+from napari_mmlbp.model.marked_cells import sample_marks
 from napari_mmlbp.model.model import HeldOut, Model, Validation
-from napari_mmlbp.model.pixel_classifier import fit_pixel_classifier, sample_marks
+from napari_mmlbp.model.pixel_classifier import fit_pixels
 from napari_mmlbp.model.rejection import fit_thresholds
 from napari_mmlbp.model.screens import fit_screens
 from napari_mmlbp.model.stack import fit_stack
+from napari_mmlbp.model.svm import SEARCHES
 
 MOST_CLASSES = 64
 MOST_TILES = 200_000
@@ -80,9 +84,13 @@ def train(
     altered = None
     if robust and recipe.learns_from_copies:
         altered = augment(table, cache=cache, progress=progress, mapper=mapper)
-    model = fit_model(replace(table, copies=copies), search, progress, altered)
-    if cells := sample_marks(tiles, extractor.input_spec, known, progress):
-        classifier = fit_pixel_classifier(cells, model.held_out.probabilities)
+    cells = sample_marks(tiles, extractor.input_spec, known, progress)
+    with ThreadPoolExecutor(1) as beside:
+        pixels = beside.submit(fit_pixels, cells, len(tiles.classes)) if cells else None
+        systems = None if robust else known.systems
+        model = fit_model(replace(table, copies=copies), search, progress, altered, systems=systems)
+    if pixels:
+        classifier = pixels.result().weighing(model.held_out.probabilities)
         model = replace(model, pixel_classifier=classifier)
     return replace(model, notes=(*tiles.notes, *copy_notes(tiles, copies), *model.notes))
 
@@ -93,6 +101,7 @@ def fit_model(
     progress: Progress = no_progress,
     augmentation: Augmentation | None = None,
     other: OtherTissue | None = None,
+    systems: dict[int, KernelSystem] | None = None,
 ) -> Model:
     """Fit a model to a feature table. Its validation keeps cases, and copies, together.
 
@@ -108,12 +117,14 @@ def fit_model(
     other : OtherTissue, optional
         It counts only with `augmentation`. Only a model that has seen foreign tissue here takes
         what resembles the altered copies for familiar.
+    systems : dict, optional
+        As for `fit_stack`.
     """
     extractor, tiles, rows, truth = table.extractor, table.tiles, table.rows, table.tiles.truth
     grouping, notes = group_tiles(tiles, table.copies), []
     groups, plans, count = grouping.groups, extractor.plans, len(tiles)
     with single_threaded_algebra():
-        fit = fit_stack(rows, truth, groups, plans, search, progress)
+        fit = fit_stack(rows, truth, groups, plans, search, progress, systems=systems)
         thresholds = fit_thresholds(rows, truth, fit, count)
         if augmentation:
             altered, sources = augmentation.of(Change.ALTERED)

@@ -173,7 +173,7 @@ class Browsing(Drawing):
         if (image_id, cube) == (old.image_id, old.cube):
             return
         self._set(image_id=image_id, cube=cube, tissue=None, grades=None, fine_map=None)
-        self._set(mapped_by=None, point=None, region=None, corners=())
+        self._set(regraded=None, point=None, region=None, corners=())
         if old.notice.text in ("", " ".join(old.cube.assumptions) if old.cube else ""):
             self.say(" ".join(cube.assumptions) if cube else "")
         self._before = None

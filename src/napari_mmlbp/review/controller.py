@@ -7,23 +7,19 @@ once: it takes a new snapshot of the project, starts whatever jobs the change ca
 
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 from psygnal import EmitLoopError, Signal
 
 from napari_mmlbp.core.classes import describe
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.core.fine_map import FineMap
-from napari_mmlbp.core.grid import Box, Grid
-from napari_mmlbp.core.jobs import Progress
-from napari_mmlbp.core.predictions import Predictions
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.jobs import Progress, single_threaded_algebra
 from napari_mmlbp.core.tissue_mask import Coverage
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.project import unnamed
@@ -32,18 +28,17 @@ from napari_mmlbp.project.versions import TrainingFingerprint, Version
 from napari_mmlbp.review import training
 from napari_mmlbp.review.actions import action
 from napari_mmlbp.review.active_learning import DoubtQueue
-from napari_mmlbp.review.doubts import Doubts
+from napari_mmlbp.review.grading import GRADING as GRADING
+from napari_mmlbp.review.grading import Grading
 from napari_mmlbp.review.job_runner import JobRunner, plain_words
 from napari_mmlbp.review.state import Notice, ReviewState
 
-TRAINING, GRADING = "Training", "Grading"
-_LOADING, _GRADING_ONE = "Loading the model", "Grading one tile"
-
-_Batch = tuple[Grid, tuple[str, ...], tuple[np.ndarray, Predictions]]
-"""An image's grid and `grading_notes`, and some of its cells with their predictions."""
+TRAINING = "Training"
+_LOADING = "Loading the model"
+_CACHE_BYTES = 192 * 2**20  # of features in memory: those of 10,000 tiles
 
 
-class ReviewController(Doubts):
+class ReviewController(Grading):
     """Holds the open project and the `ReviewState`, and alone changes them, on one thread.
 
     Attributes
@@ -206,7 +201,7 @@ class ReviewController(Doubts):
     @action
     def _enter_project(self) -> None:
         project, state = self._project, self._refresh()
-        self.cache = FeatureCache(project.folder / "cache")
+        self.cache = FeatureCache(project.folder / "cache", _CACHE_BYTES)
         self._restore_look()
         self._queue = DoubtQueue()
         self._tile_folder: training.TileFolder | None = None
@@ -218,21 +213,6 @@ class ReviewController(Doubts):
             self.go_to(last.id)
         if project.version and state.model is None:
             self.restore(project.version)
-
-    # Inspecting
-
-    @action
-    def inspect(self, y: float, x: float) -> None:
-        """Select the tile at a position, and grade it ahead of the others if it is pending."""
-        self._set(point=(y, x), region=None)
-        state, cell = self._refresh(), self._state.cell
-        if state.grades and cell is not None and not state.grades.status[cell]:
-            self._grade_cells(_GRADING_ONE, np.array([cell]))
-
-    @action
-    def clear_selection(self) -> None:
-        """Inspect nothing."""
-        self._set(point=None, region=None)
 
     # Training
 
@@ -328,7 +308,23 @@ class ReviewController(Doubts):
         self._tried = project.fingerprint()
         is_read = live and read and read[:2] == (path, project.settings.tile_size)
 
-        def done(new: training.NewModel) -> None:
+        fit = (
+            partial(training.teach_model, project, base)
+            if base
+            else partial(training.train_model, project, read if is_read else path)
+        )
+        cache = self.cache
+
+        def work(progress: Progress) -> tuple[training.NewModel, Callable[[], None]]:
+            with single_threaded_algebra(), ThreadPoolExecutor(1) as beside:
+                new = fit(cache, progress, live=live)
+                saving = beside.submit(project.versions.write, new.model)
+                show = self._first_result(new.model, progress)
+                saving.result()
+            return new, show
+
+        def done(result: tuple[training.NewModel, Callable[[], None]]) -> None:
+            new, show = result
             if new.folder and path != self._project.settings.tile_folder:
                 self._adopt_classes(new.model.classes, new.model.tile_size)
                 self.say(" ".join(new.model.notes))
@@ -336,6 +332,7 @@ class ReviewController(Doubts):
             self._set(unread=new.unread, on_tissue=new.on_tissue or self._state.on_tissue)
             self._project.configure(tile_folder=path)
             self._use_model(new, live=live)
+            show()
 
         def failed(message: str) -> None:
             self._set(training_problem=message)
@@ -343,12 +340,7 @@ class ReviewController(Doubts):
                 self.complain(message)
             self._train_if_stale()
 
-        work = (
-            partial(training.teach_model, project, base)
-            if base
-            else partial(training.train_model, project, read if is_read else path)
-        )
-        self.jobs.start(TRAINING, partial(work, self.cache, live=live), done, failed=failed)
+        self.jobs.start(TRAINING, work, done, failed=failed, urgent=live)
 
     def _use_model(self, new: training.NewModel, *, live: bool = False) -> None:
         versions = self._project.versions
@@ -372,62 +364,3 @@ class ReviewController(Doubts):
             labels.add_classes(unknown)
         else:
             labels.set_classes(describe(classes))
-
-    # Grading
-
-    @action
-    def set_overlap(self, overlap: int) -> None:
-        """Grade overlapping tiles, for cells that are 1/`overlap` of a tile wide."""
-        self._set(overlap=overlap)
-
-    @action
-    def grade(self) -> None:
-        """Grade the current image. The old grades stay on show until the first new ones are in."""
-        state = self._state
-        self.jobs.cancel(GRADING)
-        self.jobs.cancel(_GRADING_ONE)
-        self._set(grading_problem="", regraded=None)
-        if state.grades and state.grades.status.all():
-            self._before = state.grades
-        self._find_tissue()
-        if state.model and state.cube and state.tissue:
-            self._grade_cells(GRADING, None)
-
-    def _grade_cells(self, name: str, wanted: np.ndarray | None) -> None:
-        state, cache = self._state, self.cache
-        model, cube, tissue = state.need_model(), state.need_cube()[1], state.tissue
-
-        def failed(message: str) -> None:
-            self._set(grades=None, fine_map=None, grading_problem=message)
-
-        def work(progress: Progress) -> Iterator[_Batch | FineMap]:
-            from napari_mmlbp.model.live_grading import predict_cells
-            from napari_mmlbp.model.scale import grading_notes
-
-            model.check(cube)
-            notes, grid = grading_notes(model, cube, cache), model.grid(cube, state.overlap)
-            if wanted is not None and state.grades and state.grades.grid != grid:
-                return  # the wanted cells are those of another grid
-            how: dict[str, Any] = {"cache": cache, "first": lambda: self.in_sight}
-            grades = model.pending(grid, tissue)
-            for batch in predict_cells(model, cube, grid, wanted, progress=progress, **how):
-                grades.fill(*batch)
-                yield grid, notes, batch
-            if wanted is None:
-                yield from model.fine_maps(cube, grades, progress=progress, **how)
-
-        def publish(result: _Batch | FineMap) -> None:
-            grades, fine = self._state.grades, self._state.fine_map
-            if isinstance(result, FineMap):
-                self._set(fine_map=result, mapped_by=model.id)
-                return
-            grid, notes, batch = result
-            if grades is None or self._state.graded_by != model.id or grades.grid != grid:
-                grades = replace(model.pending(grid, tissue), notes=notes)
-                self._set(fine_map=fine if fine and fine.classes == model.classes else None)
-            self._set(grades=(grades := grades.updated(*batch)), graded_by=model.id)
-            if grades.status.all() and self._before and self._before.grid == grid:
-                changed = np.array(self._before.labels) != np.array(grades.labels)
-                self._set(regraded=int(changed.sum()))
-
-        self.jobs.start(name, work, each=publish, failed=failed, quiet=wanted is not None)

@@ -17,7 +17,8 @@ from napari_mmlbp.core.jobs import Cancelled, Progress
 
 Result = TypeVar("Result")
 
-_REPORT_EVERY = 0.1  # seconds
+_FIRST_REPORT, _REPORT_EVERY = 0.5, 0.2  # seconds; each report repaints the window
+_HEAD_START = 1.0  # seconds for which the other jobs wait for an urgent one
 _LOG = logging.getLogger(__name__)
 
 
@@ -44,6 +45,7 @@ class Job:
     each: Callable[[Any], object] | None
     quiet: bool
     task: str
+    urgent_until: float = 0
     step: int = 0
     steps: int = 0
     cancelled: bool = False
@@ -80,14 +82,17 @@ class JobRunner:
         each: Callable[[Any], object] | None = None,
         quiet: bool = False,
         task: str | None = None,
+        urgent: bool = False,
     ) -> None:
         """Run `work(progress)` on a thread, then `done(result)` or `failed(message)` on ours.
 
         `task`, or `name`, is shown beside the bar. A `quiet` job has no bar and no Cancel button.
         Without `failed`, the message goes to the panel. With `each`, `work` is a generator, and
-        `each` gets every value that it yields, also on our thread.
+        `each` gets every value that it yields, also on our thread. While an `urgent` job is young,
+        the others pause when they next report progress.
         """
         job = Job(name, work, done, failed, each, quiet, task=task or name)
+        job.urgent_until = time.monotonic() + _HEAD_START if urgent else 0
         if name in self._running:
             self._running[name].cancelled = True
             self._waiting[name] = job
@@ -147,16 +152,21 @@ class JobRunner:
         self._running[job.name] = job
         threading.Thread(target=self._work, args=(job,), name=f"mmlbp {job.name}").start()
 
+    def _is_hurried(self) -> bool:
+        return any(time.monotonic() < job.urgent_until for job in list(self._running.values()))
+
     def _work(self, job: Job) -> None:
-        reported = time.monotonic()
+        due = time.monotonic() + _FIRST_REPORT
 
         def progress(task: str, done: int, total: int) -> None:
-            nonlocal reported
+            nonlocal due
+            while not (job.urgent_until or job.cancelled) and self._is_hurried():
+                time.sleep(0.02)
             if job.cancelled or not threading.main_thread().is_alive():
                 raise Cancelled
             job.task, job.step, job.steps = task, done, total
-            if not job.quiet and time.monotonic() - reported > _REPORT_EVERY:
-                reported = time.monotonic()
+            if not job.quiet and time.monotonic() > due:
+                due = time.monotonic() + _REPORT_EVERY
                 self._post(self.changed.emit)
 
         outcome: tuple[Callable[[Any], object] | None, Any] = None, None

@@ -94,11 +94,9 @@ class ReviewState:
     grades: Grades | None = None
     """Some cells are pending while grading runs."""
     fine_map: FineMap | None = None
-    """None until every tile is graded. After retraining, the last stays until the next is in."""
+    """From the same model as `grades`. While grading runs it is None, or not `is_complete`."""
     graded_by: str | None = None
     """The id of the model behind `grades`, which lag for a moment after retraining."""
-    mapped_by: str | None = None
-    """The id of the model behind `fine_map`."""
     regraded: int | None = None
     """How many cells this model grades otherwise than the one before."""
     grading_problem: str = ""
@@ -198,9 +196,9 @@ class ReviewState:
     @property
     def is_graded(self) -> bool:
         """Whether the model in use has graded the whole image."""
-        if not (self.model and self.grades and self.graded_by == self.mapped_by == self.model.id):
+        if not (self.model and self.grades and self.fine_map and self.graded_by == self.model.id):
             return False
-        return self.grades.grid.overlap == self.overlap and bool(self.grades.status.all())
+        return self.grades.grid.overlap == self.overlap and self.fine_map.is_complete
 
     @property
     def is_loaded(self) -> bool:

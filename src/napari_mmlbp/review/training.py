@@ -85,8 +85,6 @@ def train_model(
     scale = project.versions.training_set(project.version).scale if project.version else None
     scale = None if project.versions.base(project.version) else scale
     model = at_scale(train(tiles, robust=not live, cache=cache, progress=progress), scale)
-    progress("Saving the model", 1, 1)
-    project.versions.write(model)
     path = folder.path if folder else None
     size = project.tile_size if project.labels.used_names() else model.tile_size
     counts: dict[int, Counter[str]] = defaultdict(Counter)
@@ -132,8 +130,6 @@ def teach_model(
         )
         raise InputError(" ".join([*unfit[:1], advice]))
     taught = teaching.fit_taught(model, tiles, cache, progress)
-    progress("Saving the model", 1, 1)
-    project.versions.write(taught)
     entries = (project.cubes[ids[image]] for image in tiles.by_image)
     learned = TrainingSet(
         [(ids[tile.image], tile.box, tile.label) for tile in tiles.tiles],

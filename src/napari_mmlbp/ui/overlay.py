@@ -53,7 +53,9 @@ class Overlay:
         self._meshes: dict[str, Mesh] = {}
         self._window = Box(0, 0, 0, 0)  # the part of the cube that the grades cover
         self._zoom = 1.0  # what the layers are drawn for
+        self._last_graded: ReviewState | None = None  # of the current image
         cubes.looked.connect(self.redraw)
+        cubes.looked.connect(controller.read_ahead)
         controller.changed.connect(self._on_changed)
         cubes.placed.connect(self._place)
         cubes.covered.connect(self._raise)
@@ -63,6 +65,8 @@ class Overlay:
         return self._controller.state.look
 
     def _on_changed(self, topics: frozenset[str]) -> None:
+        if (state := self._controller.state).is_graded or "cube" in topics:
+            self._last_graded = state if state.is_graded else None
         if "look" in topics:
             self._show_layers()
         if topics & {"grade_map", "look", "point", "region", "offer", "corners"}:
@@ -166,11 +170,29 @@ class Overlay:
                 for start, side in ((window.y, window.height), (window.x, window.width))
             )
             picture = overlay_colours(grade_map, rows, columns, look)
+            self._fill_pending(picture, grade_map, rows, columns, look)
             if bare:
                 down = slice(*np.searchsorted(rows, (bare.y, bare.y + bare.height)))
                 picture[down, slice(*np.searchsorted(columns, (bare.x, bare.x + bare.width)))] = 0
         places = np.array([(0, 0)] * 3 + [(0, 1), (1, 1), (1, 0), (0, 0)], np.float32)
         self._show("grades", convex(box_corners(window), _WHITE), texture=picture, texcoords=places)
+
+    def _fill_pending(
+        self, picture: np.ndarray, now: GradeMap, rows: np.ndarray, columns: np.ndarray, look: Look
+    ) -> None:
+        """Where a new model has not come yet, show the last one's colours at half strength."""
+        last = self._last_graded
+        if not (last and last.grade_map and now.grades) or last.grade_map is now:
+            return
+        if (
+            self._controller.in_sight is None
+            or now.grades.status[now.grid.touching(self._controller.in_sight)].all()
+        ):
+            return
+        is_pending = now.grades.status[now.grid.under(rows, columns)] == 0
+        old = overlay_colours(last.grade_map, rows, columns, look)
+        old[..., 3] //= 2
+        np.copyto(picture, old, where=(is_pending & (picture[..., 3] == 0))[..., None])
 
     def _outlines(self, grade_map: GradeMap, annotations: tuple[Annotation, ...]) -> list[Mesh]:
         """Each mark's edge in its class's colour, cased in white."""
