@@ -57,6 +57,10 @@ def test_matches_the_definition(extent, levels, subset, distance):
         ((97, 131), 9, 5),
         ((301, 447), 32, 2),
         ((90, 90), 64, 1),
+        ((90, 91), 33, 1),
+        ((900, 7), 32, 1),
+        ((5, 33_000), 32, 1),
+        ((7, 20_000), 32, 1),
     ],
 )
 def test_glcm_is_scikit_images(shape, levels, distance):

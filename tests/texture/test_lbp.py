@@ -123,7 +123,7 @@ PROBE = """
 import numpy as np
 from napari_mmlbp.texture import lbp
 print(lbp.mmlbp_histograms(np.ones((1, 3, 3), "f4"), [1])[0, 0, 38])
-print(sum(lbp.code_bits.stats.cache_hits.values()))
+print(sum(lbp._compare_rings.stats.cache_hits.values()))
 print(lbp.__file__)
 """
 

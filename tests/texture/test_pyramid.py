@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from napari_mmlbp.texture.lbp import mmlbp_histograms
-from napari_mmlbp.texture.structure import halved, merged, pyramid_histograms
+from napari_mmlbp.texture.filters import halved, merged
+from napari_mmlbp.texture.lbp import mmlbp_histograms, pyramid_histograms
 
 
 def noise(*shape):

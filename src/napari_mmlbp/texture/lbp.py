@@ -7,13 +7,14 @@ are each other's neighbours.
 
 The kernels work on planes of bits: one bit per pixel, 64 to a word. A band is one flat run of
 pixels, in which each neighbour is a fixed offset away. Near an edge an offset wraps into the next
-row or band; the codes there are never used. `flat` holds the bands one after another, each
-`64 * words` long, with `margin` spare values before and after them.
+row or band; the codes there are never used. `flat` holds the bands one after another, with `margin`
+zeros before and after them.
 """
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
@@ -21,14 +22,32 @@ from numpy import float32, uint64
 from numpy.typing import ArrayLike
 
 from napari_mmlbp.core.errors import InputError, whole_number
-from napari_mmlbp.core.jobs import kernel
-from napari_mmlbp.texture.simd import LANES, Mask, count_bits, load, spread
+from napari_mmlbp.texture.filters import halve
+from napari_mmlbp.texture.simd import (
+    LANES,
+    WORDS,
+    Mask,
+    aligned,
+    count_bits,
+    lean_kernel,
+    load,
+    store,
+    total,
+    zeros,
+)
 from napari_mmlbp.texture.validation import NOT_FINITE, as_bands, require_side
 
 CODES = 40
 
 LARGEST = 1e36
 """Beyond this, sums of differences could overflow. Such values only ever mark missing pixels."""
+
+
+class _Tile(NamedTuple):
+    flat: np.ndarray
+    margin: int
+    bands: np.ndarray
+    """The middle of `flat`, as `(band, y, x)`."""
 
 
 def mmlbp_codes(data: ArrayLike, radius: int) -> np.ndarray:
@@ -51,7 +70,9 @@ def mmlbp_codes(data: ArrayLike, radius: int) -> np.ndarray:
     """
     array, radius = as_bands(data), whole_number("radius", radius, 1, 1000)
     padded = np.pad(array, ((0, 0), (radius, radius), (radius, radius)), mode="edge")
-    riu2, spectral = _bits(padded, np.array([radius]))
+    riu2, spectral, usable = _bits(_laid_out(padded, radius), np.array([radius]))
+    if not usable:
+        raise InputError(NOT_FINITE)
     codes = np.zeros((len(padded), padded[0].size), np.uint8)
     for planes, worths in ((riu2[0], (1, 2, 4, 8)), (spectral, (10, 20))):
         for place, worth in enumerate(worths):
@@ -86,74 +107,95 @@ def mmlbp_histograms(data: ArrayLike, radii: Iterable[int] = (1, 2, 3, 4)) -> np
     if not whole:
         raise InputError("MMLBP needs at least one radius.")
     require_side(array, 2 * max(whole) + 1, f"radius {max(whole)}")
-    steps = np.array(whole)
-    return code_shares(*_bits(array, steps), *array.shape[1:], steps)
-
-
-def _bits(array: np.ndarray, radii: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Lay the pixels out as `code_bits` wants them, in a float type that holds them exactly."""
-    bands, height, width = array.shape
-    words = (height * width + 63) // 64
-    margin = ((max(radii.tolist()) + 1) * (width + 1) // 64 + 2) * 64
-    narrow = array.itemsize <= 2 or (array.dtype.kind == "f" and array.itemsize == 4)
-    flat = _aligned(bands * words * 64 + 2 * margin, np.float32 if narrow else np.float64)
-    planes = flat[margin:-margin].reshape(bands, -1)
-    flat[:margin] = flat[-margin:] = planes[:, height * width :] = 0
-    planes[:, : height * width].reshape(array.shape)[:] = array
-    riu2, spectral, usable = code_bits(flat, margin, words, width, radii)
-    if not usable:
+    shares = np.empty((len(whole), len(array), CODES))
+    if not _fill_shares(_laid_out(array, max(whole)), np.array(whole), shares):
         raise InputError(NOT_FINITE)
-    return riu2, spectral
+    return shares
 
 
-def _aligned(size: int, dtype: type) -> np.ndarray:
-    """An empty array that starts on a cache line, so that fewer vector loads straddle two."""
-    spare: np.ndarray = np.empty(size + 16, dtype)
-    start = -spare.ctypes.data % 64 // spare.itemsize
-    return spare[start : start + size]
+def pyramid_histograms(bands: np.ndarray, levels: int, radii: np.ndarray) -> np.ndarray:
+    """`(level, radius, band, 40)`: `mmlbp_histograms` of float32 bands, and of their halvings.
+
+    It is NaN where that function would refuse the level.
+    """
+    out = np.full((levels, len(radii), len(bands), CODES), np.nan)
+    widest = max(radii.tolist())
+    tile = _laid_out(bands, widest)
+    for level in range(levels):
+        count, height, width = tile.bands.shape
+        if min(height, width) <= 2 * widest or not _fill_shares(tile, radii, out[level]):
+            break
+        finer, tile = tile, _empty_tile(count, height // 2, width // 2, widest, float32)
+        halve(finer.bands, tile.bands)
+    return out
 
 
-@kernel
-def code_bits(
-    flat: np.ndarray, margin: int, words: int, width: int, radii: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, bool]:
+def _empty_tile(bands: int, height: int, width: int, radius: int, dtype: type) -> _Tile:
+    margin = ((radius + 1) * (width + 1) // 64 + 2 + WORDS) * 64
+    flat = aligned(bands * height * width + 2 * margin, dtype=dtype)
+    flat[:margin] = flat[-margin:] = 0
+    return _Tile(flat, margin, flat[margin:-margin].reshape(bands, height, width))
+
+
+def _laid_out(array: np.ndarray, radius: int) -> _Tile:
+    """A copy for rings of up to `radius`, in a float type that holds the values exactly."""
+    narrow = array.itemsize <= 2 or (array.dtype.kind == "f" and array.itemsize == 4)
+    bands, height, width = array.shape
+    tile = _empty_tile(bands, height, width, radius, float32 if narrow else np.float64)
+    tile.bands[:] = array
+    return tile
+
+
+def _fill_shares(tile: _Tile, radii: np.ndarray, out: np.ndarray) -> bool:
+    """Fill in the `(radius, band, 40)` histograms, or return False if a value is not usable."""
+    riu2, spectral, usable = _bits(tile, radii)
+    if usable:
+        inside = _inside(*tile.bands.shape[1:], tuple(radii.tolist()), spectral.shape[2])
+        _count_codes(riu2, spectral, inside, out)
+    return usable
+
+
+def _bits(tile: _Tile, radii: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
     """The `(radius, band, 4, word)` bits of riu2 and the `(band, 2, word)` spectral bits.
 
     Also says whether every value was a usable number.
     """
-    size = 64 * words
-    bands = (len(flat) - 2 * margin) // size
+    flat, margin, (bands, height, width) = tile.flat, tile.margin, tile.bands.shape
+    size = height * width
+    words = -(size // -(64 * WORDS)) * WORDS
     riu2 = np.empty((len(radii), bands, 4, words), uint64)
     spectral = np.empty((bands, 2, words), uint64)
-    compared = np.empty((8, words + 2 * (margin // 64)), uint64)
-    ring = np.empty((8, words), uint64)
-    compared_lanes, spectral_lanes = compared.view(Mask), spectral.view(Mask)
-    usable = True
-    for band in range(bands):
-        usable &= _compare_bands(flat, margin, band, spectral_lanes)
-        for at in range(len(radii)):
-            _compare_cells(flat, margin + band * size, size, width, radii[at], compared_lanes)
-            _gather_ring(compared, width, radii[at], ring)
-            _ring_to_riu2(ring, riu2[at, band])
+    compared = np.empty((8, words + margin // 32), uint64)
+    usable = _compare_bands(flat, margin, size, spectral.view(Mask))
+    _compare_rings(flat, margin, size, width, radii, compared.view(Mask), compared, riu2)
     return riu2, spectral, usable
 
 
-@kernel
-def _compare_bands(flat: np.ndarray, margin: int, band: int, out: np.ndarray) -> bool:
+@lru_cache(maxsize=16)
+def _inside(height: int, width: int, radii: tuple[int, ...], words: int) -> np.ndarray:
+    """`(radius, word)` bits of the pixels whose ring lies in the tile."""
+    flags = np.zeros((len(radii), 64 * words), bool)
+    for row, radius in zip(flags, radii, strict=True):
+        row[: height * width].reshape(height, width)[radius:-radius, radius:-radius] = True
+    return np.packbits(flags, axis=1, bitorder="little").view(uint64)
+
+
+@lean_kernel
+def _compare_bands(flat: np.ndarray, margin: int, size: int, out: np.ndarray) -> bool:
     bands, _, groups = out.shape
-    size = groups * LANES
-    before, after = margin + (band - 1) % bands * size, margin + (band + 1) % bands * size
-    low, high = spread(-LARGEST, flat), spread(LARGEST, flat)
     usable = all_lanes = 2**LANES - 1
-    for group in range(groups):
-        centre = load(flat, margin + band * size + group * LANES)
-        out[band, 0, group] = load(flat, before + group * LANES) >= centre
-        out[band, 1, group] = load(flat, after + group * LANES) >= centre
-        usable &= (centre >= low) & (high >= centre)
+    for band in range(bands):
+        before = margin + (band - 1 if band else bands - 1) * size
+        after = margin + (band + 1 if band + 1 < bands else 0) * size
+        for group in range(groups):
+            centre = load(flat, margin + band * size + group * LANES)
+            out[band, 0, group] = load(flat, before + group * LANES) >= centre
+            out[band, 1, group] = load(flat, after + group * LANES) >= centre
+            usable &= (centre >= -LARGEST) & (LARGEST >= centre)  # noqa: SIM300 (vectors lack <=)
     return usable == all_lanes
 
 
-@register_jitable(forceinline=True)
+@register_jitable(forceinline=True, _nrt=False)
 def _reaches(centre: Any, near: Any, side: Any, other_side: Any, far: Any, weights: Any) -> Any:
     """Whether the bilinear sample among four pixels is at least `centre`.
 
@@ -163,108 +205,116 @@ def _reaches(centre: Any, near: Any, side: Any, other_side: Any, far: Any, weigh
     return sides + weights[0] * (near - centre) >= weights[1] * (centre - far)
 
 
-@kernel
-def _compare_cells(
-    flat: np.ndarray, start: int, size: int, width: int, radius: int, out: np.ndarray
+@lean_kernel
+def _compare_rings(
+    flat: np.ndarray,
+    margin: int,
+    size: int,
+    width: int,
+    radii: np.ndarray,
+    masks: np.ndarray,
+    compared: np.ndarray,
+    riu2: np.ndarray,
 ) -> None:
-    """Fill row p of `out` with the bit of neighbour p, filed under the cell that it lies in.
+    """Fill `riu2`. `masks` and `compared` are two views of the same scratch bits.
 
-    A cell is 2 × 2 pixels, named by its top-left one. It holds a diagonal neighbour of four
-    different centres, so serving all four at once halves the loads, which are what limits speed.
+    Row p of those gets the bit of neighbour p, filed under the cell that it lies in. A cell is
+    2 × 2 pixels, named by its top-left one. It holds a diagonal neighbour of four different
+    centres, so serving all four at once halves the loads.
     """
-    near = int(radius / math.sqrt(2))
-    far, part = near + 1, radius / math.sqrt(2) - near
-    weights = spread(float32((1 - part) / part), flat), spread(float32(part / (1 - part)), flat)
-    skipped = (out.shape[1] - size // LANES) // 2
-    for group in range(size // LANES):
-        i, to = start + group * LANES, uint64(skipped + group)
-        a, b = load(flat, i), load(flat, i + 1)
-        c, d = load(flat, i + width), load(flat, i + width + 1)
-        right, below = load(flat, i + radius), load(flat, i + radius * width)
-        out[0, to], out[4, to] = right >= a, a >= right
-        out[6, to], out[2, to] = below >= a, a >= below
-        out[1, to] = _reaches(load(flat, i + far * width - near), c, a, d, b, weights)
-        out[3, to] = _reaches(load(flat, i + far * width + far), d, b, c, a, weights)
-        out[5, to] = _reaches(load(flat, i - near * width + far), b, a, d, c, weights)
-        out[7, to] = _reaches(load(flat, i - near * width - near), a, b, c, d, weights)
+    rings, bands, _, words = riu2.shape
+    for band in range(bands):
+        for ring in range(rings):
+            radius = radii[ring]
+            near = int(radius / math.sqrt(2))
+            far, part = near + 1, radius / math.sqrt(2) - near
+            weights = float32((1 - part) / part), float32(part / (1 - part))
+            start, groups = margin + band * size, 64 // LANES * words
+            for group in range(groups if near else 0):
+                i, to = start + group * LANES, uint64(margin // LANES + group)
+                a, b = load(flat, i), load(flat, i + 1)
+                c, d = load(flat, i + width), load(flat, i + width + 1)
+                right, below = load(flat, i + radius), load(flat, i + radius * width)
+                masks[0, to], masks[4, to] = right >= a, a >= right
+                masks[6, to], masks[2, to] = below >= a, a >= below
+                masks[1, to] = _reaches(load(flat, i + far * width - near), c, a, d, b, weights)
+                masks[3, to] = _reaches(load(flat, i + far * width + far), d, b, c, a, weights)
+                masks[5, to] = _reaches(load(flat, i - near * width + far), b, a, d, c, weights)
+                masks[7, to] = _reaches(load(flat, i - near * width - near), a, b, c, d, weights)
+            for group in range(0 if near else groups):  # radius 1: the centres are the corners
+                i, to = start + group * LANES, uint64(margin // LANES + group)
+                a, b = load(flat, i), load(flat, i + 1)
+                c, d = load(flat, i + width), load(flat, i + width + 1)
+                ab, ac, bd, dc = a - b, a - c, b - d, d - c
+                rising, falling = weights[1] * (c - b), weights[1] * (d - a)
+                masks[0, to], masks[4, to] = b >= a, a >= b
+                masks[6, to], masks[2, to] = c >= a, a >= c
+                masks[1, to], masks[3, to] = ac + dc >= rising, bd - dc >= falling
+                masks[5, to], masks[7, to] = rising >= bd - ab, falling >= ab + ac
+            _ring_to_riu2(compared, margin, width, radius, near, riu2[ring, band])
 
 
-@kernel
-def _gather_ring(compared: np.ndarray, width: int, radius: int, ring: np.ndarray) -> None:
-    """Move each row of bits from the cell that it is filed under to the centre it belongs to."""
-    near = int(radius / math.sqrt(2))
-    far = near + 1
+@register_jitable(_nrt=False)
+def _ring_to_riu2(
+    compared: np.ndarray, margin: int, width: int, radius: int, near: int, out: np.ndarray
+) -> None:
+    far, pitch, words = near + 1, compared.shape[1], out.shape[1]
+
+    # Move each row of bits to the start, from its cells to the centres they belong to.
     ys = (0, -far, -radius, -far, 0, near, 0, near)
     xs = (0, near, 0, -far, -radius, -far, 0, near)
-    words = ring.shape[1]
     for p in range(8):
-        offset = 32 * (compared.shape[1] - words) + ys[p] * width + xs[p]
-        first, shift = offset >> 6, uint64(offset & 63)
-        for word in range(words):
-            low, high = compared[p, uint64(first + word)], compared[p, uint64(first + word + 1)]
-            ring[p, word] = low >> shift | high << uint64(1) << (uint64(63) - shift)
+        offset = margin + ys[p] * width + xs[p]
+        first, shift = p * pitch + (offset >> 6), offset & 63
+        for word in range(0, words, WORDS):
+            low, high = load(compared, first + word), load(compared, first + word + 1)
+            store(compared, p * pitch + word, low >> shift | high << 1 << (63 - shift))
 
-
-@kernel
-def _ring_to_riu2(ring: np.ndarray, out: np.ndarray) -> None:
-    """Add up the eight bits in binary; a ring that rises from 0 to 1 twice becomes 9."""
-    for word in range(ring.shape[1]):
-        ones = twos = fours = eights = rose = rose_twice = uint64(0)
-        last = ring[7, word]
+    # Add up the eight bits in binary; a ring that rises from 0 to 1 twice becomes 9.
+    for word in range(0, words, WORDS):
+        ones = twos = fours = eights = rose = rose_twice = zeros(compared)
+        last = load(compared, 7 * pitch + word)
         for p in range(8):
-            bit = ring[p, word]
-            rose_twice |= rose & bit & ~last
-            rose |= bit & ~last
-            last = bit
-            eights |= bit & ones & twos & fours
-            fours ^= bit & ones & twos
-            twos ^= bit & ones
-            ones ^= bit
-        out[0, word], out[1, word] = ones | rose_twice, twos & ~rose_twice
-        out[2, word], out[3, word] = fours & ~rose_twice, eights | rose_twice
+            bit = load(compared, p * pitch + word)
+            rises, last = bit & (last ^ -1), bit
+            rose_twice, rose = rose_twice | rose & rises, rose | rises
+            carry = bit & ones
+            eights, fours = eights | carry & twos & fours, fours ^ carry & twos
+            twos, ones = twos ^ carry, ones ^ bit
+        uniform = rose_twice ^ -1
+        store(out, word, ones | rose_twice)
+        store(out, word + words, twos & uniform)
+        store(out, word + 2 * words, fours & uniform)
+        store(out, word + 3 * words, eights | rose_twice)
 
 
-@kernel
-def code_shares(
-    riu2: np.ndarray, spectral: np.ndarray, height: int, width: int, radii: np.ndarray
-) -> np.ndarray:
-    """`(radius, band, 40)` histograms of the pixels at least that radius from the edge."""
-    shares = np.empty((len(radii), len(spectral), 40))
-    inside = np.empty(spectral.shape[2], uint64)
-    for at in range(len(radii)):
-        _mark_inside(inside, height, width, radii[at])
-        pixels = (height - 2 * radii[at]) * (width - 2 * radii[at])
-        for band in range(len(spectral)):
-            _count_codes(riu2[at, band], spectral[band], inside, pixels, shares[at, band])
-    return shares
-
-
-@kernel
-def _mark_inside(inside: np.ndarray, height: int, width: int, radius: int) -> None:
-    for word in range(len(inside)):
-        inside[word] = 0
-    for y in range(radius, height - radius):
-        start, stop = y * width + radius, (y + 1) * width - radius
-        while start < stop:
-            length = min(stop - start, 64 - (start & 63))
-            inside[start >> 6] |= ~uint64(0) >> uint64(64 - length) << uint64(start & 63)
-            start += length
-
-
-@kernel
+@lean_kernel
 def _count_codes(
-    riu2: np.ndarray, spectral: np.ndarray, inside: np.ndarray, pixels: int, out: np.ndarray
+    riu2: np.ndarray, spectral: np.ndarray, inside: np.ndarray, out: np.ndarray
 ) -> None:
-    for value in range(10):
-        every = before = after = both = uint64(0)
-        for word in range(len(inside)):
-            found = inside[word]
-            for place in range(4):
-                found &= riu2[place, word] ^ uint64((value >> place & 1) - 1)
-            every += count_bits(found)
-            before += count_bits(found & spectral[0, word])
-            after += count_bits(found & spectral[1, word])
-            both += count_bits(found & spectral[0, word] & spectral[1, word])
-        out[value] = (every + both - before - after) / pixels
-        out[value + 10], out[value + 20] = (before - both) / pixels, (after - both) / pixels
-        out[value + 30] = both / pixels
+    """Fill in the `(radius, band, 40)` shares of each code among the pixels `inside`."""
+    rings, bands, _, words = riu2.shape
+    for ring in range(rings):
+        counted = zeros(inside)
+        for word in range(0, words, WORDS):
+            counted += count_bits(load(inside, ring * words + word))
+        pixels = total(counted)
+        for band in range(bands):
+            for value in range(10):
+                neither = before = after = both = zeros(inside)
+                for word in range(0, words, WORDS):
+                    found = load(inside, ring * words + word)
+                    for place in range(4):
+                        bits = load(riu2, ((ring * bands + band) * 4 + place) * words + word)
+                        found = found & (bits ^ (value >> place & 1) - 1)
+                    previous = found & load(spectral, 2 * band * words + word)
+                    following = load(spectral, (2 * band + 1) * words + word)
+                    others = found ^ previous
+                    neither += count_bits(others & (following ^ -1))
+                    before += count_bits(previous & (following ^ -1))
+                    after += count_bits(others & following)
+                    both += count_bits(previous & following)
+                out[ring, band, value] = total(neither) / pixels
+                out[ring, band, value + 10] = total(before) / pixels
+                out[ring, band, value + 20] = total(after) / pixels
+                out[ring, band, value + 30] = total(both) / pixels

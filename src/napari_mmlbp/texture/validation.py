@@ -10,7 +10,7 @@ NOT_FINITE = "Texture cannot be measured on missing (NaN) or infinite values."
 
 def as_bands(data: ArrayLike) -> np.ndarray:
     """`data` as a `(band, y, x)` array of real numbers."""
-    if np.ma.is_masked(data):
+    if type(data) is not np.ndarray and np.ma.is_masked(data):  # `np.ma` is slow to import
         raise InputError("Texture cannot be measured on masked pixels.")
     array = np.asarray(data)
     if array.ndim != 3 or array.size == 0:
