@@ -9,6 +9,7 @@ from qtpy.QtCore import Qt
 from reviewing import BORDER, label_tile, label_top, two_textures
 from textures import field
 
+from napari_mmlbp import read_cube, write_ome_tiff
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
@@ -162,14 +163,18 @@ def test_each_measure_that_tells_classes_apart_is_one_click_from_its_map(labelle
     assert not view.findings
 
 
-def test_a_map_can_be_made_of_a_stain(section):
-    section.controller.visit(cube := field("Ca", 0))
+def test_a_map_can_be_made_of_a_stain_and_never_replaces_its_image(section, tmp_path):
+    write_ome_tiff(path := tmp_path / "he.ome.tif", field("Ca", 0))
+    section.controller.visit(cube := read_cube(path))
     section.band.setCurrentIndex(section.band.findText("eosin", Qt.MatchFlag.MatchFixedString))
     select(section, "inertia")
     (layer,) = maps(section)
     expected = texture_map(unmix(cube), "inertia").data[1]
     np.testing.assert_allclose(np.asarray(layer.data), expected, rtol=1e-5)
     assert "eosin" in layer.name.lower()
+    section.save_map(path)
+    section.controller.jobs.finish()
+    assert "the image itself" in section.state.notice.text
 
 
 def test_an_rgb_picture_is_not_said_to_have_bands(section):

@@ -39,6 +39,8 @@ _WINDOWS_A_SIDE = 4
 _DUPLICATE = 0.7
 """Measures whose ranks correlate so closely within the classes say the same thing."""
 _LEAST_AUC = 0.7
+_HEAD_START = 0.03
+"""In AUC, for spots, edges and flat areas, which are the easiest measures to check by eye."""
 _MORE_OF = ("has more flat areas", "has more edges and streaks", "has more spots")
 
 
@@ -155,8 +157,10 @@ def _choose(
     ranks /= np.linalg.norm(ranks, axis=0) + 1e-12
     # Few tiles leave many measures tied at 100 %; the widest gap between the classes goes first.
     gaps = np.abs(values[is_second].mean(0) - values[~is_second].mean(0)) / (values.std(0) + 1e-12)
+    is_named = np.array([each.high in _MORE_OF for each in measures])
+    merit = (np.abs(aucs - 0.5) + _HEAD_START * is_named).round(9)
     chosen: list[int] = []
-    for column in np.lexsort((-gaps, -np.abs(aucs - 0.5).round(9))).tolist():
+    for column in np.lexsort((-gaps, -merit)).tolist():
         is_new = all(measures[column].high != measures[other].high for other in chosen)
         if is_new and (np.abs(ranks[:, column] @ ranks[:, chosen]) < _DUPLICATE).all():
             chosen.append(column)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,12 +30,16 @@ from napari_mmlbp.model.folds import (
     group_tiles,
 )
 from napari_mmlbp.model.marked_cells import sample_marks
-from napari_mmlbp.model.metrics import Scores, learning_trend, score, wilson_interval
+from napari_mmlbp.model.metrics import (
+    Scores,
+    interval_in_words,
+    learning_trend,
+    points_in_words,
+    score,
+    wilson_interval,
+)
 from napari_mmlbp.model.pixel_classifier import held_out_overlap
 from napari_mmlbp.model.training import check_classes, check_rows, fit_model
-
-if TYPE_CHECKING:
-    from napari_mmlbp.model.spectra_study import SpectraComparison
 
 MOST_REPEATS = 100
 
@@ -83,6 +87,59 @@ class Study:
     rows: list[tuple[str, float, float]]
 
 
+@dataclass(frozen=True)
+class View:
+    """How well a model does that sees the tiles in one way. Shares run from 0 to 1.
+
+    Attributes
+    ----------
+    name : str
+        Such as "5 MDI bands" or "grey".
+    accuracy : float
+    interval : tuple of float
+        At 95 %, as `Evaluation.interval`.
+    gain, gain_interval : float and tuple of float, or None
+        How much more often the first view is right than this one, with its 95 % interval, paired
+        by held-out group. None for the first view itself.
+    """
+
+    name: str
+    accuracy: float
+    interval: tuple[float, float]
+    gain: float | None = None
+    gain_interval: tuple[float, float] | None = None
+
+    def __str__(self) -> str:
+        text = f"{self.name}: {100 * self.accuracy:.1f} % ({interval_in_words(self.interval)})"
+        if self.gain is None or self.gain_interval is None:
+            return text
+        likely = points_in_words(self.gain_interval)
+        return f"{text}; the first row gains {100 * self.gain:+.1f} points ({likely})"
+
+
+@dataclass(frozen=True)
+class SpectraComparison:
+    """The result of `compare_spectra`.
+
+    Attributes
+    ----------
+    views : tuple of View
+        All bands first, and grey last.
+    answer : {"yes", "no", "little", "unclear", "too early"}
+        Whether all bands beat true colour; or grey, where the images are RGB or give no colour.
+        "no" is a clear loss, and "little" a gain that is under 5 points if there is any.
+    verdict : str
+        The answer in sentences.
+    notes : tuple of str
+        How it was measured, and what could not be compared.
+    """
+
+    views: tuple[View, ...]
+    answer: str
+    verdict: str
+    notes: tuple[str, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Evaluation:
     """Each tile's prediction in each repeat, from a model that had not seen its group."""
@@ -103,7 +160,7 @@ class Evaluation:
     """By class, the fine map's overlap with held-out marks; empty without drawn marks."""
     robust: bool = False
     """Whether each fold's model was given altered copies of its training tiles."""
-    spectra: "SpectraComparison | None" = None
+    spectra: SpectraComparison | None = None
     """The result of the study "spectra", if that was asked for."""
 
     @property

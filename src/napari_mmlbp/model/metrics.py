@@ -245,6 +245,11 @@ def interval_in_words(interval: tuple[float, float]) -> str:
     return f"{math.floor(100 * interval[0])} to {math.ceil(100 * interval[1])}{_PERCENT}"
 
 
+def points_in_words(interval: tuple[float, float]) -> str:
+    """An interval of differences between shares, in points, as "-3 to +12", rounded outward."""
+    return f"{math.floor(100 * interval[0]):+d} to {math.ceil(100 * interval[1]):+d}"
+
+
 def is_too_early(model: Model) -> bool:
     """Whether the model was tested on too little for its accuracy to mean anything."""
     fewest = min(model.tile_counts.values())

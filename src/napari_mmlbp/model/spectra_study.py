@@ -1,9 +1,8 @@
 """Do my spectra help? All bands beside the MDI bands, true colour and grey, on the same folds."""
 
-import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -19,9 +18,16 @@ from napari_mmlbp.features.tileset import TileSet
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.lazy import LazyArray, as_index, window
 from napari_mmlbp.learn.recipes import Recipe, find_recipe
-from napari_mmlbp.model.evaluation import CrossValidation, Evaluation, Folds, cross_validate
+from napari_mmlbp.model.evaluation import (
+    CrossValidation,
+    Evaluation,
+    Folds,
+    SpectraComparison,
+    View,
+    cross_validate,
+)
 from napari_mmlbp.model.folds import UNSEEN_CASES
-from napari_mmlbp.model.metrics import FEWEST_GROUPS, interval_in_words, paired_interval
+from napari_mmlbp.model.metrics import FEWEST_GROUPS, paired_interval, points_in_words
 from napari_mmlbp.spectra.calibration import as_float
 from napari_mmlbp.spectra.colour import colour_view
 
@@ -31,59 +37,6 @@ MDI_BANDS = 5
 _SMALL_GAIN = 0.05
 _WHITE_TILES = 64
 _FIRST_BLUE_NM = 470
-
-
-@dataclass(frozen=True)
-class View:
-    """How well a model does that sees the tiles in one way. Shares run from 0 to 1.
-
-    Attributes
-    ----------
-    name : str
-        Such as "5 MDI bands" or "grey".
-    accuracy : float
-    interval : tuple of float
-        At 95 %, as `Evaluation.interval`.
-    gain, gain_interval : float and tuple of float, or None
-        How much more often the first view is right than this one, with its 95 % interval, paired
-        by held-out group. None for the first view itself.
-    """
-
-    name: str
-    accuracy: float
-    interval: tuple[float, float]
-    gain: float | None = None
-    gain_interval: tuple[float, float] | None = None
-
-    def __str__(self) -> str:
-        text = f"{self.name}: {100 * self.accuracy:.1f} % ({interval_in_words(self.interval)})"
-        if self.gain is None or self.gain_interval is None:
-            return text
-        likely = _points(*self.gain_interval)
-        return f"{text}; the first row gains {100 * self.gain:+.1f} points ({likely})"
-
-
-@dataclass(frozen=True)
-class SpectraComparison:
-    """The result of `compare_spectra`.
-
-    Attributes
-    ----------
-    views : tuple of View
-        All bands first, and grey last.
-    answer : {"yes", "no", "little", "unclear", "too early"}
-        Whether all bands beat true colour; or grey, where the images are RGB or give no colour.
-        "no" is a clear loss, and "little" a gain that is under 5 points if there is any.
-    verdict : str
-        The answer in sentences.
-    notes : tuple of str
-        How it was measured, and what could not be compared.
-    """
-
-    views: tuple[View, ...]
-    answer: str
-    verdict: str
-    notes: tuple[str, ...]
 
 
 def compare_spectra(
@@ -230,17 +183,20 @@ def _verdict(full: View, rival: View, folds: Folds) -> tuple[str, str]:
     assert rival.gain_interval
     (low, high), groups = rival.gain_interval, folds.grouping.count
     figures = (
-        f"{100 * full.accuracy:.0f} % of tiles were right with {full.name} and "
-        f"{100 * rival.accuracy:.0f} % with {rival.name}"
+        f"{100 * full.accuracy:.0f}\xa0% of tiles were right with {full.name} and "
+        f"{100 * rival.accuracy:.0f}\xa0% with {rival.name}"
     )
-    gain = f"{figures}; the gain is likely {_points(low, high)} points."
+    gain = f"{figures}; the difference is likely {points_in_words((low, high))} points."
     # Cross-validation on labels that nothing predicts can fall below guessing, and so fake a gain.
     beats_guessing = full.accuracy > max(folds.tiles.counts.values()) / len(folds.tiles)
     if groups < FEWEST_GROUPS:
         answer = "too early"
         text = f"Too early to tell: {figures}, but only {groups} groups could be held out."
     elif not beats_guessing and high >= 0:
-        answer, text = "unclear", f"Not shown: {figures}, and the first is no better than guessing."
+        answer, text = (
+            "unclear",
+            f"No clear gain: {figures}, and the first is no better than guessing.",
+        )
     elif low > 0:
         answer, text = "yes", f"Yes, on these labels: {gain}"
     elif high < 0:
@@ -248,17 +204,13 @@ def _verdict(full: View, rival: View, folds: Folds) -> tuple[str, str]:
     elif high < _SMALL_GAIN:
         answer, text = "little", f"Little, if at all: {gain}"
     else:
-        is_easy = rival.accuracy > 1 - _SMALL_GAIN
-        advice = "That leaves little to gain." if is_easy else "More cases would narrow that."
-        answer, text = "unclear", f"Not shown: {gain} {advice}"
+        advice = "More cases would narrow that."
+        if rival.accuracy > 1 - _SMALL_GAIN:
+            advice = f"{rival.name.capitalize()} leaves little to gain."
+        answer, text = "unclear", f"No clear gain: {gain} {advice}"
     if folds.grouping.caption != UNSEEN_CASES:
         text += " No whole patients were held out, so this may not hold for new ones."
     return answer, text
-
-
-def _points(low: float, high: float) -> str:
-    """An interval of differences between shares as "-3 to +12", rounded outward."""
-    return f"{math.floor(100 * low):+d} to {math.ceil(100 * high):+d}"
 
 
 def _notes(spec: InputSpec, folds: Folds) -> tuple[str, ...]:

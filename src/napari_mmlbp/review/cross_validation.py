@@ -10,7 +10,7 @@ from napari_mmlbp.review.training import training_tiles
 
 if TYPE_CHECKING:
     from napari_mmlbp.model.case_scores import Rate
-    from napari_mmlbp.model.spectra_study import SpectraComparison
+    from napari_mmlbp.model.evaluation import SpectraComparison
 
 _FOLDS = 5
 

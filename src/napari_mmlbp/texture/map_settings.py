@@ -18,7 +18,7 @@ SETTINGS_USED = {
 FLAT, EDGES, SPOTS = range(3)
 PATTERNS = (
     ("Flat", "even areas, such as glass, lumen or mucus"),
-    ("Edges", "borders and streaks, such as fibres or the rims of glands"),
+    ("Edges", "borders and streaks, such as fibres or gland rims"),
     ("Spots", "many small round things, such as crowded nuclei"),
 )
 """The name and meaning of each value of the map "patterns"."""
@@ -107,13 +107,13 @@ FEATURES = {
         SHARE,
         "Share of light specks",
         "Pixels brighter than everything around them: light specks.",
-        "has more light specks",
+        "has more light specks, however faint",
     ),
     "non_uniform": Feature(
         SHARE,
         "Share of grain",
         "Pixels with light and dark mixed around them (non-uniform): fine grain, or noise.",
-        "is grainier",
+        "has more faint grain or noise",
     ),
     "mmlbp": Feature(
         CODE,

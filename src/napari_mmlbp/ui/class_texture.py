@@ -80,7 +80,11 @@ class PatternBars(PanelWidget):
             self.controller.jobs.cancel(job)
             self._show_means({})
             return
-        work = partial(class_patterns, project, cube, band, self.controller.cache, **self._settings)
+        cache, settings = self.controller.cache, self._settings
+
+        def work(progress: Progress) -> dict[str, np.ndarray]:
+            return class_patterns(project, cube, band, cache, progress, **settings)
+
         self.controller.jobs.start(job, work, self.while_alive(self._show_means), quiet=True)
 
     def _show_tile(self, tile: np.ndarray | None) -> None:

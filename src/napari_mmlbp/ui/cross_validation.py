@@ -12,7 +12,7 @@ from napari_mmlbp.ui.section import PanelWidget
 from napari_mmlbp.ui.widgets import Bar, Bars, Text, row, rule
 
 if TYPE_CHECKING:
-    from napari_mmlbp.model.spectra_study import SpectraComparison
+    from napari_mmlbp.model.evaluation import SpectraComparison
 
 _JOB = "Cross-validating"
 _BAR = "#5B76DB"

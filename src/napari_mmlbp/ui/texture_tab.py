@@ -3,6 +3,7 @@
 import html
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -120,6 +121,9 @@ class TextureSection(Section):
         def done(made: tuple[Cube, int, dict[str, Any]]) -> None:
             if cube is self.state.cube:
                 self._lay_over(*made)
+                pixels: Any = made[0].data
+                if band < 0 and (notes := pixels.cube.assumptions):  # on estimating the stains
+                    self.controller.say(" ".join(notes))
 
         self.controller.jobs.start(_PREPARING, work, self.while_alive(done))
 
@@ -152,8 +156,9 @@ class TextureSection(Section):
         stains = current_stains(self.controller)
 
         def of_stains() -> Cube:
-            amounts = unmix(cube, stains)  # its last band is the residual
-            return texture_map(amounts, feature, bands=range(amounts.bands - 1), **values)
+            amounts = replace(unmix(cube, stains), path=cube.path)  # `save_map` spares that file
+            all_but_residual = range(amounts.bands - 1)
+            return texture_map(amounts, feature, bands=all_but_residual, **values)
 
         return of_stains
 
@@ -172,6 +177,7 @@ class TextureSection(Section):
         self.preview.show()
         self.preview.layer.visible = True
         self.preview.layer.colorbar.visible = family != NAMED
+        self.preview.layer.colorbar.position = "top_left"  # clear of the zoom
         self.preview.layer.events.visible.connect(self._on_layer)
         self.keep.setEnabled(True)
         self._make_room()
