@@ -47,13 +47,15 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
 
 
 def _predict(options: argparse.Namespace) -> int:
-    from napari_mmlbp.api import load_model
     from napari_mmlbp.batch.cluster import cluster
     from napari_mmlbp.batch.predicting import FAILED, SUMMARY, predict_files
+    from napari_mmlbp.model.scale import at_scale
+    from napari_mmlbp.samples.starter import find_model
 
+    model = find_model(options.model)
     with cluster(options.scheduler) as mapper, progress_bar() as progress:
         done = predict_files(
-            load_model(options.model, options.scale),
+            model if options.scale is None else at_scale(model, options.scale),
             options.inputs,
             options.out,
             overlap=options.overlap,
@@ -77,7 +79,6 @@ def _predict(options: argparse.Namespace) -> int:
 def _cases(options: argparse.Namespace) -> dict[Path, str]:
     """The case of each file: from `--case-from`, or else from the tables' column for it."""
     from napari_mmlbp.io.tables import is_table, read_table
-    from napari_mmlbp.study.survey import survey
 
     def names_cases(path: Path) -> bool:
         return is_table(path) and any(row["case"] for row in read_table(path, ["path"], ["case"]))
@@ -85,6 +86,8 @@ def _cases(options: argparse.Namespace) -> dict[Path, str]:
     inputs = options.inputs if options.case_from else list(filter(names_cases, options.inputs))
     if not inputs:
         return {}
+    from napari_mmlbp.study.survey import survey  # slow to import
+
     found = survey(inputs)
     cases = found.clue(options.case_from or "column:case").values
     return {each.path: case for each, case in zip(found.specimens, cases, strict=True)}

@@ -1,5 +1,6 @@
 """A multispectral image: lazy pixels, and what is known about them."""
 
+import copy
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -126,6 +127,6 @@ class Cube:
 
     def with_key(self, key: str) -> "Cube":
         """The same cube under a key that outlives this process."""
-        keyed = replace(self)
+        keyed = copy.copy(self)
         object.__setattr__(keyed, "key", key)
         return keyed

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 import shapely
 from cachetools import cachedmethod
-from scipy import ndimage
 from shapely.geometry.base import BaseGeometry
 
 from napari_mmlbp.core.geometry import area_of, bounding_box, outlines
@@ -63,18 +62,18 @@ class TissueMask:
 
     def pixels(self, boxes: Sequence[Box] | np.ndarray, *, stained: bool = False) -> np.ndarray:
         """The number of tissue pixels in each box, or with `stained` of those outside lumens."""
-        top, left, height, width = np.reshape(boxes, (-1, 4)).T
         sums, step = self._stained_sums if stained else self._tissue_sums, self.grid.step
-
-        def above_left(y: np.ndarray, x: np.ndarray) -> np.ndarray:
-            # Within a cell the running sum is bilinear, so interpolating it is exact.
-            places = np.array([y, x]) / step
-            return ndimage.map_coordinates(sums, places, float, order=1, mode="nearest")
-
-        bottom, right = top + height, left + width
-        inside = above_left(bottom, right) - above_left(top, right)
-        inside -= above_left(bottom, left) - above_left(top, left)
-        return np.rint(inside * step**2)
+        first, sides = np.reshape(boxes, (-1, 2, 2)).transpose(1, 2, 0)
+        ends = np.array(self.grid.shape)[:, None]
+        places = np.minimum(np.maximum(np.array([first, first + sides]) / step, 0), ends)
+        cells = np.minimum(places.astype(int), ends - 1)
+        shares = places - cells
+        # Within a cell the running sum is bilinear, so interpolating it is exact.
+        y, x, down, across = cells[:, None, 0], cells[:, 1], shares[:, None, 0], shares[:, 1]
+        above = sums[y, x] * (1 - across) + sums[y, x + 1] * across
+        below = sums[y + 1, x] * (1 - across) + sums[y + 1, x + 1] * across
+        (top_left, top_right), (bottom_left, bottom_right) = above + (below - above) * down
+        return np.rint((bottom_right - top_right - bottom_left + top_left) * step**2)
 
     def coverage(self, windows: Sequence[Box] | np.ndarray) -> np.ndarray:
         """The `Coverage` of each window."""

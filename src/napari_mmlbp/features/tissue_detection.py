@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
-from scipy import ndimage
 
 from napari_mmlbp.core.cube import Cube, Pixels
 from napari_mmlbp.core.grid import Grid
 from napari_mmlbp.core.jobs import Progress, kernel, no_progress, parallel_map
 from napari_mmlbp.core.tissue_mask import LEAST_TISSUE, STAINED, TissueMask
 from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.morphology import box_mean, dilated, eroded, label
 from napari_mmlbp.io.lazy import chunks_of, window
 from napari_mmlbp.spectra.calibration import as_float
 
@@ -26,6 +26,7 @@ _SCANNER_PIXEL_UM = 0.5  # taken for a pyramid that gives no pixel size
 _ROUNDED_SIDES = 1.01  # a level's sides are whole numbers, so its reduction is not
 _BLOCK_PIXELS = 2**18  # of one band, read at once
 _MOST_BANDS = 8
+_PLACES_IN_SPECTRUM = np.linspace(0.1, 0.9, 6).tolist()
 _ONE = np.zeros(1, int)  # a single band, as a group of its own
 
 # Brightness is relative to the image's brightest parts.
@@ -126,19 +127,20 @@ def _reduce(cube: Cube, grid: Grid, progress: Progress) -> tuple[np.ndarray, np.
         planes[:, rows.start : rows.stop, columns.start : columns.stop] = part
         noises.append(noise)
         progress("Finding the tissue", len(noises), len(blocks))
-    return planes, np.median([noise for noise in noises if noise.any()] or noises, axis=0)
+    return planes, _median(np.transpose([noise for noise in noises if noise.any()] or noises))
 
 
 def _band_groups(cube: Cube) -> list[list[int]]:
     """A few bands from across the spectrum, without its ends, where cameras give mostly noise."""
     usable = [band for band in range(cube.bands) if band not in cube.bad_bands] or [0]
-    if (nm := cube.wavelengths) is not None:
+    if nm := [] if cube.wavelengths is None else cube.wavelengths.tolist():
         usable.sort(key=nm.__getitem__)
         if len(usable) > _MOST_BANDS:
             usable = [band for band in usable if 420 <= nm[band] <= 700] or usable
-    if len(usable) > _MOST_BANDS and not (cube.band_names and nm is None):  # each stain counts
-        usable = [usable[round(at * (len(usable) - 1))] for at in np.linspace(0.1, 0.9, 6)]
-    return [group.tolist() for group in np.array_split(usable, min(3, len(usable)))]
+    if len(usable) > _MOST_BANDS and not (cube.band_names and not nm):  # each stain counts
+        usable = [usable[round(at * (len(usable) - 1))] for at in _PLACES_IN_SPECTRUM]
+    size, longer = divmod(len(usable), count := min(3, len(usable)))
+    return [usable[n * size + min(n, longer) :][: size + (n < longer)] for n in range(count)]
 
 
 def _blocks(pixels: Pixels, grid: Grid) -> Iterator[tuple[range, range]]:
@@ -213,6 +215,12 @@ def _known_mean(values: np.ndarray) -> np.ndarray:
         return np.where(known, values, 0).sum(axis=0) / known.sum(axis=0, dtype=np.float32)
 
 
+def _median(values: np.ndarray) -> np.ndarray:
+    """`np.median` along the last axis, for finite values. It is several times as quick."""
+    ordered, count = np.sort(values), values.shape[-1]
+    return (ordered[..., (count - 1) // 2] + ordered[..., count // 2]) / 2
+
+
 def _pixel_noise(values: np.ndarray) -> float:
     """The standard deviation of the noise, from second differences along rows."""
     with np.errstate(invalid="ignore", over="ignore"):
@@ -259,8 +267,8 @@ def _segment(planes: np.ndarray, noises: np.ndarray, rgb: bool, widest_lumen: fl
 
 def _local_spread(image: np.ndarray) -> np.ndarray:
     """The standard deviation among the 5 × 5 cells around each."""
-    mean = ndimage.uniform_filter(image, 5)
-    return np.sqrt(np.maximum(ndimage.uniform_filter(image**2, 5) - mean**2, 0))
+    mean = box_mean(image, 5)
+    return np.sqrt(np.maximum(box_mean(image**2, 5) - mean**2, 0))
 
 
 def _dark_background(brightness: np.ndarray, smooth: np.ndarray, noise: float) -> np.ndarray:
@@ -281,15 +289,16 @@ def _glass(planes: np.ndarray, smooth: np.ndarray, noise: float, rgb: bool) -> n
         bare &= (green > 0.94 * (red + blue) / 2) & (planes.min(axis=0) > 0.7 * planes.max(axis=0))
     if not bare.any():
         return bare
-    regions, count = ndimage.label(bare)
+    regions, count = label(bare, False)
     # Vignetting dims glass gradually, so each region of it is nearly the brightest somewhere.
     bright = np.bincount(regions[bare], brightness[bare] > 0.85, count + 1) > 0
     large = np.bincount(regions[bare], minlength=count + 1) > 0.02 * regions.size
     if not (bare := (bright | large)[regions]).any():
         return bare
-    tints = planes[:, bare] / brightness[bare]
-    lamp = np.median(tints[:, brightness[bare] >= np.median(brightness[bare])], axis=1)
-    bare[bare] = (np.abs(tints - lamp[:, None]) < (0.04 + 4 * noise) * lamp[:, None]).all(axis=0)
+    light = brightness[bare]
+    tints = planes.reshape(len(planes), -1).compress(bare.ravel(), axis=1) / light
+    lamp = _median(tints.compress(light >= _median(light), axis=1))[:, None]
+    bare[bare] = (np.abs(tints - lamp) < (0.04 + 4 * noise) * lamp).all(axis=0)
     if not bare.any():
         return bare
     return (
@@ -310,19 +319,19 @@ def _filled(planes: np.ndarray) -> np.ndarray:
 def _without_specks(cells: np.ndarray) -> np.ndarray:
     if not cells.any():
         return cells
-    regions, _ = ndimage.label(cells, np.ones((3, 3)))
+    regions, _ = label(cells, True)
     least = min(_SMALLEST_FRAGMENT, cells.size)
     return cells & (np.bincount(regions.ravel()) >= least)[regions]
 
 
 def _with_lumens(stained: np.ndarray, widest: float) -> np.ndarray:
     """`stained`, with the clear spaces that it encloses; gaps in thin membranes are bridged."""
-    closed = ndimage.minimum_filter(ndimage.maximum_filter(stained, 3), 3)
-    spaces, count = ndimage.label(~closed)
+    closed = eroded(dilated(stained))
+    spaces, count = label(~closed, False)
     sizes = np.bincount(spaces.ravel(), minlength=count + 1)
     if max(closed.shape) <= widest and np.count_nonzero(sizes[1:] > 0.02 * closed.size) > 1:
         # The edge of so small an image cuts through every fat cell; only membranes part them.
-        solid = ndimage.minimum_filter(closed, _THICKEST_MEMBRANE, mode="constant", cval=False)
+        solid = eroded(np.pad(closed, 1), _THICKEST_MEMBRANE // 2)
         if np.count_nonzero(solid) < 0.1 * sizes[0] and sizes[0] >= LEAST_TISSUE * closed.size:
             return np.ones_like(closed)
     rim = np.concatenate([spaces[0], spaces[-1], spaces[:, 0], spaces[:, -1]])
