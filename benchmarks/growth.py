@@ -7,13 +7,13 @@ the mouse or key event until the canvas has been painted; that needs a display, 
 
 import argparse
 import os
-import shutil
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from statistics import median
 
@@ -22,6 +22,7 @@ import shapely
 from timing import duration, table
 
 from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.geometry import rectangle, stroke
 from napari_mmlbp.core.look import overlay_colours, sample_positions
 from napari_mmlbp.image_ref import ImageRef
@@ -32,11 +33,11 @@ from napari_mmlbp.project.importing import import_annotations
 from napari_mmlbp.project.project import Project
 from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.state import Tool
-from napari_mmlbp.samples.phantoms import phantom
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+from reviewing import two_textures
 
-SIDE, SMALL_SIDE, NAMES = 4096, 128, ("BH", "IN", "Ca")
+SIDE, SMALL_SIDE, TILE, NAMES = 4096, 256, 128, ("BH", "IN", "Ca")
 clock: Callable[[], float] = time.perf_counter
 
 
@@ -96,19 +97,18 @@ class InWindow:
 
 
 def make_project(folder: Path, images: int, side: int) -> Project:
-    """Copies of a few synthetic images, each with a fingerprint of its own."""
-    project, entries = Project.create(folder / "project"), []
-    project.configure(tile_size=64 if side < SIDE else 128)
-    for number in range(images):
-        path = folder / f"{number}.ome.tif"
-        if number < 10:
-            cube = phantom("colorectal", number, (min(side, 512),) * 2).cube
-            data = np.tile(cube.data[::5], (1, side // cube.height, side // cube.height))
-            write_ome_tiff(path, type(cube)(data), compress=False)
-        else:
-            shutil.copyfile(folder / f"{number % 10}.ome.tif", path)
-        entries.append(ImageEntry(0, path.name, ImageRef(path), "", side, side, f"case {number}"))
-    project.cubes.add_all([replace(e, fingerprint=e.source.fingerprint()) for e in entries])
+    """Ten synthetic images, under as many names as there are to be."""
+    project, originals = Project.create(folder / "project"), []
+    project.configure(tile_size=TILE)
+    for seed in range(min(images, 10)):
+        pixels = np.tile(two_textures(seed, SMALL_SIDE, SMALL_SIDE), (side // SMALL_SIDE,) * 2)
+        write_ome_tiff(path := folder / f"{seed}.original.ome.tif", Cube(pixels), compress=False)
+        originals.append(ImageEntry.of(ImageRef(path)))
+    entries = []
+    for number, entry in zip(range(images), cycle(originals)):
+        (path := folder / f"{number}.ome.tif").hardlink_to(entry.source.path)
+        entries.append(replace(entry, name=path.name, source=ImageRef(path), case=f"case {number}"))
+    project.cubes.add_all(entries)
     return project
 
 
@@ -123,6 +123,7 @@ def accept_and_next(user: Headless, folder: Path, images: int) -> float:
     user.wait()
     controller.train()
     user.wait()
+    assert controller.state.model, controller.state.training_problem or controller.state.notice
     controller.next_doubt()
     for _ in range(11):
         user.wait()
@@ -143,13 +144,13 @@ def random_path(random: np.random.Generator, side: int) -> list:
 def one_more_stroke(user: Headless, folder: Path, strokes: int, per_image: int) -> float:
     """From letting the mouse button go to the repaint, with the whole image in sight."""
     images, random, times = max(1, strokes // per_image), np.random.default_rng(0), []
-    side = SIDE if images == 1 else 2 * SMALL_SIDE
+    side = SIDE if images == 1 else SMALL_SIDE
     project, controller = make_project(folder, images, side), user.controller
     project.configure(live=False)
     across = int(np.ceil(np.sqrt(count := strokes // images)))
     places = (np.argwhere(np.ones((across, across)))[:count] + 0.5) * side / across
     marks = [
-        Annotation(stroke(place + [(-5, -4), (0, 3), (5, -2)], 8), NAMES[n % 3], "brush")
+        Annotation(stroke(np.add(place, [(-5, -4), (0, 3), (5, -2)]), 8), NAMES[n % 3], "brush")
         for n, place in enumerate(places)
     ]
     project.labels.annotate_images({entry.id: marks for entry in project.cubes})

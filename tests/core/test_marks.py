@@ -1,5 +1,6 @@
 """Results that are made from the one before, against answers worked out pixel by pixel."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -105,6 +106,9 @@ def test_pictures_and_areas_follow_every_edit(seed, monkeypatch):
         numbers, marked = literal_numbers(result, marks, rows, columns)
         weights = fine.grid.areas().reshape(numbers.shape) * ~marked
         shapes = [shape & on_tissue for shape in literal_shapes(marks)]
+        drawn = zip(marks, literal_shapes(marks), shapes, strict=True)
+        lost = [mark.label for mark, shape, counting in drawn if shape and not counting.area]
+        assert result.marks.on_glass == Counter(lost)
         for region in None, disc(random, 150):
             within = region or on_tissue.envelope
             inside = shapely.contains_xy(within, columns + 0.5, rows[:, None] + 0.5)

@@ -7,6 +7,7 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication, QInputDialog, QWidget
 
 from napari_mmlbp.project.project import Project
+from napari_mmlbp.study.labelling import label_images
 from napari_mmlbp.ui.gallery import Gallery
 from napari_mmlbp.ui.readers import change_reader
 from napari_mmlbp.ui.study_buttons import StudyButtons
@@ -33,6 +34,10 @@ def column(study, title):
     return [study.rows.index(row, position).data() for row in range(study.rows.rowCount())]
 
 
+def outdated(study):
+    return [text.startswith("outdated") for text in column(study, "Status")]
+
+
 def click(study, row, modifiers=PLAIN, how=QTest.mouseClick):
     place = study.table.visualRect(study.rows.index(row, 1)).center()
     how(study.table.viewport(), LEFT, modifiers, place)
@@ -43,7 +48,7 @@ def press(study, button):
     settle(study.controller)
 
 
-def test_answers_come_in_the_background_and_are_never_stale(study):
+def test_answers_come_in_the_background_and_outdated_ones_are_marked_and_renewed(study):
     controller = study.controller
     assert column(study, "Answer") == ["not graded"] * 7
     press(study, study.grade)
@@ -61,16 +66,33 @@ def test_answers_come_in_the_background_and_are_never_stale(study):
     QTest.mouseClick(study.for_selection[2], LEFT)
     menu = QApplication.activePopupWidget()
     QTest.mouseClick(menu, LEFT, pos=menu.actionGeometry(menu.actions()[2]).center())
-    assert column(study, "Answer") == ["not graded"] * 2 + ["Ca"] * 5
+    assert column(study, "Answer") == ["Ca"] * 7
+    assert outdated(study) == [True] * 2 + [False] * 5
+    assert "Being renewed, in grey: 2." in study.summary.text()
     assert column(study, "Labelled tiles")[1] == "30 Ca"
     QTest.keyClick(study.table, Qt.Key.Key_Z, CONTROL)
-    assert column(study, "Answer") == ["Ca"] * 7
+    assert not any(outdated(study))
 
     with controller.edit() as project:
         project.cubes.remove(4)
+    shown = []
+    controller.changed.connect(lambda _: shown.append((column(study, "Answer"), outdated(study))))
     controller.train()
     settle(controller)
-    assert column(study, "Answer") == ["not graded"] * 5
+    assert (["Ca"] * 5, [True] * 5) in shown
+    assert column(study, "Answer") == ["Ca"] * 5 and "up to date" in study.summary.text()
+
+
+def test_a_renewal_that_is_cancelled_leaves_the_answers_marked(study):
+    press(study, study.grade)
+    with study.controller.edit() as project:
+        label_images(project, [1], "BH")
+    study.controller.jobs.cancel()
+    settle(study.controller)
+    assert outdated(study) == [True] * 2 + [False] * 5
+    assert "Outdated, in grey: 2." in study.summary.text()
+    press(study, study.grade)
+    assert not any(outdated(study))
 
 
 def test_the_selection_follows_its_rows_through_a_sort(study, monkeypatch):

@@ -95,11 +95,14 @@ class CellLabels:
     @cached_property
     def counts(self) -> Counter[str]:
         """The number of labelled cells of each class."""
-        return self.counts_among(slice(None))
+        return self._count(self.classes)
 
-    def counts_among(self, chosen: np.ndarray | slice) -> Counter[str]:
-        """`counts` for some of `cells`, such as those where a mask is true."""
-        counts = np.bincount(self.classes[chosen], minlength=len(self.names)).tolist()
+    def counts_among(self, chosen: np.ndarray) -> Counter[str]:
+        """`counts` for those of `cells` where a mask is true; the same object if that is all."""
+        return self.counts if chosen.all() else self._count(self.classes[chosen])
+
+    def _count(self, classes: np.ndarray) -> Counter[str]:
+        counts = np.bincount(classes, minlength=len(self.names)).tolist()
         return +Counter(dict(zip(self.names, counts, strict=True)))
 
     @cached_property

@@ -7,7 +7,6 @@ the rest of the tissue. Glass, and whatever is marked Ignore, belongs to no clas
 A new one is made for each stroke and each batch of grades, so it computes only what is asked for.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -20,7 +19,7 @@ from shapely.geometry.base import BaseGeometry
 from skimage.measure import label
 
 from napari_mmlbp.core.annotations import CONFLICT, UNLABELLED, Annotation, CellLabels
-from napari_mmlbp.core.classes import IGNORE, TissueClass, describe
+from napari_mmlbp.core.classes import TissueClass, describe
 from napari_mmlbp.core.fine_areas import FineAreas, with_spoiled
 from napari_mmlbp.core.fine_map import FineMap
 from napari_mmlbp.core.geometry import area_of, covered_areas, outlines
@@ -150,6 +149,10 @@ class GradeMap:
     def by_person(self) -> np.ndarray:
         """True under a person's label."""
         return self._labels >= 0
+
+    def label_of(self, cell: int) -> int:
+        """One cell's label: an index into `classes`, `UNLABELLED` or `CONFLICT`."""
+        return int(self._labels[cell])
 
     @property
     def conflict(self) -> np.ndarray:
@@ -368,9 +371,8 @@ class GradeMap:
                 f"Tiles marked with two classes, which training leaves out: {conflicts}. "
                 "Each mark counts with its own area."
             )
-        lost = Counter(mark.label for mark in self.marks.on_glass if mark.label != IGNORE.name)
-        if lost:
-            listed = ", ".join(f"{count} {name}" for name, count in lost.items())
+        lost = self.marks.on_glass
+        if listed := ", ".join(f"{lost[name]} {name}" for name in self._names if lost[name]):
             found.append(f"Marks that lie where no tissue was found have no area: {listed}.")
         if self.tissue and not self.tissue.tissue.any():
             found.append("No tissue was found in this image.")

@@ -55,6 +55,8 @@ class Marks:
     """`(cell,)`: the tissue that any mark covers."""
     ignored: np.ndarray
     """`(cell,)`: the tissue under Ignore."""
+    on_glass: Counter[str] = field(default_factory=Counter)
+    """By class, how many marks lie wholly on background, and so count for nothing."""
     _parts: Counter[str] = field(default_factory=Counter)
     _trimmed: Mapping[Annotation, Annotation] = field(default_factory=dict)
     """What is left of those of `drawn` that smaller ones overlap."""
@@ -64,12 +66,6 @@ class Marks:
     def on_tissue(self) -> tuple[Annotation, ...]:
         """The part of each mark that counts, oldest first."""
         return self._counting(self.drawn)
-
-    @cached_property
-    def on_glass(self) -> tuple[Annotation, ...]:
-        """Those that lie wholly on background, and so count for nothing."""
-        left = (each for each in self._left_of(self.drawn) if not each.geometry.is_empty)
-        return tuple(each for each in left if _clipped(each, self.tissue).geometry.is_empty)
 
     @cached_property
     def unmarked(self) -> np.ndarray:
@@ -92,7 +88,7 @@ class Marks:
     def areas(self, region: BaseGeometry | None = None) -> dict[str, float]:
         """By class, the pixels of tissue that are marked in the image, or in `region`."""
         if region is None:
-            return {name: parts / _PARTS for name, parts in self._parts.items()}
+            return {name: parts / _PARTS for name, parts in self._parts.items() if parts}
         areas: dict[str, float] = {}
         for mark in self.near(region):
             areas[mark.label] = areas.get(mark.label, 0) + mark.geometry.intersection(region).area
@@ -150,9 +146,13 @@ class Marks:
             outdated = set(gone)
             trimmed = {a: left for a, left in trimmed.items() if a not in outdated} | rest
         pixels, ignored, parts = self.pixels.copy(), self.ignored.copy(), self._parts.copy()
-        after = Marks(drawn, self.tissue, self.grid, pixels, ignored, parts, trimmed)
-        for sign, marks in (-1, self._counting(gone)), (1, after._counting(new)):
-            for mark in marks:
+        on_glass = self.on_glass.copy()
+        after = Marks(drawn, self.tissue, self.grid, pixels, ignored, on_glass, parts, trimmed)
+        for sign, marks in (-1, self._left_of(gone)), (1, after._left_of(new)):
+            for whole in marks:
+                if (mark := _clipped(whole, self.tissue)).geometry.is_empty:
+                    on_glass[mark.label] += sign * (not whole.geometry.is_empty)
+                    continue
                 cover = mark.cover(self.grid)
                 covered = sign * _in_parts(cover.pixels) / _PARTS
                 pixels[cover.cells] += covered
@@ -161,9 +161,9 @@ class Marks:
                 parts[mark.label] += sign * int(_in_parts(mark.geometry.area))
         if changed := [*gone, *new]:
             bounds = bounds_of(changed)
-            whole = np.r_[bounds[:, :2].min(axis=0), bounds[:, 2:].max(axis=0)]
+            around = np.r_[bounds[:, :2].min(axis=0), bounds[:, 2:].max(axis=0)]
             after._pictures[:] = [
-                each._replace(outdated=(*each.outdated, whole))
+                each._replace(outdated=(*each.outdated, around))
                 for each in self._pictures
                 if len(each.outdated) < _MOST_REPAINTS
             ]

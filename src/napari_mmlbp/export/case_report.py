@@ -27,6 +27,7 @@ from napari_mmlbp.export.results import (
 )
 from napari_mmlbp.export.tables import AreaSummary
 from napari_mmlbp.model.metrics import confusion_counts, kappa, weighted_kappa
+from napari_mmlbp.project.held_out import held_out_grades
 from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.project.snapshot import ProjectReader
 from napari_mmlbp.project.versions import Place
@@ -228,19 +229,6 @@ def _case_page(
     )
     progress("Writing the report", len(entries), len(entries))
     return page, total
-
-
-def held_out_grades(project: ProjectReader, model: "Model") -> dict[Place, str]:
-    """The cross-validated grade of each of the project's tiles that `model` was trained on."""
-    trained = [
-        each for each in project.versions if each.id == model.id and each.fingerprint is not None
-    ]
-    if not trained:
-        return {}
-    places = project.versions.places(trained[-1])
-    grades = model.held_out.probabilities.argmax(axis=1)
-    names = project.class_names(model.classes)
-    return {place: names[grade] for place, grade in zip(places, grades, strict=False)}
 
 
 def graded_pairs(

@@ -7,7 +7,7 @@ marks it is therefore not found, and cannot be taken for current.
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -66,6 +66,8 @@ class Row:
     result: Result | None
     labels: Counter[str]
     """The labelled tiles of each class."""
+    is_outdated: bool = False
+    """Whether `result` is from before the model or the marks last changed."""
 
     @property
     def case(self) -> str:
@@ -84,8 +86,13 @@ class Row:
 
     @property
     def answer(self) -> CaseAnswer | None:
-        """None unless the model in use has graded the images with their present marks."""
+        """None unless the images have been graded."""
         return self.result.answer if self.result else None
+
+    @property
+    def status(self) -> str:
+        """The answer's status in a word. An outdated answer has none but that."""
+        return "outdated" if self.is_outdated else str(self.answer.status) if self.answer else ""
 
     @cached_property
     def reviewed(self) -> int:
@@ -94,7 +101,7 @@ class Row:
 
     def matches(self, words: Sequence[str]) -> bool:
         """Whether each lower-case word is the row's answer, status or label, or in its names."""
-        terms = [*self.labels, *((self.answer.name, self.answer.status) if self.answer else ())]
+        terms = [*self.labels, *((self.answer.name, self.status) if self.answer else ())]
         whole = " ".join(map(str, terms)).casefold().split()
         names = f"{self.name} {self.case}".casefold()
         return all(word in whole or word in names for word in words)
@@ -124,13 +131,15 @@ class ResultKeys:
     def __init__(self) -> None:
         self._known: dict[int, tuple[ImageEntry, object, str, str]] = {}
 
-    def of(self, project: ProjectReader, grader: ImageGrader) -> dict[int, str]:
-        """The key of each of the project's images, by id."""
+    def of(
+        self, project: ProjectReader, grader: ImageGrader, only: Iterable[ImageEntry] | None = None
+    ) -> dict[int, str]:
+        """The key of each of the project's images, or `only` of these, by id."""
         model, keys = grader.model, {}
         classes = [(each.name, each.severity) for each in project.labels.classes]
         given = project.class_names(model.classes)
         common = _digest(_VERSION, model.id, grader.overlap, classes, given)
-        for entry in project.cubes:
+        for entry in project.cubes if only is None else only:
             marks, known = project.labels.annotations(entry.id), self._known.get(entry.id)
             if not (known and known[0] is entry and known[1] is marks and known[2] == common):
                 drawn = [(each.digest, each.kind, each.reader) for each in marks]
@@ -149,6 +158,7 @@ def case_rows(
     keys: Mapping[int, str],
     results: Results,
     tile_counts: Callable[[int], Counter[str]],
+    earlier: Iterable[CaseRows] = (),
 ) -> list[CaseRows]:
     """The study's rows in the order in which the images were added.
 
@@ -160,18 +170,34 @@ def case_rows(
     results : mapping
     tile_counts : callable
         Gives the labelled tiles of each class for an image's id.
+    earlier : iterable of CaseRows
+        The table as it was. A row without a result keeps its answer from there, as outdated.
     """
+    shown = {
+        (each.is_case, *(image.id for image in each.images)): each.result
+        for case, images in earlier
+        for each in (case, *images)
+        if each and each.answer
+    }
+
+    def row(
+        entries: Sequence[ImageEntry], is_case: bool, result: Result | None, labels: Counter[str]
+    ) -> Row:
+        old = None if result else shown.get((is_case, *(each.id for each in entries)))
+        return Row(tuple(entries), is_case, result or old, labels, old is not None)
+
     cases = []
     for entries in _by_case(project.cubes):
         images = [
-            Row((each,), False, results.get(keys.get(each.id, "")), tile_counts(each.id))
+            row([each], False, results.get(keys.get(each.id, "")), tile_counts(each.id))
             for each in entries
         ]
         labels = Counter[str]()
         for image in images:
             labels.update(image.labels)
-        result = results.get(_case_key(entries, keys)) if all(e.result for e in images) else None
-        case = Row(tuple(entries), True, result, labels) if entries[0].case else None
+        is_graded = all(each.result and not each.is_outdated for each in images)
+        result = results.get(_case_key(entries, keys)) if is_graded else None
+        case = row(entries, True, result, labels) if entries[0].case else None
         cases.append(CaseRows(case, images))
     return cases
 
@@ -219,12 +245,18 @@ def arrange(
 
 
 def grade_study(
-    project: ProjectReader, grader: ImageGrader, known: Results, progress: Progress = no_progress
+    project: ProjectReader,
+    grader: ImageGrader,
+    known: Results,
+    progress: Progress = no_progress,
+    *,
+    only: Collection[int] | None = None,
 ) -> Iterator[dict[str, Result]]:
     """Grade every case that lacks a current result, and keep the results in the project's cache.
 
     An image that cannot be graded gets a result that says why, and its case is never `ok` below
     the highest grade. What is finished is kept even if `progress` cancels the rest.
+    With `only`, just the cases of those images, by id, are graded.
 
     Yields
     ------
@@ -234,12 +266,14 @@ def grade_study(
     keys, results = ResultKeys().of(project, grader), dict(known)
     batch: dict[str, Result] = {}
     done, told, saved = 0, time.monotonic(), time.monotonic()
+    cases = [c for c in _by_case(project.cubes) if only is None or any(e.id in only for e in c)]
+    total = sum(map(len, cases))
 
     def report(*_: object) -> None:
-        progress(GRADING_STUDY, done, len(keys))
+        progress(GRADING_STUDY, done, total)
 
     try:
-        for entries in _by_case(project.cubes):
+        for entries in cases:
             report()
             is_current = all(_is_current(project, e, results.get(keys[e.id])) for e in entries)
             if not (is_current and _case_key(entries, keys) in results):

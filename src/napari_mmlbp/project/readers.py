@@ -1,10 +1,12 @@
 """The people who label a project, and how their marks add up to the labels that count."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from weakref import WeakKeyDictionary
 
+import numpy as np
 import shapely
+from shapely.geometry.base import BaseGeometry
 
 from napari_mmlbp.core.annotations import Annotation, without
 from napari_mmlbp.core.classes import TissueClass
@@ -17,6 +19,10 @@ UNNAMED = "Unnamed reader"
 MODEL = "model"
 """What stands for the model among the readers of a pair."""
 _LONGEST_NAME = 80
+
+_Cuts = WeakKeyDictionary[Annotation, tuple[list[BaseGeometry], Annotation | None]]
+"""By mark: the shapes that were last cut out of it, and what that left."""
+_UNDER_CONSENSUS, _UNDER_RIVALS = _Cuts(), _Cuts()
 
 
 def reader_name(reader: str | None) -> str:
@@ -44,16 +50,11 @@ def find_reader(name: str, known: Iterable[str | None]) -> str | None:
 def with_consensus(annotations: Sequence[Annotation]) -> tuple[Annotation, ...]:
     """All readers' marks, each less the regions where the consensus says otherwise."""
     settled = [each for each in annotations if each.reader == CONSENSUS]
-    if not settled:
-        return tuple(annotations)
-    tree, counting = shapely.STRtree([each.geometry for each in settled]), []
-    for each in annotations:
-        near = [] if each.reader == CONSENSUS else tree.query(each.geometry, "intersects")
-        if against := [settled[i].geometry for i in near if settled[i].label != each.label]:
-            each = replace(each, geometry=without(each.geometry, shapely.union_all(against)))
-        if not each.geometry.is_empty:
-            counting.append(each)
-    return tuple(counting)
+
+    def overrules(over: Annotation, mark: Annotation) -> bool:
+        return mark.reader != CONSENSUS and over.label != mark.label
+
+    return _cut_by(annotations, settled, overrules, _UNDER_CONSENSUS)
 
 
 @lru_cache(maxsize=4)
@@ -63,15 +64,37 @@ def without_rivals(
     """Several readers' marks, cut so that each place counts once: as the most severe class."""
     severity = {each.name: each.severity for each in classes if each.severity is not None}
     ranked = sorted(annotations, key=lambda each: severity.get(each.label, -1))
-    tree, rest = shapely.STRtree([each.geometry for each in ranked]), {}
-    for rank, each in enumerate(ranked):
-        near = tree.query(each.geometry, "intersects")
-        if over := [
-            ranked[i].geometry for i in near if i > rank and ranked[i].reader != each.reader
-        ]:
-            rest[each] = replace(each, geometry=without(each.geometry, shapely.union_all(over)))
-    cut = (rest.get(each, each) for each in annotations)
-    return tuple(each for each in cut if not each.geometry.is_empty)
+    rank = dict(zip(ranked, range(len(ranked)), strict=True))
+
+    def overrules(over: Annotation, mark: Annotation) -> bool:
+        return over.reader != mark.reader and rank[over] > rank[mark]
+
+    return _cut_by(annotations, ranked, overrules, _UNDER_RIVALS)
+
+
+def _cut_by(
+    marks: Sequence[Annotation],
+    others: Sequence[Annotation],
+    overrules: Callable[[Annotation, Annotation], bool],
+    known: _Cuts,
+) -> tuple[Annotation, ...]:
+    """`marks` less the `others` that overrule them. A cut that is `known` gives the same object."""
+    tree = shapely.STRtree([each.geometry for each in others])
+    near = tree.query(np.array([each.geometry for each in marks], object))
+    cutting: dict[int, list[BaseGeometry]] = {}
+    for index, other in near[:, np.lexsort(near[::-1])].T.tolist():
+        if overrules(others[other], marks[index]):
+            cutting.setdefault(index, []).append(others[other].geometry)
+    left: list[Annotation | None] = list(marks)
+    for index, shapes in cutting.items():
+        mark, cut = marks[index], known.get(marks[index])
+        if cut is None or list(map(id, cut[0])) != list(map(id, shapes)):
+            rest = mark.geometry
+            if meeting := [each for each in shapes if each.intersects(rest)]:
+                rest = without(rest, shapely.union_all(meeting))
+            cut = known[mark] = shapes, None if rest.is_empty else mark.with_geometry(rest)
+        left[index] = cut[1]
+    return tuple(filter(None, left))
 
 
 def disputed_classes(annotations: Sequence[Annotation]) -> frozenset[str]:

@@ -16,8 +16,8 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.geometry import area_of, bounding_box, rectangle
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.look import Look
-from napari_mmlbp.project.label_tables import Mark
 from napari_mmlbp.project.label_list import Step
+from napari_mmlbp.project.label_tables import Mark
 from napari_mmlbp.project.readers import reader_name
 from napari_mmlbp.review.actions import Actions, action
 from napari_mmlbp.review.state import PointerPath, Tool
@@ -213,7 +213,8 @@ class Drawing(Actions):
         grades, cell = state.grade_map.grades if state.grade_map else None, state.cell
         if grades is None or cell is None or not grades.graded[cell]:
             raise InputError("This tile has no grade to accept. Press a class's key to label it.")
-        name, confidence = grades.classes[grades.grade[cell]], float(grades.confidence[cell])
+        shares = grades.probabilities[cell]
+        name, confidence = grades.classes[shares.argmax()], float(shares.max())
         self._answer(Annotation(tile, name, "accepted", state.graded_by, confidence))
 
     @action

@@ -21,6 +21,7 @@ from napari_mmlbp.core.predictions import Predictions, Status
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.tileset import Tile, TileSet
 from napari_mmlbp.image_ref import ImageRef
+from napari_mmlbp.project.held_out import class_merging, learned_places
 from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.project.project import Project
 from napari_mmlbp.project.snapshot import ProjectReader
@@ -119,7 +120,7 @@ def gather_tiles(
     progress : Progress, optional
     """
     share = max(MOST_TILES // max(len(images), 1), _FEWEST_PER_IMAGE)
-    places = _learned_places(project, model)
+    places = learned_places(project, model) if model else []
     held_out = dict(zip(places, model.held_out.probabilities, strict=False)) if model else {}
     batch, due = Gathered(), time.monotonic() + _BATCH_SECONDS
     for done, entry in enumerate(images):
@@ -144,11 +145,6 @@ def gather_tiles(
             yield Gathered(problems=(str(error),))
 
 
-def _learned_places(project: ProjectReader, model: "Model | None") -> list[Place]:
-    version = project.version
-    return project.versions.places(version) if model and version and version.id == model.id else []
-
-
 def _image_tiles(
     project: ProjectReader,
     model: "Model | None",
@@ -166,7 +162,7 @@ def _image_tiles(
         model.check(cube)
     grid = model.grid(cube, cache=cache) if model else project.grid(entry.id)
     tissue = np.flatnonzero(find_tissue(cube, cache, progress).coverage_of(grid))
-    labelled = np.isin(tissue, list(_cell_labels(project.labels.annotations(entry.id), grid)))
+    labelled = np.isin(tissue, list(_cell_labels(project, entry.id, grid)))
     sample = np.random.default_rng(entry.id).permutation(tissue[~labelled])[:share]
     cells = np.union1d(tissue[labelled], sample)
     suggestions: dict[int, Suggestion | None] = {}
@@ -210,7 +206,7 @@ def _folder_held_out(
     project: ProjectReader, model: "Model", labels: Sequence[str]
 ) -> list[np.ndarray | None]:
     """The held-out rows of a folder's tiles, if those are still the ones that the model learned."""
-    start, names = len(_learned_places(project, model)), project.class_names(model.classes)
+    start, names = len(learned_places(project, model)), project.class_names(model.classes)
     used = [index for index, label in enumerate(labels) if label in names]
     version, rows = project.version, dict[int, np.ndarray]()
     if (
@@ -228,9 +224,7 @@ def _suggestions(
     given: Predictions,
     held_out: Sequence[np.ndarray | None],
 ) -> list[Suggestion | None]:
-    ours = project.class_names(model.classes)
-    names = list(dict.fromkeys(ours))
-    merge = np.equal.outer(np.array(ours), np.array(names))
+    names, merge = class_merging(project, model)
     found: list[Suggestion | None] = []
     for row, status, graded, unseen in zip(
         given.probabilities, given.status, given.graded, held_out, strict=True
@@ -245,11 +239,11 @@ def _suggestions(
     return found
 
 
-def _cell_labels(marks: Sequence[Annotation], grid: Grid) -> dict[int, str]:
+def _cell_labels(project: ProjectReader, image: int, grid: Grid) -> dict[int, str]:
     """By cell: its class, `TWO_CLASSES`, or Ignore where that keeps it out of training."""
-    if not marks:
+    if not (marks := project.labels.annotations(image)):
         return {}
-    kept = label_cells(marks, grid)
+    kept = project.cell_labels(image) if grid == project.grid(image) else label_cells(marks, grid)
     labels = {}
     if ignored := [each for each in marks if each.label == IGNORE.name]:
         others = label_cells([each for each in marks if each.label != IGNORE.name], grid)
@@ -276,7 +270,7 @@ class TileLabels:
             elif project.cubes.get(tile.image.id):
                 marks, key = project.labels.annotations(tile.image.id), (tile.image.id, tile.grid)
                 if (known := self._known.get(key)) is None or known[0] is not marks:
-                    known = self._known[key] = marks, _cell_labels(marks, tile.grid)
+                    known = self._known[key] = marks, _cell_labels(project, *key)
                 labels[tile] = known[1].get(tile.cell, "")
         return labels
 
@@ -416,7 +410,8 @@ def label_tiles(project: Project, tiles: Sequence[GalleryTile], label: str | Non
         else:
             remarks["Without a grade to accept"] += 1
             continue
-        own = project.labels.made_by(project.labels.reader, tile.image.id)
+        near = (each.annotation for each in project.labels.marks_near(tile.image.id, area))
+        own = [each for each in near if each.reader == project.labels.reader]
         hidden = [
             own[i].geometry for i in under(own, area) if own[i].label not in (shown, mark.label)
         ]

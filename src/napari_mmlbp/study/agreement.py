@@ -14,6 +14,7 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.geometry import rectangle
 from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.project.held_out import class_merging, held_out_grades
 from napari_mmlbp.project.project import Project
 from napari_mmlbp.project.readers import CONSENSUS, MODEL, reader_name
 from napari_mmlbp.project.snapshot import ProjectReader
@@ -101,7 +102,7 @@ def measure_agreement(
     if model and model.tile_size != project.tile_size:
         notes.append(f"The model is left out: its tiles are {model.tile_size} pixels wide.")
         model = None
-    held_out = _held_out_grades(project, model) if model else {}
+    held_out = held_out_grades(project, model) if model else {}
     for done, entry in enumerate(project.cubes):
         progress("Comparing the readers", done, len(project.cubes))
         if not (own := _readings(project, entry.id)):
@@ -144,13 +145,6 @@ def _on_tissue(
     return cells[coverage[cells] > 0]
 
 
-def _held_out_grades(project: ProjectReader, model: "Model") -> dict[Place, str]:
-    version, names = project.version, project.class_names(model.classes)
-    places = project.versions.places(version) if version and version.id == model.id else []
-    grades = model.held_out.probabilities.argmax(axis=1).tolist()
-    return {place: names[grade] for place, grade in zip(places, grades, strict=False)}
-
-
 def _grades(
     project: ProjectReader,
     image: int,
@@ -161,14 +155,13 @@ def _grades(
 ) -> dict[_Tile, str]:
     from napari_mmlbp.model.live_grading import predict_cells
 
-    grid, names = project.grid(image), project.class_names(model.classes)
+    grid, (names, merging) = project.grid(image), class_merging(project, model)
     grades = {cell: held_out.get(Place(image, grid.window(cell))) for cell in cells.tolist()}
     if unseen := [cell for cell, grade in grades.items() if grade is None]:
         model.check(cube := project.cubes.open(image))
         for batch, answers in predict_cells(model, cube, grid, unseen, cache=cache):
-            for cell, best in zip(
-                batch[answers.graded], answers.grade[answers.graded], strict=True
-            ):
+            likeliest = (answers.probabilities @ merging).argmax(axis=1)
+            for cell, best in zip(batch[answers.graded], likeliest[answers.graded], strict=True):
                 grades[int(cell)] = names[best]
     return {(image, cell): grade for cell, grade in grades.items() if grade}
 

@@ -8,6 +8,12 @@ import shapely
 from numpy.typing import ArrayLike
 from shapely.geometry.base import BaseGeometry
 
+from napari_mmlbp.core.geometry import edges
+
+WHITE = 1, 1, 1, 1
+LINE, CASING = 1.5, 3.5
+"""Screen pixels: a line, and the wider one that sets it off the tissue."""
+
 _INWARD = np.array([(1, 1), (-1, 1), (-1, -1), (1, -1)])
 
 
@@ -30,9 +36,10 @@ class Mesh(NamedTuple):
 def join(meshes: Iterable[Mesh]) -> Mesh:
     """One mesh, in which later parts cover earlier ones."""
     parts = [convex(np.zeros((0, 3, 2)), (0, 0, 0, 0)), *meshes]
-    starts = np.cumsum([0] + [len(part.anchors) for part in parts[:-1]])
-    moved = (p._replace(faces=p.faces + start) for p, start in zip(parts, starts, strict=True))
-    return Mesh(*map(np.concatenate, zip(*moved, strict=True)))
+    anchors, offsets, colours, faces = zip(*parts, strict=True)
+    starts = np.cumsum([0, *map(len, anchors[:-1])]).repeat(list(map(len, faces)))
+    mesh = Mesh(*map(np.concatenate, (anchors, offsets, colours, faces)))
+    return mesh._replace(faces=mesh.faces + starts[:, None])
 
 
 def convex(corners: np.ndarray, colours: ArrayLike, offsets: ArrayLike = 0) -> Mesh:
@@ -76,10 +83,7 @@ def lines(starts: np.ndarray, ends: np.ndarray, width: float, colour: ArrayLike)
 
 def outline(geometry: BaseGeometry, width: float, colour: ArrayLike) -> Mesh:
     """A line along each of an area's edges, those of its holes too."""
-    rings = shapely.get_rings(shapely.get_parts(geometry))
-    points, ring = shapely.get_coordinates(rings, return_index=True)
-    joined = ring[:-1] == ring[1:]
-    return lines(points[:-1][joined], points[1:][joined], width, colour)
+    return lines(*edges([geometry])[:2], width, colour)
 
 
 def filled(geometry: BaseGeometry, colour: ArrayLike) -> Mesh:

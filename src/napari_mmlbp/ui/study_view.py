@@ -55,6 +55,8 @@ _SIDE = 40  # of a thumbnail
 _LOADING = "Reading the study's answers"
 _KINDS = {"Cases and images": (True, True), "Cases": (True, False), "Images": (False, True)}
 _MOST_WARNINGS = 5
+_OUTDATED = "Outdated: the model or the marks have changed since this answer was given."
+_FADED = QColor(150, 150, 150)
 _CASE_SHADE = QColor(128, 128, 128, 60)
 _NO_PARENT = QModelIndex()
 _Role = Qt.ItemDataRole
@@ -73,6 +75,7 @@ class Column(NamedTuple):
     text: Callable[[Row], str]
     key: Callable[[Row], Any]
     colour: Callable[[Row], str | None] = lambda _: None
+    is_answer: bool = False
 
 
 def _columns(classes: Sequence[TissueClass], with_answers: bool) -> list[Column]:
@@ -85,7 +88,8 @@ def _columns(classes: Sequence[TissueClass], with_answers: bool) -> list[Column]
         Column("Reviewed", 78, _reviewed_text, lambda r: r.reviewed / len(r.images)),
         Column("Labelled tiles", 100, _labels_text, lambda r: r.labels.total()),
     ]
-    return names + (_answer_columns(classes) if with_answers else []) + work
+    answers = [each._replace(is_answer=True) for each in _answer_columns(classes)]
+    return names + answers * with_answers + work
 
 
 def _answer_columns(classes: Sequence[TissueClass]) -> list[Column]:
@@ -109,7 +113,7 @@ def _answer_columns(classes: Sequence[TissueClass]) -> list[Column]:
             lambda r: "" if (value := confidence(r)) is None else percent(value),
             confidence,
         ),
-        Column("Status", 88, _status_text, lambda r: r.answer and r.answer.status),
+        Column("Status", 88, _status_text, lambda r: r.answer and (r.is_outdated, r.answer.status)),
         *(
             Column(
                 each.name,
@@ -128,7 +132,7 @@ def _image_text(r: Row) -> str:
 
 def _status_text(r: Row) -> str:
     warning = "⚠" if r.result and r.result.warnings else ""
-    return f"{r.answer.status if r.answer else ''} {warning}".strip()
+    return f"{r.status} {warning}".strip()
 
 
 def _share(name: str, r: Row) -> float | None:
@@ -152,7 +156,8 @@ def _reviewed_text(r: Row) -> str:
 def _explanation(r: Row) -> str:
     warnings = r.result.warnings if r.result else ()
     more = len(warnings) - _MOST_WARNINGS
-    lines = [r.name, *([r.answer.status.meaning] if r.answer else []), *warnings[:_MOST_WARNINGS]]
+    meaning = [_OUTDATED if r.is_outdated else r.answer.status.meaning] if r.answer else []
+    lines = [r.name, *meaning, *warnings[:_MOST_WARNINGS]]
     return "\n".join(lines + [f"And {counted(more, 'more warning')}."] * (more > 0))
 
 
@@ -184,7 +189,7 @@ class StudyTableModel(QAbstractTableModel):
         return self.columns[section].title if is_title else None
 
     def data(self, index: QModelIndex, role: int = 0) -> Any:
-        """A cell's text and look; a case's row is bold and shaded."""
+        """A cell's text and look; a case's row is bold and shaded, and an outdated answer faded."""
         shown, column = self.rows[index.row()], self.columns[index.column()]
         if role == _Role.DisplayRole:
             return column.text(shown)
@@ -194,9 +199,13 @@ class StudyTableModel(QAbstractTableModel):
             return tooltip(_explanation(shown))
         if role == _Role.BackgroundRole and shown.is_case:
             return _CASE_SHADE
-        if role == _Role.FontRole and shown.is_case:
+        is_faded = shown.is_outdated and column.is_answer
+        if role == _Role.ForegroundRole and is_faded:
+            return _FADED
+        if role == _Role.FontRole and (shown.is_case or is_faded):
             font = QFont()
-            font.setBold(True)
+            font.setBold(shown.is_case)
+            font.setItalic(is_faded)
             return font
         return None
 
@@ -225,8 +234,10 @@ class StudyView(ReviewWindow):
         self._keys, self._results = ResultKeys(), dict[str, Result]()
         self._cases: list[CaseRows] = []
         self._columns: list[Column] = []
-        self._graded_by: object = None
-        self._waiting = 0
+        self._graded_by: tuple[object, object] = None, None
+        self._waiting, self._outdated = 0, set[int]()
+        self._started_for: dict[int, str] = {}  # the images' keys when grading last began
+        self._is_grading_all = False
         self.search = QLineEdit()
         self.search.setPlaceholderText("Search cases, images, answers and labels")
         self.search.setClearButtonEnabled(True)
@@ -287,20 +298,26 @@ class StudyView(ReviewWindow):
     def _refresh(self) -> None:
         project, grader, jobs = self.state.project, self._grader(), self.controller.jobs
         graded_by = project.folder, grader and (grader.model.id, grader.overlap)
+        earlier = self._cases if grader and project.folder == self._graded_by[0] else []
         if graded_by != self._graded_by:
             self._graded_by, self._results = graded_by, {}
-            if grader and jobs.is_running(GRADING_STUDY):
-                self._grade()
-            elif grader:
+            if grader:
                 take = self.while_alive(self._take)
                 jobs.start(_LOADING, lambda _: stored_results(project, grader), take, quiet=True)
         keys = self._keys.of(project, grader) if grader else {}
-        self._cases = case_rows(project, keys, self._results, self.state.tile_counts)
-        self._waiting = sum(
-            len(images)
-            for case, images in self._cases
-            if not all(each.answer for each in (case, *images) if each)
-        )
+        self._cases = case_rows(project, keys, self._results, self.state.tile_counts, earlier)
+        self._waiting, self._outdated = 0, set()
+        for case, images in self._cases:
+            rows = [case, *images] if case else images
+            if any(each.is_outdated for each in rows):
+                self._outdated.update(each.images[0].id for each in images)
+            elif not all(each.answer for each in rows):
+                self._waiting += len(images)
+        if grader and keys != self._started_for and not jobs.is_running(_LOADING):
+            if self._is_grading_all and jobs.is_running(GRADING_STUDY):
+                self._grade()
+            elif self._outdated:
+                self._grade_only(self._outdated)
         given = project.class_names(grader.model.classes) if grader else []
         more = [
             TissueClass(name) for name in dict.fromkeys(given) if name not in project.labels.names
@@ -344,13 +361,17 @@ class StudyView(ReviewWindow):
             note = "You work blind: no answers are shown."
         elif self.model_shown is None:
             note = "For answers, train or load a model under Grade."
-        elif self._waiting:
-            note = f"Still to grade: {self._waiting:,}. A new model or label clears an answer."
+        elif self._waiting or self._outdated:
+            is_renewing = is_running or self.controller.jobs.is_running(_LOADING)
+            old = "Being renewed, in grey" if is_renewing else "Outdated, in grey"
+            counts = (old, len(self._outdated)), ("Still to grade", self._waiting)
+            note = " ".join(f"{what}: {count:,}." for what, count in counts if count)
         else:
             note = "Every answer is up to date."
         self.summary.setText(f"{cases}, {counted(len(project.cubes), 'image')}. {note}")
-        self.grade.setText("Grading…" if is_running else "Grade the study")
-        self.grade.setEnabled(bool(self.model_shown and len(project.cubes) and not is_running))
+        is_busy = is_running and self._is_grading_all
+        self.grade.setText("Grading…" if is_busy else "Grade the study")
+        self.grade.setEnabled(bool(self.model_shown and len(project.cubes) and not is_busy))
 
     # The selection
 
@@ -397,9 +418,14 @@ class StudyView(ReviewWindow):
     # Actions
 
     def _grade(self) -> None:
+        self._grade_only(None)
+
+    def _grade_only(self, images: set[int] | None) -> None:
         if (grader := self._grader()) is None:
             raise InputError("There is no model to grade with.")
-        work = partial(grade_study, self.state.project, grader, dict(self._results))
+        project = self.state.project
+        self._started_for, self._is_grading_all = self._keys.of(project, grader), images is None
+        work = partial(grade_study, project, grader, dict(self._results), only=images)
         self.controller.jobs.start(GRADING_STUDY, work, each=self.while_alive(self._take))
 
     def _open(self) -> None:
