@@ -1,6 +1,7 @@
 """Make the pictures in docs/pictures by working a real window on the synthetic samples.
 
-Needs a display; on a server, run it under `xvfb-run -s "-screen 0 1366x930x24"`.
+`python scripts/make_pictures.py [FOLDER]` writes them elsewhere, to look at first.
+Needs a display; on a server, run it under `xvfb-run -s "-screen 0 1366x768x24"`.
 """
 
 import os
@@ -23,7 +24,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 from driving import User, pause  # noqa: E402
 
-PICTURES = ROOT / "docs" / "pictures"
+PICTURES = Path(sys.argv[1]) if sys.argv[1:] else ROOT / "docs" / "pictures"
 
 
 def capture(user: User, name: str, *, whole: bool = False) -> None:
@@ -58,7 +59,7 @@ def inspect_surest(user: User, name: str) -> None:
 
 
 def first_model(user: User) -> None:
-    user.choose(user.panel.start_page.starts[-1], "Synthetic colorectal")
+    user.choose(user.panel.start_page.samples, "Synthetic colorectal")
     capture(user, "opened")
     for key, region in enumerate(phantom("colorectal").regions.values(), 1):
         user.key(str(key))
@@ -76,22 +77,19 @@ def first_model(user: User) -> None:
 
 
 def overview(user: User) -> None:
-    """A taller window, with napari's own docks closed to leave room for the tissue."""
+    """The whole window, with napari's own docks closed to leave room for the tissue."""
     window = user.dock.window()
     docks = [each for each in window.findChildren(QDockWidget) if each.isVisible()]
     others = [each for each in docks if each != user.dock]
     for dock in others:
         dock.hide()
-    window.resize(1366, 930)
-    user.press(user.grade.why)
     pause(0.5)
-    user.viewer.fit_to_view()
+    user.key("F")
     capture(user, "overview", whole=True)
     for dock in others:
         dock.show()
-    window.resize(1366, 768)
     pause(0.5)
-    user.viewer.fit_to_view()
+    user.key("F")
 
 
 def demo_study(user: User, folder: Path) -> None:
@@ -111,7 +109,7 @@ def demo_study(user: User, folder: Path) -> None:
 
 
 def main() -> None:
-    PICTURES.mkdir(exist_ok=True)
+    PICTURES.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["MMLBP_HOME"] = scratch
         user = User(napari.Viewer(title="MMLBP biopsy grading"))

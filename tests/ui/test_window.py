@@ -73,7 +73,8 @@ def test_two_strokes_give_an_overlay_that_can_be_inspected_corrected_and_undone(
 
     user.key("Q")
     user.click(144, 200)
-    bars = user.grade.card.bars.bars
+    user.press(user.grade.why)
+    bars = user.grade.reasons.probabilities.bars
     assert [bar.name for bar in bars] == ["BH", "Ca"]
     assert bars[1].parts[0][1] > 0.5
     assert user.grade.card.summary.text().startswith("Here: Ca ")

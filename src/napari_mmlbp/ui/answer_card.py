@@ -14,10 +14,10 @@ from napari_mmlbp.core.predictions import Status
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.project.readers import disputed_classes
-from napari_mmlbp.review.controller import ReviewController
+from napari_mmlbp.review.controller import TRAINING, ReviewController
 from napari_mmlbp.review.state import ReviewState
 from napari_mmlbp.review.wording import counted, percent
-from napari_mmlbp.ui.section import PanelWidget
+from napari_mmlbp.ui.section import JOBS, PanelWidget
 from napari_mmlbp.ui.widgets import Line, Text, as_card, row, swatch, tooltip
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _UNASKED_PIXELS = 30_000_000  # a case's other images are graded unasked up to this size in all
 _STATUS = {
     Status.OK: "Confident, {}.",
-    Status.UNCERTAIN: "Uncertain, {}: check it yourself.",
+    Status.UNCERTAIN: "Uncertain, {}.",
     Status.UNFAMILIAR: "Unfamiliar tissue: do not rely on this.",
     Status.BACKGROUND: "",
 }
@@ -101,6 +101,7 @@ class AnswerCard(PanelWidget):
         self.card = PanelWidget(controller)
         as_card(self.card)
         self._job = f"Answer for {id(self)}"
+        self._awaits_training = False
         self._known: dict[str, AreaSummary] = {}
         self.colour, self.heading, self.detail = QLabel(), Line(), Text(lines=1)
         self.heading.setStyleSheet("font-weight: bold;")
@@ -115,6 +116,11 @@ class AnswerCard(PanelWidget):
         self.follow(self._known.clear, "model", "folder")
         topics = "model", "grade_map", "cubes", "labels", "mapped_by", "overlap", "grading_problem"
         self.follow(self._start, *topics)
+        self.follow(self._start_after_training, JOBS)
+
+    def _start_after_training(self) -> None:
+        if self._awaits_training and not self.controller.jobs.is_running(TRAINING):
+            self._start()
 
     def _start(self, asked: bool = False) -> None:
         state, jobs = self.state, self.controller.jobs
@@ -122,9 +128,10 @@ class AnswerCard(PanelWidget):
         self.card.setVisible(
             bool(state.model and state.cube and is_ranked and not state.grading_problem)
         )
+        self._awaits_training = jobs.is_running(TRAINING)
         jobs.cancel(self._job)
         self._show(None)
-        if state.is_graded and state.grade_map and is_ranked:
+        if state.is_graded and state.grade_map and is_ranked and not self._awaits_training:
             pixels = sum(each.height * each.width for each in _others_of_case(state))
             may_grade = asked or pixels <= _UNASKED_PIXELS
             work = partial(_find_answers, state, self.controller.cache, self._known, may_grade)

@@ -32,7 +32,9 @@ from napari_mmlbp.ui.cube_layers import (
 from napari_mmlbp.ui.napari_internals import (
     CoarsestLevel,
     can_refill,
+    connect_ahead_of_napari,
     free_layers_in_canvas_context,
+    keeping_selection,
     refill,
     remove_layers,
 )
@@ -98,8 +100,8 @@ class CubeView:
         ]
         for event, slot in self._connections:
             event.connect(slot)
-        viewer.layers.events.inserted.connect(self._before_drawn, position="first")
-        self._connections.append((viewer.layers.events.inserted, self._before_drawn))
+        inserted = viewer.layers.events.inserted
+        self._connections.append((inserted, connect_ahead_of_napari(inserted, self._before_drawn)))
         free_layers_in_canvas_context(viewer.layers)
 
     @property
@@ -223,7 +225,8 @@ class CubeView:
         for layer in self.viewer.layers:
             is_ours = own_cube(layer) or layer.metadata.keys() & {OVERLAY, DERIVED}
             if is_ours and layer.units[-1] != unit:
-                layer.units = (*layer.units[:-2], unit, unit)
+                with layer.events.units.blocker(self._on_moved):
+                    layer.units = (*layer.units[:-2], unit, unit)
 
     def _settle_soon(self, _event: object = None) -> None:
         self._settling.start(0)
@@ -285,9 +288,12 @@ class CubeView:
             if own_cube(each) not in (None, cube) and each not in self._arrived
         ]
         names = [layer.name for layer in new]
-        for layer in new:
-            if layer not in layers:
-                layers.insert(len([each for each in layers if OVERLAY not in each.metadata]), layer)
+        with keeping_selection(layers):
+            for layer in new:
+                if layer not in layers:
+                    layers.insert(sum(OVERLAY not in each.metadata for each in layers), layer)
+        if new:
+            layers.selection.active = next((each for each in new[::-1] if each.visible), new[0])
         remove_layers(layers, list(dict.fromkeys(leaving)))
         for layer, name in zip(new, names, strict=True):
             layer.name = name  # napari numbered it if the one that left had that name
@@ -296,7 +302,8 @@ class CubeView:
                 layer.visible = other is cube
         self._on_show, self._image_id = cube, self._controller.state.image_id
         self._note_source()
-        self._set_layers(new)
+        with keeping_selection(layers):  # the overlays come now
+            self._set_layers(new)
         if self.anchor is not None:
             layers.selection.active = self.picture
             self.fit()

@@ -52,13 +52,13 @@ class GradeSection(Section):
         self.model = ModelBar(controller)
         self.reasons, self.look = Reasons(controller), LookBar(controller)
         self.marks, self.advanced = MarkList(controller), Advanced(controller)
-        self.why = fold_button("Why?", "Why this grade: alike tiles, and how each measure votes.")
+        self.why = fold_button("Why?", "Why this grade: probabilities, votes and alike tiles.")
         self.show_look = fold_button("Overlay", "What the colours show, and how strongly.")
         self.show_marks = fold_button("Marks", "Find, change or delete one.")
         self.more = fold_button("Advanced", "Training by hand, the method and the tile size.")
         # Each folded part, then those whose room it takes.
         self._folds: dict[QPushButton, tuple[QWidget, ...]] = {
-            self.why: (self.reasons, self.classes, self.tools),
+            self.why: (self.reasons, self.classes, self.tools, self.model),
             self.show_look: (self.look, self.model),
             self.show_marks: (self.marks, self.card),
             self.more: (self.advanced, self.card),

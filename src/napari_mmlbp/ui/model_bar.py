@@ -46,6 +46,8 @@ class ModelBar(PanelWidget):
         self.add(self.summary)
         topics = "project", "model", "grades", "regraded", "training_problem", "grading_problem"
         self.follow(self._refresh, JOBS, *topics)
+        # While doubtful tiles are being answered, the question needs the room.
+        self.follow(lambda: self.summary.setHidden(self.state.is_at_offer), "offer", "point")
 
     def _refresh(self) -> None:
         text, warns = model_state(self.state, self.controller.jobs)

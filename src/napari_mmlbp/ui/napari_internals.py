@@ -3,17 +3,22 @@
 Qt and vispy are imported where they are used, since files can be read without a window.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+import pint
 from napari.components import LayerList
 from napari.layers import Image, Layer, Surface
+from napari.utils.key_bindings import coerce_keybinding
 
 if TYPE_CHECKING:
     from qtpy.QtWidgets import QWidget
 
 _Wrapped = TypeVar("_Wrapped")
+_parse_key = cache(coerce_keybinding)
 
 
 def unwrapped(viewer_or_layer: _Wrapped) -> _Wrapped:
@@ -23,10 +28,8 @@ def unwrapped(viewer_or_layer: _Wrapped) -> _Wrapped:
 
 def borrow_keys(owner: Any, keys: Mapping[str, Callable[[object], Any]]) -> Callable[[], None]:
     """Bind `keys` on a viewer or a layer, and return a function that puts its own keys back."""
-    before = dict(owner.keymap)
-    for key, action in keys.items():
-        owner.bind_key(key, action, overwrite=True)
-    ours = {key: action for key, action in owner.keymap.items() if action is not before.get(key)}
+    before, ours = dict(owner.keymap), {_parse_key(key): action for key, action in keys.items()}
+    owner.keymap.update(ours)
 
     def give_back() -> None:
         for key, action in ours.items():
@@ -44,18 +47,63 @@ def borrow_help(viewer: Any, layer: Layer, text: str) -> Callable[[], None]:
     Returns a function that puts napari's own words back.
     """
 
+    own = layer.help
+
     def show(_event: object = None) -> None:
         if layer.mode == "pan_zoom":
             viewer.help = layer.help = text
 
     def give_back() -> None:
         layer.events.mode.disconnect(show)
-        viewer._layer_help_from_mode(layer)
+        if layer.help == text:
+            layer.help = own
         viewer.help = active.help if (active := viewer.layers.selection.active) else ""
 
     layer.events.mode.connect(show, position="last")
     show()
     return give_back
+
+
+@contextmanager
+def keeping_selection(layers: LayerList) -> Iterator[None]:
+    """Insert layers without selecting each, for which napari would swap its controls and redraw."""
+    before, layers._activate_on_insert = layers._activate_on_insert, False
+    try:
+        yield
+    finally:
+        layers._activate_on_insert = before
+
+
+def connect_ahead_of_napari(emitter: Any, slot: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Have `slot` called before napari's own listeners. Returns what to disconnect.
+
+    napari puts those ahead of any `position="first"`, and knows them by their module's name.
+    """
+
+    def listener(event: Any) -> None:
+        slot(event)
+
+    listener.__module__ = "napari.plugins"
+    emitter.connect(listener, position="first")
+    return listener
+
+
+def read_units() -> pint.UnitRegistry | None:
+    """Read pint's table of units, on any thread. napari's first layer would halt the window for it.
+
+    Returns None if that has happened already.
+    """
+    return pint.UnitRegistry() if _lacks_units() else None
+
+
+def use_units(registry: pint.UnitRegistry | None) -> None:
+    """Hand napari what `read_units` gave, on Qt's thread, unless it has its own by now."""
+    if registry is not None and _lacks_units():
+        pint.set_application_registry(registry)
+
+
+def _lacks_units() -> bool:
+    return isinstance(pint.get_application_registry().get(), pint.LazyRegistry)
 
 
 def canvas_widget(viewer: Any) -> "QWidget | None":

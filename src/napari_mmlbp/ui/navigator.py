@@ -31,7 +31,8 @@ _SEEN_POWER = 4
 _USUAL_PIXEL_SIZE = 0.5  # µm; decides what counts as seen where the pixel size is unknown
 _REST_MS = 300  # the view must stand still this long to count as seen
 _SIDE, _MARGIN = 150, 6  # pixels of the screen
-_UNSEEN_BRIGHTNESS = 0.55
+_UNSEEN_COLOUR, _UNSEEN_GREY = 0.2, 0.5  # what is left of each where the user has not looked
+_LEVEL_REACH = 1.03  # a pyramid's level this near to a magnification is shown in its place
 
 
 class Navigator:
@@ -81,13 +82,18 @@ class Navigator:
             If the pixel size is unknown.
         """
         state = self._controller.state
-        state.need_cube()
+        _, cube = state.need_cube()
         if (now := self.magnification) is None:
             raise InputError("A magnification needs the pixel size. Type it in the Image tab.")
         sight = self._controller.in_sight
         if state.point and sight and _holds(sight, *state.point):
             self.centre_on(*state.point)
-        self._cubes.viewer.scene.camera.zoom *= power / now
+        zoom = self._cubes.zoom * power / now
+        for level in cube.levels:
+            # Unless a level has more pixels than the screen, napari reads the next finer one.
+            if 1 <= zoom / (within := 0.995 * level.shape[2] / cube.width) < _LEVEL_REACH:
+                zoom = within
+        self._cubes.viewer.scene.camera.zoom = zoom / self._cubes.pixel_width
 
     def fit(self) -> None:
         """Show the whole image."""
@@ -154,7 +160,7 @@ class Navigator:
         box.show_view(self.magnification, self._cubes.zoom, sight if has_overview else None)
 
     def _picture(self) -> np.ndarray:
-        """The image as `(y, x, 3)` uint8 of the size of `seen`, darker where it was not seen."""
+        """The image as `(y, x, 3)` uint8 of the size of `seen`, dull where it was not seen."""
         layer, seen = self._cubes.picture, self.seen()
         assert layer is not None
         values = coarsest_slice(layer)
@@ -162,9 +168,9 @@ class Navigator:
         low, high = layer.contrast_limits
         tones = np.nan_to_num((np.atleast_3d(values[::step, ::step]) - float(low)) / (high - low))
         colours = np.broadcast_to(tones[..., :3].clip(0, 1) * 255, (*tones.shape[:2], 3))
-        small = Picture.fromarray(colours.astype(np.uint8)).resize(seen.shape[::-1])
-        light = np.where(seen, 1, _UNSEEN_BRIGHTNESS)[..., None]
-        return (np.asarray(small) * light).astype(np.uint8)
+        small = np.asarray(Picture.fromarray(colours.astype(np.uint8)).resize(seen.shape[::-1]))
+        dull = _UNSEEN_COLOUR * small + _UNSEEN_GREY * small.mean(axis=2, keepdims=True)
+        return np.where(seen[..., None], small, dull).astype(np.uint8)
 
     def _share_seen(self, cube: Cube) -> str:
         seen, tissue = self.seen(), self._controller.state.tissue
@@ -231,7 +237,7 @@ class NavigatorBox(QFrame):
         if power is None:
             text, tip = f"Zoom {zoom * 100:.0f} %", "A magnification needs the pixel size."
         else:
-            text, tip = f"{power:.{1 if power < 9.95 else 0}f}×", "As under that objective."
+            text, tip = f"{power:.{1 if power < 9.5 else 0}f}×", "As under that objective."
         self.power.setText(text.replace(".0×", "×"))
         self.power.setToolTip(tooltip(tip))
         self.power.setMinimumWidth(self.power.fontMetrics().horizontalAdvance("100× "))
@@ -268,7 +274,7 @@ class Overview(QWidget):
         self.setCursor(Qt.CursorShape.PointingHandCursor)
         self.setToolTip(
             tooltip(
-                f"Click to go there. What you have seen at {_SEEN_POWER}× or more is bright. "
+                f"Click to go there. What you saw at {_SEEN_POWER}× or more is in full colour. "
                 f"{OVERVIEW_KEY} hides this."
             )
         )

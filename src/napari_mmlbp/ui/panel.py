@@ -78,7 +78,7 @@ class ReviewPanel(PanelWidget):
             self._pages[title] = QVBoxLayout(page)
             self._pages[title].setContentsMargins(0, 0, 0, 0)
             self.tabs.addTab(page, title)
-        self.footer = Footer(controller)
+        self.footer = Footer(controller, self.header.title)
         self.column.setContentsMargins(4, 0, 4, 0)
         self.recent, self.remarks = RecentProjects(controller), readers.Remarks(controller)
         self.add(self.header, self.start_page, self.recent)
@@ -120,10 +120,12 @@ class Header(PanelWidget):
         self._view = view
         self.menu = self.menu_button("Project", self._fill_menu)
         self.title = Line()
+        """The project's name, for the foot of the panel."""
+        self.title.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         self.case = QLineEdit()
-        self.case.setPlaceholderText("patient")
+        self.case.setPlaceholderText("patient code")
         self.case.setToolTip(tooltip("The case: give all images of one patient the same code."))
-        self.case.setFixedWidth(70)
+        self.case.setFixedWidth(96)
         self.reader = self.menu_button(
             "", partial(readers.fill_reader_menu, self), "Who is at work"
         )
@@ -145,8 +147,9 @@ class Header(PanelWidget):
         line.setContentsMargins(0, 0, 0, 0)
         self.image_row.setLayout(line)
         self._case_label = QLabel("Case")
-        menus = self.menu, self.study_buttons, self.reader
-        self.add(row(*menus, self.title, self._case_label, self.case, stretch=len(menus)))
+        top = row(self.menu, self.study_buttons, self.reader, self._case_label, self.case)
+        top.insertStretch(3, 1)
+        self.add(top)
         self.add(self.image_row)
         self.follow(self._refresh, "cube", "project", "on_tissue")
 

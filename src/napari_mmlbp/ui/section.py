@@ -154,19 +154,20 @@ class _Follower:
 
 
 class Footer(PanelWidget):
-    """The last notice, and the running job with its Cancel button."""
+    """The last notice, and the running job with its Cancel button; or, when idle, `beside`."""
 
-    def __init__(self, controller: ReviewController) -> None:
+    def __init__(self, controller: ReviewController, beside: QWidget | None = None) -> None:
         super().__init__(controller)
         self.notice = Text()
-        self.task = Line()
+        self.task, self._beside = Line(), beside or Line()
         self.bar = QProgressBar()
         self.bar.setTextVisible(False)
         self.bar.setFixedSize(110, 10)
         self.cancel = self.button("Cancel", self.controller.jobs.cancel, "Stop this job.")
         # The line keeps its height when idle, so that nothing moves under the pointer.
         line = QWidget()
-        line.setLayout(layout := row(self.task, self.bar, self.cancel, stretch=0))
+        line.setLayout(layout := row(self.task, self._beside, self.bar, self.cancel, stretch=0))
+        layout.setStretch(1, 1)
         layout.setContentsMargins(0, 0, 0, 0)
         line.setFixedHeight(24)
         self.add(self.notice, line)
@@ -176,6 +177,7 @@ class Footer(PanelWidget):
     def _show_job(self) -> None:
         job = self.controller.jobs.current
         self.task.setText(f"{job.task}…" if job else "For research use only.")
+        self._beside.setVisible(job is None)
         self.bar.setVisible(job is not None)
         self.cancel.setVisible(job is not None)
         if job:

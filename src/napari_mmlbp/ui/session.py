@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from qtpy.compat import isalive
 from qtpy.QtGui import QShowEvent
-from qtpy.QtWidgets import QMainWindow, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QMainWindow, QSizePolicy, QVBoxLayout, QWidget
 
 from napari_mmlbp.core.jobs import Progress
 from napari_mmlbp.review.controller import ReviewController
@@ -17,7 +17,7 @@ from napari_mmlbp.ui.controls import Controls
 from napari_mmlbp.ui.cube_display import follow_cubes
 from napari_mmlbp.ui.cube_view import CubeView
 from napari_mmlbp.ui.dialogs import open_asking
-from napari_mmlbp.ui.napari_internals import unwrapped
+from napari_mmlbp.ui.napari_internals import read_units, unwrapped, use_units
 from napari_mmlbp.ui.navigator import Navigator
 from napari_mmlbp.ui.overlay import Overlay
 from napari_mmlbp.ui.panel import ReviewPanel
@@ -45,6 +45,7 @@ class Session:
         controls = Controls(controller, cubes, overlay, navigator)
         self.view = ViewerParts(viewer, cubes, overlay, controls, navigator)
         cubes.settle()
+        controller.jobs.start("Reading the units", lambda _: read_units(), use_units, quiet=True)
         controller.jobs.start("Getting ready", _import_ahead, quiet=True)
 
     def end_with_window_of(self, widget: QWidget) -> None:
@@ -101,6 +102,7 @@ class ReviewDock(QWidget):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self.content)
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
 
     def showEvent(self, event: QShowEvent | None) -> None:
         """Tie the session to the window, which is known only once the dock is in it."""

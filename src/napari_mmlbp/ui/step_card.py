@@ -11,7 +11,7 @@ from napari_mmlbp.core.classes import IGNORE
 from napari_mmlbp.core.grade_map import GradeMap
 from napari_mmlbp.review.controller import TRAINING, ReviewController
 from napari_mmlbp.review.exploring import Alike, alike_tiles
-from napari_mmlbp.review.readout import Step, next_step, next_unreviewed, point_state
+from napari_mmlbp.review.readout import Step, next_step, next_unreviewed, point_state, tile_state
 from napari_mmlbp.review.wording import percent, region_state
 from napari_mmlbp.ui.controls import CLASS_KEYS
 from napari_mmlbp.ui.section import JOBS, PanelWidget
@@ -29,7 +29,7 @@ from napari_mmlbp.ui.widgets import (
 )
 
 _COUNT, _SIDE = 4, 64
-_MOST_BARS = 3
+_MOST_BARS = 4
 
 
 class StepCard(PanelWidget):
@@ -69,7 +69,7 @@ class StepCard(PanelWidget):
         buttons = row(*self.steps.values())
         buttons.insertWidget(2, self.correct)
         self.add(self.hint, buttons, self.summary, self.bars)
-        self.follow(self._show_selection, "point", "region", "grade_map")
+        self.follow(self._show_selection, "point", "region", "offer", "grade_map")
         topics = "tool", "chosen_class", "project", "point", "region", "offer", "cube", "model"
         self.follow(self._show_step, JOBS, *topics)
 
@@ -81,7 +81,9 @@ class StepCard(PanelWidget):
             emphasise(button, each == step)
             if button is not self.accept and button is not self.next:
                 button.setVisible(each == step)
-        self.next.setVisible(state.model is not None and step in (Step.CHECK, Step.ANSWER))
+        self.next.setVisible(
+            state.model is not None and step in (Step.CHECK, Step.ANSWER, Step.TRAIN)
+        )
         self.next.setText("Skip" if step == Step.ANSWER else "Next doubtful tile")
 
     def _go_on(self) -> None:
@@ -100,11 +102,13 @@ class StepCard(PanelWidget):
                 if each.pixels
             ]
         elif grade_map and cell is not None and (point := self.state.point):
-            text, bars = point_state(grade_map, *point), _probabilities(grade_map, cell)
+            is_offered = self.state.is_at_offer  # the question is about the whole tile
+            text = tile_state(grade_map, cell) if is_offered else point_state(grade_map, *point)
         self.summary.tell(text)
         self.bars.set_bars(bars)
         self.bars.setVisible(bool(bars))
-        self.accept.setVisible(cell is not None and bool(bars))
+        grades = grade_map.grades if grade_map else None
+        self.accept.setVisible(bool(grades and cell is not None and grades.graded[cell]))
         self.correct.setVisible(cell is not None or region is not None)
 
     def _fill_menu(self, menu: QMenu) -> None:
@@ -133,13 +137,14 @@ def _probabilities(grade_map: GradeMap, cell: int) -> list[Bar]:
 
 
 class Reasons(PanelWidget):
-    """Why this grade: how each base learner votes, and the labelled tiles most like this one."""
+    """Why this grade: the probabilities, each learner's vote, and the most alike labelled tiles."""
 
     def __init__(self, controller: ReviewController) -> None:
         super().__init__(controller)
         self.alike: list[Alike] = []
         self._asked: object = None
-        self.heading, self.votes, self.alike_heading = Text(), Bars(), Text()
+        self.probabilities, self.votes = Bars(), Bars()
+        self.heading, self.alike_heading = Text(), Text()
         self.links = [QToolButton() for _ in range(_COUNT)]
         for position, link in enumerate(self.links):
             link.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextUnderIcon)
@@ -149,7 +154,7 @@ class Reasons(PanelWidget):
             link.clicked.connect(self.guarded(partial(self._follow_link, position)))
         pictures = row(*self.links)
         pictures.addStretch()
-        self.add(self.alike_heading, pictures, self.heading, self.votes)
+        self.add(self.probabilities, self.alike_heading, pictures, self.heading, self.votes)
         self.follow(self._refresh, "point", "grade_map", lazily=True)
 
     def _refresh(self) -> None:
@@ -158,6 +163,7 @@ class Reasons(PanelWidget):
         grades = grade_map.grades if grade_map else None
         if not (grade_map and grades and model and cell is not None and grades.graded[cell]):
             self.heading.setText("Click a tile that the model has graded.")
+            self.probabilities.set_bars([])
             self.votes.set_bars([])
             self._asked = None
             self._show_alike(None, [], "")
@@ -165,6 +171,7 @@ class Reasons(PanelWidget):
         if controller.state.graded_by != model.id:
             return  # the new model's grades are about to arrive
         colours = [each.colour for each in grade_map.classes]
+        self.probabilities.set_bars(_probabilities(grade_map, cell))
         self.heading.setText("How each measure votes:")
         self.votes.set_bars(
             [

@@ -1,0 +1,124 @@
+"""What the panel shows at each stage of the work, on a viewer that has no window."""
+
+import pytest
+from driving import review_in, settle
+from export_projects import read_rows
+from napari.components import ViewerModel
+from qtpy.QtWidgets import QPushButton
+from reviewing import BORDER, label_tile, label_top, make_project
+
+from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.classes import describe
+from napari_mmlbp.core.geometry import rectangle
+from napari_mmlbp.core.grid import Box
+from napari_mmlbp.export.results import export_results
+from napari_mmlbp.review.wording import percent
+from napari_mmlbp.ui.panel import ReviewPanel
+
+
+@pytest.fixture
+def panel(qtbot):
+    qtbot.addWidget(panel := ReviewPanel(*review_in(ViewerModel())))
+    panel.show()
+    return panel
+
+
+def change(panel, edit):
+    with panel.controller.edit() as project:
+        edit(project)
+    settle(panel.controller)
+
+
+def start(panel, folder):
+    panel.controller.use_project(make_project(folder, cubes=2))
+    settle(panel.controller)
+
+
+def test_one_next_step_stands_out_at_each_stage(panel, tmp_path):
+    def stressed():
+        settle(panel.controller)
+        buttons = panel.findChildren(QPushButton)
+        return [b.text() for b in buttons if b.isVisible() and "bold" in b.styleSheet()]
+
+    card = panel.open("Grade").card
+    assert stressed() == ["Open images…"] and not panel.tabs.isVisible()
+    start(panel, tmp_path)
+    assert stressed() == [] and card.hint.text().startswith("Click a class")
+    change(panel, lambda project: (project.configure(live=False), label_tile(project, 1, 0, "BH")))
+    assert "second class" in card.hint.text()
+    change(panel, label_top)
+    assert stressed() == ["Train"]
+    card.train.click()
+    assert stressed() == ["Next doubtful tile"]
+    card.next.click()
+    assert stressed() == ["Accept"]
+    panel.controller.clear_selection()
+    panel.header.reviewed.click()
+    assert stressed() == ["Next image to review"]
+    card.next_image.click()
+    assert stressed() == ["Next doubtful tile"]
+    panel.header.reviewed.click()
+    assert stressed() == ["Go to the report"]
+    card.report.click()
+    assert stressed() == ["Case report…"]
+
+
+def test_the_header_counts_the_tiles_of_the_size_in_use(panel, tmp_path):
+    start(panel, tmp_path)
+    change(panel, lambda project: project.configure(live=False))
+    square = Annotation(rectangle(Box(0, 0, 128, 128)), "BH")
+    change(panel, lambda project: [project.labels.annotate(n, [square]) for n in (1, 2)])
+    grade, listed = panel.open("Grade"), panel.header.cubes
+    assert [listed.itemText(n).split(" · ")[-1] for n in (0, 1)] == ["16 tiles"] * 2
+    grade.more.click()
+    grade.advanced.tile_size.setValue(64)
+    assert [listed.itemText(n).split(" · ")[-1] for n in (0, 1)] == ["4 tiles"] * 2
+    table = grade.classes.table
+    assert (table.headerItem().text(2), table.topLevelItem(0).text(2)) == (
+        "Labelled in\nall images",
+        "8 tiles",
+    )
+
+
+@pytest.mark.parametrize("unasked", [10**9, 0])
+def test_the_answer_is_that_of_the_results(panel, tmp_path, monkeypatch, unasked):
+    monkeypatch.setattr("napari_mmlbp.ui.answer_card._UNASKED_PIXELS", unasked)
+    start(panel, tmp_path)
+    card = panel.open("Grade").answer
+    assert not card.heading.isVisible()
+    change(panel, label_top)
+    assert card.heading.text() == "This image: Ca, carcinoma"
+
+    # With its carcinoma painted over, the first image is benign; the case is not.
+    with panel.controller.edit() as project:
+        project.configure(live=False)
+        project.labels.annotate(1, [Annotation(rectangle(Box(0, 0, 999, 999)), "BH", "brush")])
+        for number in (1, 2):
+            project.cubes.set_case(number, "P1")
+    assert card.heading.text() == "No answer yet"
+    settle(panel.controller)
+    if not unasked:
+        assert card.heading.text().startswith("This image: BH")
+        card.whole_case.click()
+        settle(panel.controller)
+    (row,) = read_rows(export_results(panel.state.project, tmp_path / "out") / "cases.csv")
+    assert (card.heading.text(), row["answer"]) == ("Case P1: Ca, carcinoma", "Ca")
+    assert percent(float(row["answer_confidence"])) in card.detail.text()
+    assert card.detail.text().endswith("From 2 images; this one: BH.")
+
+    panel.state.project.cubes[2].source.path.unlink()
+    change(panel, lambda project: project.cubes.set_reviewed(1, True))
+    assert card.detail.text().startswith("Uncertain")
+    assert card.detail.text().endswith("1 of its 2 images could not be graded.")
+
+
+def test_classes_without_a_rank_have_no_answer(panel, tmp_path):
+    start(panel, tmp_path)
+
+    def label(project):
+        project.labels.set_classes(describe(["Smooth", "Rough"]))
+        for name, x in (("Smooth", 0), ("Rough", BORDER)):
+            project.labels.annotate(1, [Annotation(rectangle(Box(0, x, 96, BORDER)), name)])
+
+    change(panel, label)
+    assert panel.state.is_graded and not panel.open("Grade").answer.heading.isVisible()
