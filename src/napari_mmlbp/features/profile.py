@@ -43,6 +43,30 @@ class Profile(NamedTuple):
 
     def distances(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Each row's mean squared distance from the nearest class, in spreads, over `columns`."""
-        spread = self.spread[columns] + 0.1 * self.spread[columns].mean() + 1e-6
-        gaps = (rows[:, None, columns] - self.means[:, columns]) / spread
-        return (gaps.clip(-_FARTHEST, _FARTHEST) ** 2).mean(axis=2, dtype=float).min(axis=1)
+        return (self._gaps(rows, columns) ** 2).mean(axis=2, dtype=float).min(axis=1)
+
+    def octaves(self, rows: np.ndarray, pyramid: np.ndarray) -> np.ndarray:
+        """Roughly how many octaves more magnified than the training tiles each row is.
+
+        At twice the magnification, each level of a pyramid shows what the next finer one showed
+        in training. This is how far a row has moved that way from the class that it is most like.
+
+        Parameters
+        ----------
+        rows : ndarray, shape (tile, column)
+        pyramid : ndarray of int, shape (level, feature)
+            The columns of the same features at three levels or more, finest first.
+        """
+        middle, mean = pyramid[1:-1].ravel(), self.means.mean(axis=0)
+        octave = (mean[pyramid[:-2]] - mean[pyramid[2:]]).ravel() / (2 * self._spreads(middle))
+        gaps, length = self._gaps(rows, middle), octave @ octave + 1e-6
+        along = (gaps * octave).sum(axis=2) / length
+        across = (gaps**2).sum(axis=2) - length * along**2
+        return along[np.arange(len(rows)), across.argmin(axis=1)]
+
+    def _spreads(self, columns: np.ndarray) -> np.ndarray:
+        return self.spread[columns] + 0.1 * self.spread[columns].mean() + 1e-6
+
+    def _gaps(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        gaps = (rows[:, None, columns] - self.means[:, columns]) / self._spreads(columns)
+        return gaps.clip(-_FARTHEST, _FARTHEST)

@@ -1,14 +1,14 @@
 """The scale at which a model grades an image, and finding it where a pixel size is unknown.
 
-A few tiles are measured at one scale after another, half an octave apart. The scale at which
-their texture lies nearest to that of the training tiles wins.
+A few tiles at the model's own scale show whether the image is more or less magnified. Only then
+are other scales tried, half an octave apart, for the one whose texture is most like training's.
 """
 
 import threading
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cache as remembered
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -35,10 +35,13 @@ from napari_mmlbp.model.stack import Stack
 FINDING_SCALE = "Finding the scale"
 SEARCHED = 2 ** (np.arange(-2, 7) / 2)
 """The scales that are tried, from a half to 8."""
-_LEAST_GAIN, _LEAST_GAIN_NEARBY = 0.15, 0.25
-"""How much nearer, in log squared distance, another scale must be to displace the model's own.
-One that is next to it needs more, since tissues differ by that much at one magnification."""
-_FEWEST_PROBES, _MOST_PROBES, _TILES_PER_PROBE = 2, 8, 8
+_LEAST_GAIN, _LEAST_GAIN_NEARBY = 0.2, 0.3
+"""How much less misfit another scale must have to displace the model's own. One that is next to
+it needs more, since tissues differ by that much at one magnification."""
+_OCTAVES_TO_START, _OCTAVES_TO_GO_ON = 0.4, 0.15
+"""How far off `Profile.octaves` must put the tiles for the first step, and for each further one."""
+_MISFIT_PER_OCTAVE = 0.2
+_FEWEST_PROBES, _MOST_PROBES, _TILES_PER_PROBE = 3, 8, 12
 _FLOOR = 0.5
 """Added to each distance, so that a tile which happens to be very typical cannot decide alone."""
 
@@ -185,44 +188,79 @@ def known_scale(model: Grader, cube: Cube) -> Scale | None:
         return _FOUND[model].get(cube.key) if model in _FOUND else None
 
 
+class _Trial(NamedTuple):
+    """What some tiles say at one scale."""
+
+    misfit: float
+    """Their log squared distance from the profile, and more for each of the `octaves`."""
+    octaves: float
+    """From `Profile.octaves`; NaN for a model without a pyramid."""
+
+
 def _search(model: Grader, cube: Cube, cache: FeatureCache, progress: Progress) -> int:
-    """The side of the best window: go from the model's own, while the tiles get more familiar."""
+    """The side of the best window: go from the model's own, the way that the tiles point."""
     own, room = model.extractor.input_spec.tile_size, min(cube.height, cube.width)
     sides = sorted({min(round(own * scale), room) for scale in SEARCHED})
     if room < own:  # the model's own tile would be mirrored out
         sides.append(own)
-    tissue, image = find_tissue(cube, cache, progress), ImageRef.of(cube)
-    named = list(zip(model.extractor.members, model.stack.members, strict=True))
-    columns = [each.space.columns for name, each in named if not name.startswith("Spectrum")]
-    if not columns:  # colour alone says nothing of the scale
+    textures, pyramids = _texture_columns(model)
+    if not textures:  # colour alone says nothing of the scale
         return own
+    tissue, image = find_tissue(cube, cache, progress), ImageRef.of(cube)
+    profile = profile_of(model)
     count = cube.height * cube.width // (own**2 * _TILES_PER_PROBE)
     count = min(max(count, _FEWEST_PROBES), _MOST_PROBES)
 
     @remembered
-    def distance(place: int) -> float:
-        if not 0 <= place < len(sides):
-            return np.inf
+    def trial(place: int) -> _Trial:
         progress(FINDING_SCALE, 0, 1)
         grid = Grid(cube.height, cube.width, sides[place])
         if not len(full := np.flatnonzero(tissue.coverage_of(grid) == Coverage.FULL)):
-            return np.inf
+            return _Trial(np.inf, 0)
         cells = np.unique(full[((np.arange(count) + 0.5) * len(full) / count).astype(int)])
         windows = {image: dict(enumerate(map(grid.window, cells)))}
         rows = extract(model.extractor.with_window(cube, grid.size), windows, cache, mapper=map)
-        distances = np.array([profile_of(model).distances(rows, some) for some in columns])
-        return float(np.log(distances + _FLOOR).mean())
+        misfit = np.log([profile.distances(rows, some) + _FLOOR for some in textures]).mean()
+        if not pyramids:
+            return _Trial(misfit, np.nan)
+        octaves = float(np.mean([profile.octaves(rows, pyramid) for pyramid in pyramids]))
+        return _Trial(misfit + _MISFIT_PER_OCTAVE * abs(octaves), octaves)
 
-    best = start = sides.index(own)
-    if distance(start) == np.inf:
+    def leads_on(place: int, step: int) -> bool:
+        if not 0 <= place + step < len(sides):
+            return False
+        if not pyramids:
+            return trial(place + step).misfit < trial(place).misfit
+        least = _OCTAVES_TO_START if place == start else _OCTAVES_TO_GO_ON
+        return step * trial(place).octaves > least
+
+    tried = [start := sides.index(own)]
+    if trial(start).misfit == np.inf:
         return own
     for step in 1, -1:
-        while distance(best + step) < distance(best):
-            best += step
-        if best != start:
-            break
+        place = start
+        while leads_on(place, step):
+            tried.append(place := place + step)
+    best = min(tried, key=lambda place: trial(place).misfit)
     least = _LEAST_GAIN if abs(best - start) > 1 else _LEAST_GAIN_NEARBY
-    return sides[best] if distance(best) < distance(start) - least else own
+    return sides[best] if trial(best).misfit < trial(start).misfit - least else own
+
+
+@cached(WeakKeyDictionary(), key=lambda model: model, lock=threading.Lock())
+def _texture_columns(model: Grader) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The columns of each member that sees texture, and each MMLBP pyramid's by level.
+
+    The first leave out the finest level, which shows the scanner's sharpness more than the scale.
+    """
+    is_finest = np.array(["at 1 px" in name for name in model.extractor.names])
+    textures, pyramids = [], []
+    for name, plan in zip(model.extractor.members, model.extractor.plans, strict=True):
+        columns, finest = plan.columns, is_finest[plan.columns]
+        if not name.startswith("Spectrum"):
+            textures.append(columns if finest.all() else columns[~finest])
+        if name.startswith("MMLBP") and 0 < 3 * finest.sum() <= len(columns):
+            pyramids.append(columns.reshape(-1, finest.sum()))
+    return textures, pyramids
 
 
 @cached(WeakKeyDictionary(), key=lambda model: model, lock=threading.Lock())
