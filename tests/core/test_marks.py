@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import shapely
 
-from napari_mmlbp.core import fine_map
+from napari_mmlbp.core import annotations, fine_map
 from napari_mmlbp.core.annotations import Annotation, label_cells
 from napari_mmlbp.core.classes import CLASS_SETS
 from napari_mmlbp.core.fine_map import FineMap, smooth_tiles
-from napari_mmlbp.core.geometry import rasterise_all
+from napari_mmlbp.core.geometry import rasterise_all, rectangle
 from napari_mmlbp.core.grade_map import make_grade_map
 from napari_mmlbp.core.grid import Grid
 from napari_mmlbp.core.mark_set import MarkSet
@@ -151,3 +151,17 @@ def test_overlapping_shapes_are_painted_with_the_value_of_one_of_them():
         [shapely.contains_xy(s, positions + 0.5, positions[:, None] + 0.5) for s in shapes]
     )
     assert np.take_along_axis(np.r_[~inside.any(axis=0)[None], inside], painted[None], 0).all()
+
+
+@pytest.mark.parametrize("grid", [GRID, replace(GRID, overlap=2)])
+def test_the_short_cuts_for_one_mark_and_one_cell_change_nothing(grid, monkeypatch):
+    random = np.random.default_rng(3)
+    shapes = [disc(random, random.choice([4, 9, 40])) for _ in range(150)]
+    shapes += [rectangle(grid.cell(cell)) for cell in (0, 5, grid.shape[1] - 1, len(grid) - 1)]
+    marks = [Annotation(s, "BH", kind) for s in shapes for kind in ("brush", "outline", "tile")]
+    quick = [(mark.cover(grid), label_cells([mark], grid)) for mark in marks]
+    monkeypatch.setattr(annotations, "_cover_of_one_cell", lambda *_: None)
+    for mark, (cover, labels) in zip(map(replace, marks), quick, strict=True):
+        for name, values in vars(mark.cover(grid)).items():
+            assert getattr(cover, name) == pytest.approx(values)
+        assert labels.digest == label_cells([mark], grid, np.arange(len(grid))).digest

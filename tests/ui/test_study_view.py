@@ -148,4 +148,4 @@ def test_the_buttons_open_both_windows(study):
     press(study, buttons.gallery)
     assert study.isVisible() and study.parent().findChild(Gallery).isVisible()
     study.controller.use_project(Project.create(study.state.project.folder.with_name("empty")))
-    assert not (buttons.study.isEnabled() or buttons.gallery.isEnabled())
+    assert buttons.study.isHidden() and buttons.gallery.isHidden()

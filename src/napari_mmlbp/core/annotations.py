@@ -16,7 +16,7 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from napari_mmlbp.core.classes import IGNORE
-from napari_mmlbp.core.geometry import area_of, covered_areas, rectangle
+from napari_mmlbp.core.geometry import area_of, covered_areas, rectangle, rectangles
 from napari_mmlbp.core.grid import Grid
 
 Kind = Literal["tile", "accepted", "brush", "outline", "imported"]
@@ -103,7 +103,7 @@ class CellLabels:
 
     def _count(self, classes: np.ndarray) -> Counter[str]:
         counts = np.bincount(classes, minlength=len(self.names)).tolist()
-        return +Counter(dict(zip(self.names, counts, strict=True)))
+        return Counter({name: n for name, n in zip(self.names, counts, strict=True) if n})
 
     @cached_property
     def digest(self) -> str:
@@ -135,20 +135,24 @@ class Cover:
     """True where the share is enough to label the cell."""
 
 
-def _same_cell(geometry: BaseGeometry, grid: Grid) -> int | None:
-    """The cell that `geometry` is exactly, as nearly every tile label is."""
-    left, top, right, bottom = geometry.bounds
-    cell = grid.at(top, left)
-    if cell is None or grid.cell(cell) != (top, left, bottom - top, right - left):
+def _cover_of_one_cell(annotation: Annotation, grid: Grid) -> Cover | None:
+    """The quick answer for a mark within one cell, as most small marks and tile labels are."""
+    left, top, right, bottom = annotation.geometry.bounds
+    if not (area := annotation.geometry.area) or (cell := grid.at(top - 0.5, left - 0.5)) is None:
         return None
-    return cell if geometry.area == (bottom - top) * (right - left) else None
+    y, x, height, width = grid.cell(cell)
+    if right > x + width or bottom > y + height:
+        return None
+    if height * width < grid.step**2 and not annotation.is_tile:
+        return None
+    share = area / (height * width)
+    claims = share >= (_STROKE_SHARE if annotation.kind == "brush" else _REGION_SHARE)[0]
+    return Cover(np.array([cell]), np.array([area]), np.array([share]), np.array([claims]))
 
 
 def _cover(annotation: Annotation, grid: Grid) -> Cover:
-    if annotation.is_tile and (cell := _same_cell(annotation.geometry, grid)) is not None:
-        return Cover(
-            np.array([cell]), np.array([annotation.geometry.area]), np.ones(1), np.ones(1, bool)
-        )
+    if cover := _cover_of_one_cell(annotation, grid):
+        return cover
     cells, areas = covered_areas(annotation.geometry, grid)
     shares = areas / grid.step**2
     rows, columns = np.divmod(cells, grid.shape[1])
@@ -175,6 +179,10 @@ def label_cells(
     annotations = [each for each in annotations if each.label != IGNORE.name]
     if not (covers := [annotation.cover(grid) for annotation in annotations]):
         return NO_LABELS
+    if len(covers) == 1 and not ignored and among is None:  # as in thousands of small images
+        cells = covers[0].cells[covers[0].claims]
+        marks, classes = (annotations[0],) * len(cells), np.zeros(len(cells), np.int16)
+        return CellLabels(cells, marks, NO_LABELS.conflicts, (annotations[0].label,), classes)
     covered = np.concatenate([cover.cells for cover in covers])
     asked = slice(None) if among is None else np.isin(covered, among)
     cells, row = np.unique(covered[asked], return_inverse=True)
@@ -210,11 +218,10 @@ def label_cells(
 
 def _shows_ignored(cells: np.ndarray, grid: Grid, ignored: Sequence[BaseGeometry]) -> np.ndarray:
     """For each of `cells`, whether its window shows any of the `ignored` regions."""
-    y, x, height, width = grid.windows(cells).T
-    windows = shapely.box(x, y, x + width, y + height)
+    windows = rectangles(grid.windows(cells))
     region, window = shapely.STRtree(windows).query(ignored)
     areas = shapely.area(shapely.intersection(np.array(ignored)[region], windows[window]))
-    return np.bincount(window, areas, len(cells)) > _MOST_IGNORED * height * width
+    return np.bincount(window, areas, len(cells)) > _MOST_IGNORED * shapely.area(windows)
 
 
 class Painting(NamedTuple):
@@ -248,6 +255,8 @@ def paint(
     -------
     Painting
     """
+    if len(new) == 1 and not older:
+        return Painting(list(new), {}, [])
     holes: defaultdict[int, list[BaseGeometry]] = defaultdict(list)
     for outer, inner in _nested(new, new, _INSIDE_SHARE):
         holes[outer].append(new[inner].geometry)
@@ -279,6 +288,8 @@ def paint(
 
 def under(marks: Sequence[Annotation], region: BaseGeometry) -> list[int]:
     """The indices of the marks that share some area with `region`."""
+    if not marks:
+        return []
     meeting = np.flatnonzero(shapely.intersects(region, _geometries(marks))).tolist()
     return [index for index in meeting if not region.touches(marks[index].geometry)]
 

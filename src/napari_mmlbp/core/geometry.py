@@ -21,6 +21,12 @@ def rectangle(box: Box) -> BaseGeometry:
     return shapely.box(box.x, box.y, box.x + box.width, box.y + box.height)
 
 
+def rectangles(boxes: ArrayLike) -> np.ndarray:
+    """`rectangle` for each (y, x, height, width) row."""
+    y, x, height, width = np.reshape(boxes, (-1, 4)).T
+    return shapely.box(x, y, x + width, y + height)
+
+
 def bounding_box(geometry: BaseGeometry) -> Box:
     """The smallest box of whole pixels around a geometry that is not empty."""
     left, top = np.floor(geometry.bounds[:2]).astype(int).tolist()
@@ -48,8 +54,7 @@ def covered_areas(geometry: BaseGeometry, grid: Grid) -> tuple[np.ndarray, np.nd
     if geometry.is_empty:
         return np.zeros(0, int), np.zeros(0)
     cells = grid.touching(bounding_box(geometry))
-    y, x, height, width = grid.cells(cells).T
-    boxes = shapely.box(x, y, x + width, y + height)
+    boxes = rectangles(grid.cells(cells))
     geometry = copy.copy(geometry)  # GEOS crashes if two threads prepare one geometry
     shapely.prepare(geometry)
     inside = shapely.covers(geometry, boxes)

@@ -73,11 +73,12 @@ class MarkSet(tuple[Annotation, ...]):
         if not (dropped or inserted):
             return self
         gone, new = [self[index] for index in dropped], [each for _, each in inserted]
-        places = np.array([index for index, _ in inserted], int)
-        bounds = np.delete(self._bounds, dropped, axis=1) if dropped else self._bounds
-        places -= np.searchsorted(sorted(dropped), places)
         result = MarkSet(spliced(self, dropped, inserted))
-        result._bounds = np.insert(bounds, places, bounds_of(new).T, axis=1)
+        if len(self) > len(gone) + len(new):
+            places = np.array([index for index, _ in inserted], int)
+            places -= np.searchsorted(sorted(dropped), places)
+            bounds = np.delete(self._bounds, dropped, axis=1) if dropped else self._bounds
+            result._bounds = np.insert(bounds, places, bounds_of(new).T, axis=1)
         result.checksum = self.checksum - _checksum(gone) + _checksum(new)
         result._edit = self._token, Changes(gone, new)
         return result

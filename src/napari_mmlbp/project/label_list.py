@@ -158,7 +158,7 @@ class LabelList:
     def marks_near(self, cube: int, region: BaseGeometry) -> list[Mark]:
         """Those of `marks` whose bounds meet those of `region`."""
         marks, annotations = self._of_cube(cube).seen
-        return [marks[index] for index in annotations.near(region.bounds)]
+        return [marks[index] for index in annotations.near(region.bounds)] if marks else []
 
     def commented(self, cube: int) -> list[Annotation]:
         """The annotations of those `marks` that have a comment."""

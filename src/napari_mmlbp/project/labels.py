@@ -140,10 +140,17 @@ class Labels(LabelList):
         return [marks[index] for index in annotations.near(bounds_of(new))] if marks else []
 
     def _prepared(self, new: Sequence[Annotation]) -> list[Annotation]:
-        new = [
-            replace(a, geometry=area_of(a.geometry), reader=a.reader or self.reader) for a in new
+        areas = (area_of(each.geometry) for each in new)
+        return [
+            replace(
+                each,
+                geometry=area,
+                label=self._present_name(each),
+                reader=each.reader or self.reader,
+            )
+            for each, area in zip(new, areas, strict=True)
+            if not area.is_empty
         ]
-        return [self._with_present_name(each) for each in new if not each.geometry.is_empty]
 
     def _paint(
         self,
@@ -402,10 +409,10 @@ class Labels(LabelList):
             self._written.append(tables.revise_mark(*edit, mark, mark.class_id, rest))
         return not rest.geometry.is_empty
 
-    def _with_present_name(self, new: Annotation) -> Annotation:
+    def _present_name(self, new: Annotation) -> str:
         """An accepted grade bears the model's name for a class, which may have been renamed."""
         own = self.class_for(new.label) if new.kind == "accepted" else None
-        return replace(new, label=own.name) if own else new
+        return own.name if own else new.label
 
     def _refuse_others_marks(self, name: str, verb: str) -> None:
         others = self._database.rows(

@@ -14,7 +14,7 @@ import shapely
 from napari_mmlbp.core.annotations import Annotation, label_cells, under, without
 from napari_mmlbp.core.classes import IGNORE
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.core.geometry import rectangle
+from napari_mmlbp.core.geometry import rectangles
 from napari_mmlbp.core.grid import Box, Grid
 from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.core.predictions import Predictions, Status
@@ -395,11 +395,13 @@ def label_tiles(project: Project, tiles: Sequence[GalleryTile], label: str | Non
         raise InputError("Select some tiles first: click, drag around them, or press Ctrl+A.")
     new: defaultdict[int, list[Annotation]] = defaultdict(list)
     remarks = Counter[str]()
+    cells = {tile: tile.grid.cell(tile.cell) for tile in tiles if tile.grid}
+    areas = dict(zip(cells, rectangles(list(cells.values())), strict=True))
     for tile, shown in TileLabels().of(project, tiles).items():
         if not isinstance(tile.image, ImageEntry) or tile.grid is None:
             remarks["Left as they are, since their labels come from the tile folder"] += 1
             continue
-        area = rectangle(tile.grid.cell(tile.cell))
+        area = areas[tile]
         if label is not None:
             mark = Annotation(area, label, "tile")
         elif shown:
