@@ -4,15 +4,17 @@ The cubes are the real bladder cube's 16 bands from 500 to 650 nm, repeated. By 
 512 and 2,048 pixels a side; `--large` makes the second 5,120, which is 100 times the first's area.
 "As graded" is how training and grading get all tiles: neighbours in one read. "Tile by tile" reads
 each alone. Both include opening the file, as the library's time does.
-Slides are synthetic, of 3 bands in tiles of 64 pixels, and their library is OpenSlide.
+Slides are synthetic, of 3 bands in tiles of 64 pixels unless said, and their library is OpenSlide.
 """
 
+import itertools
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import big_slides
 import h5py
 import liffile
 import nd2
@@ -83,6 +85,15 @@ def slide(write: Callable[..., Path], **options: object) -> tuple[Callable, Call
     return lambda path, values: write(path, colours(values), **options), from_openslide
 
 
+def scanner_like(path: Path, values: np.ndarray) -> Path:
+    """An SVS file with a scanner's tile size and subsampled colour."""
+    picture, side = slide_writers.picture(colours(values)), big_slides.TILE
+    corners = itertools.product(range(0, len(picture), side), repeat=2)
+    tiles = (big_slides.encoded(picture[y : y + side, x : x + side]) for y, x in corners)
+    big_slides.write_pyramid(path := path.with_suffix(".svs"), [(len(picture), tiles)], 0.5)
+    return path
+
+
 FORMATS = {
     "ENVI bsq": (lambda p, v: writers.envi(p, v, "bsq"), from_file),
     "ENVI bil": (lambda p, v: writers.envi(p, v, "bil"), from_file),
@@ -109,6 +120,7 @@ FORMATS = {
     "PNG, 3 bands": (picture(".png"), lambda path: np.asarray(Image.open(path))),
     "JPEG, 3 bands": (picture(".jpg"), lambda path: np.asarray(Image.open(path))),
     "Aperio, JPEG (tifffile)": slide(slide_writers.aperio, compression="jpeg"),
+    "Aperio, JPEG in tiles of 256": (scanner_like, from_openslide),
     "Aperio, JPEG 2000": slide(slide_writers.aperio_ycbcr),
     "Philips": slide(slide_writers.philips),
     "Leica SCN": slide(slide_writers.leica),
@@ -117,7 +129,7 @@ FORMATS = {
     "DICOM": slide(slide_writers.dicom),
     "Zeiss CZI": (slide_writers.czi, from_czi),
     "Nikon ND2 (not lazy)": (slide_writers.nd2, nd2.imread),
-    "Leica LIF (not lazy)": (slide_writers.lif, liffile.imread),
+    "Leica LIF": (slide_writers.lif, liffile.imread),
 }
 
 

@@ -147,7 +147,7 @@ class ImageRef:
         cube = held.open()
         if self._cube is not None or not is_tile_sized(cube):
             return held
-        pixels = np.array(cube.read(Box(0, 0, cube.height, cube.width)))  # no file stays open
+        pixels = cube.read(Box(0, 0, cube.height, cube.width))
         return held._with(_cube=replace(cube, data=pixels).with_key(cube.key))
 
     def check_unchanged(self) -> None:

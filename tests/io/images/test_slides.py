@@ -171,3 +171,21 @@ def test_sample_slides_are_openslides(shared, name, microns):
 def test_a_real_aperio_slide_is_openslides(shared):
     path = shared / "formats/wsi/cmu_small_region.svs"
     np.testing.assert_array_equal(read_cube(path).data, by_openslide(path))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "answers", "index"),
+    [
+        ({"T": 2, "P": 3, "C": 4}, {"variable": "3", "plane": 2}, (1, 2)),
+        ({"P": 2, "Z": 3}, {"variable": "2", "axes": "CYX"}, (1,)),
+        ({"Z": 3, "C": 2}, {"axes": "CZYX", "plane": 2}, (slice(None), 1)),
+    ],
+)
+def test_the_right_frames_of_an_nd2_file_are_read(tmp_path, monkeypatch, sizes, answers, index):
+    """Our writer makes one frame, so the library is made to describe more."""
+    path, sizes = slides.nd2(tmp_path / "a", COLOURS), sizes | {"Y": 9, "X": 11}
+    stored = np.random.default_rng(0).integers(0, 256, tuple(sizes.values()), np.uint8)
+    frames = stored.reshape(-1, *stored.shape[-3 if "C" in sizes else -2 :])
+    monkeypatch.setattr("nd2.ND2File.sizes", sizes)
+    monkeypatch.setattr("nd2.ND2File.read_frame", lambda _, number: frames[number])
+    np.testing.assert_array_equal(read_cube(path, **answers).data, stored[index])

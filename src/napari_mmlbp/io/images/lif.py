@@ -1,4 +1,4 @@
-"""Leica LIF files, through liffile. An image's bands are loaded whole."""
+"""Leica LIF files, through liffile. A colour picture is loaded whole."""
 
 from pathlib import Path
 from typing import Any, cast
@@ -9,7 +9,7 @@ import numpy as np
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.io import units
-from napari_mmlbp.io.images.axes import Answers, choose_image, image_names, settle_named
+from napari_mmlbp.io.images.axes import Answers, Raw, choose_image, image_names, settle_named
 from napari_mmlbp.io.images.conversions import with_pixel_size
 from napari_mmlbp.io.lazy import Whole
 from napari_mmlbp.io.limits import check_length, check_shape
@@ -31,6 +31,9 @@ def read(path: Path, answers: Answers) -> Cube:
         check_shape(path, shape := layout.arrange(image.shape))
         coordinates, dtype = image.coords, image.dtype
         at = dict(zip(image.dims, layout.fixed, strict=True))
+        # A colour picture's rows may be padded, and its colours in another order.
+        is_plain = _COLOURS not in at and image.memory_block.size == image.nbytes
+        stored = image.memory_block.offset, dtype, image.shape
     plane: dict[str, Any] = {
         name: index for name, index in at.items() if name not in ("Y", "X", _COLOURS)
     }
@@ -48,7 +51,8 @@ def read(path: Path, answers: Answers) -> Cube:
         wavelengths, notes = units.to_nanometres(coordinates[axis], "m", shape[0])
         assumed += notes
     is_rgb = axis == _COLOURS and shape[0] == 3
-    cube = Cube(Whole(path, shape, dtype, load), wavelengths, rgb=is_rgb, assumptions=assumed)
+    data = Raw(path, *stored, layout) if is_plain else Whole(path, shape, dtype, load)
+    cube = Cube(data, wavelengths, rgb=is_rgb, assumptions=assumed)
     return with_pixel_size(cube, *(_spacing(coordinates.get(a)) for a in "XY"), answers=answers)
 
 

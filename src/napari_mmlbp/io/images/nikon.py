@@ -15,6 +15,8 @@ from napari_mmlbp.io.lazy import Whole
 from napari_mmlbp.io.limits import Malformed, check_shape
 
 _POSITIONS, _COLOURS = "P", "S"
+_ROWS_AT_ONCE = 4
+_IN_A_FRAME = "C", "Y", "X", "S"
 
 
 def read(path: Path, answers: Answers) -> Cube:
@@ -26,18 +28,30 @@ def read(path: Path, answers: Answers) -> Cube:
         # nd2 gives zeros for the frames that an interrupted scan never wrote.
         if file.attributes.sequenceCount < math.prod(loop.count for loop in file.experiment):
             raise InputError(f"{path}: some of its frames were never written. Was it interrupted?")
-        loops = (loop for loop in file.experiment if loop.type == "XYPosLoop")
-        titles = [point.name for loop in loops for point in loop.parameters.points]
-    order, count = list(sizes), sizes.pop(_POSITIONS, 1)
+        stages = (loop for loop in file.experiment if loop.type == "XYPosLoop")
+        titles = [point.name for loop in stages for point in loop.parameters.points]
+    loops = {name: size for name, size in sizes.items() if name not in _IN_A_FRAME}
+    count = sizes.pop(_POSITIONS, 1)
     names = image_names(titles if len(titles) == count else [None] * count)
     chosen = choose_image(path, dict.fromkeys(names, tuple(sizes.values())), answers.variable)
-    position = tuple(names.index(chosen) if a == _POSITIONS else slice(None) for a in order)
     layout, axis = settle_named(path, sizes, (_COLOURS, "C"), answers)
     check_shape(path, shape := layout.arrange(tuple(sizes.values())))
 
+    at = dict(zip(sizes, layout.fixed, strict=True)) | {_POSITIONS: names.index(chosen)}
+    numbers = np.arange(math.prod(loops.values())).reshape(tuple(loops.values()))
+    frames = np.ravel(numbers[tuple(slice(None) if n == axis else at[n] for n in loops)])
+    in_frame = {name: size for name, size in sizes.items() if name in _IN_A_FRAME}
+    part = tuple(slice(None) if name in ("Y", "X", axis) else at[name] for name in in_frame)
+
     def load() -> np.ndarray:
+        values = np.empty(shape, dtype)
         with nd2.ND2File(path) as file:
-            values = layout.view(file.to_dask(wrapper=False, copy=True)[position])
+            for bands, number in zip(np.split(values, len(frames)), frames, strict=True):
+                frame = file.read_frame(number).reshape(tuple(in_frame.values()))[part]
+                frame = np.moveaxis(frame, -1, 0) if axis == _COLOURS else frame
+                # A frame's bands are interleaved; a few rows of them stay in the processor's cache.
+                for y in range(0, shape[1], _ROWS_AT_ONCE):
+                    bands[:, y : y + _ROWS_AT_ONCE] = frame[..., y : y + _ROWS_AT_ONCE, :]
         return values[::-1] if axis == _COLOURS else values  # Blue is stored first.
 
     described = [each.channel for each in channels] if axis == "C" else []

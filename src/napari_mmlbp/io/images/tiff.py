@@ -97,9 +97,9 @@ def companions(path: Path) -> list[Path]:
 
 
 @lru_cache(maxsize=2**16)
-def _named_files(path: str, size: int, *dates: int) -> tuple[str, ...]:
+def _named_files(path: str, *version: int) -> tuple[str, ...]:
     """Remembered, since each look at a cube's key asks, and parsing costs as much as a tile."""
-    if size <= tiff_headers.SMALL_BYTES and not tiff_headers.names_files(Path(path).read_bytes()):
+    if tiff_headers.recall(Path(path), Answers()):  # only headers that name no file are kept
         return ()
     with tifffile.TiffFile(path) as tiff:
         names = re.findall('(?:FileName|MetadataFile)="([^"/\\\\]+)"', tiff.pages.first.description)

@@ -15,7 +15,7 @@ from cachetools import LRUCache
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.io.images.axes import Answers, Raw
 
-SMALL_BYTES = 4 * 2**20
+_SMALL_BYTES = 4 * 2**20
 _UUID = re.compile(rb'UUID="urn:uuid:[0-9a-f-]{36}"')  # OME gives each file its own
 
 
@@ -33,9 +33,10 @@ def remember(path: Path, answers: Answers, cube: Cube) -> None:
     """Keep a cube that was just read from `path`, if its header alone decides how it is read."""
     pixels, size = cube.data, path.stat().st_size
     # Whether the last of two or four bands is opacity depends on its values.
-    if size > SMALL_BYTES or not isinstance(pixels, Raw) or cube.levels or cube.bands in (2, 4):
+    if size > _SMALL_BYTES or not isinstance(pixels, Raw) or cube.levels or cube.bands in (2, 4):
         return
-    if not names_files(header := _header(path, pixels)):
+    header = _header(path, pixels)
+    if b"FileName" not in header and b"MetadataFile" not in header:  # as OME names other files
         with _LOCK:
             _BY_SIZE[size, path.suffix, answers] = _Known(header, pixels, cube)
 
@@ -48,11 +49,6 @@ def recall(path: Path, answers: Answers) -> Cube | None:
     if known is None or _header(path, known.pixels) != known.header:
         return None
     return replace(known.cube, data=known.pixels.in_file(path))
-
-
-def names_files(content: bytes) -> bool:
-    """Whether some bytes of an OME-TIFF may refer to a file, with pixels or with metadata."""
-    return b"FileName" in content or b"MetadataFile" in content
 
 
 def _header(path: Path, pixels: Raw) -> bytes:
