@@ -48,7 +48,7 @@ def _words(line: str) -> list[str]:
 
 
 def install(extra: str) -> None:
-    """Install the package with `extra`, unless that was done for this very pyproject.toml."""
+    """Install the package with `extra` and compile its kernels, once for each pyproject.toml."""
     stamp = HOME / f"installed-{extra}"
     digest = hashlib.sha256((HERE / "pyproject.toml").read_bytes() + bytes(HERE)).hexdigest()
     if stamp.is_file() and stamp.read_text() == digest:
@@ -58,6 +58,7 @@ def install(extra: str) -> None:
     subprocess.run(
         [PYTHON, "-m", "pip", "install", "-q", "-e", f".[{extra}]"], check=True, cwd=HERE
     )
+    subprocess.run([PYTHON, "-m", "napari_mmlbp.compiling"], check=True)
     stamp.write_text(digest)
 
 

@@ -1,7 +1,7 @@
 """Each feature through the command line and through Python, and the waits that users meet first.
 
 A command's time includes starting Python. The Python figure is a second call in one session.
-`--large` adds a large cube, 3 and 200 bands, and the wait for compiling after an install.
+`--large` adds a large cube, and 3 and 200 bands.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import big_cubes
-from timing import DATA, best, duration, table
+from timing import DATA, best, duration, medians, table
 
 import napari_mmlbp as mm
 from napari_mmlbp.batch.features import write_features
@@ -110,26 +110,33 @@ def feature_times(bands: int, side: int) -> dict[str, str]:
     return times
 
 
-def first_waits(cold: bool) -> Iterator[list[object]]:
-    bare = best(lambda: subprocess.run([sys.executable, "-c", "import numpy"], check=True), 3)
-    yield ["for comparison, Python importing NumPy", duration(bare)]
-    yield ["`mmlbp --help`", duration(min(command(["--help"]) for _ in range(3)))]
-    picture = next((DATA / "colon-grades" / "Ca").iterdir())
+def first_waits() -> Iterator[list[object]]:
+    picture = min((DATA / "colon-grades" / "Ca").iterdir())
     with tempfile.TemporaryDirectory() as scratch:
-        environment = {"NUMBA_CACHE_DIR": str(Path(scratch, "empty"))} if cold else {}
 
-        def grade() -> float:
-            arguments = ["predict", "colorectal-he", picture, "--out", new_place(Path(scratch))]
-            return command(arguments, **environment)
+        def grade(**environment: str) -> None:
+            out = new_place(Path(scratch))
+            command(["predict", "colorectal-he", picture, "--out", out], **environment)
 
-        command(["predict", "colorectal-he", picture, "--out", new_place(Path(scratch))])
-        if cold:
-            yield ["first grade after an install (compiles the kernels)", duration(grade())]
-        yield ["first grade after a restart", duration(min(grade(), grade()))]
+        bare, usage, second, first = medians(
+            [
+                lambda: subprocess.run([sys.executable, "-c", "import numpy"], check=True),
+                lambda: command(["--help"]),
+                grade,
+                lambda: grade(NUMBA_CACHE_DIR=tempfile.mkdtemp(dir=scratch)),
+            ],
+            rounds=3,
+        )
+    yield ["for comparison, Python importing NumPy", duration(bare), ""]
+    yield ["`mmlbp --help`", duration(usage), f"{usage / bare:.1f}× NumPy"]
+    yield ["`mmlbp predict` on one tile", duration(second), f"{second / bare:.1f}× NumPy"]
+    yield ["the same, first after an install", duration(first), f"{first / second:.1f}× the second"]
 
 
-def main(large: bool) -> None:
-    table(["wait", "time"], first_waits(cold=large))
+def main(large: bool, waits_only: bool) -> None:
+    table(["wait", "time", "ratio"], first_waits())
+    if waits_only:
+        return
     for side in (SMALL, LARGE) if large else (SMALL,):
         columns = {n: feature_times(n, side) for n in ((3, 16, 200) if large else (16,))}
         table(
@@ -141,6 +148,7 @@ def main(large: bool) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--large", action="store_true")
+    parser.add_argument("--waits-only", action="store_true", help="print only the first table")
     with tempfile.TemporaryDirectory() as bytecode:  # as pip leaves it, whatever is set here
         os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=bytecode)
-        main(parser.parse_args().large)
+        main(**vars(parser.parse_args()))

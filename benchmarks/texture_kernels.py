@@ -9,7 +9,7 @@ import numpy as np
 import tifffile
 from PIL import Image
 from skimage.feature import graycomatrix, graycoprops, local_binary_pattern
-from timing import DATA, best, duration, table
+from timing import DATA, duration, medians, table
 
 from napari_mmlbp.texture.cooccurrence import DIRECTIONS, cooccurrence_features, quantise
 from napari_mmlbp.texture.lbp import mmlbp_histograms
@@ -64,7 +64,7 @@ def numpy_ssgldm(levels: np.ndarray, directions: tuple = tuple(DIRECTIONS.values
 
 
 def row(work: str, tile: str, ours: partial, peer: partial) -> tuple[str, ...]:
-    mine, theirs = best(ours, 50, time.thread_time), best(peer, 5, time.thread_time)
+    mine, theirs = medians([ours, peer], 3, time.thread_time, repeats=7)
     return work, tile, duration(mine), duration(theirs), f"{theirs / mine:.0f}×"
 
 
