@@ -31,7 +31,7 @@ def twice(change=lambda data: data):
 @pytest.mark.parametrize("split", ["case", "tile"])
 @pytest.mark.parametrize("change", [np.copy, lambda data: data[:, ::-1]])
 def test_arbitrary_labels_on_copies_score_as_chance(split, change):
-    result = mm.evaluate(twice(change), split=split, folds=5, repeats=1)
+    result = mm.evaluate(twice(change), split=split, folds=5, repeats=1, robust=False)
     assert result.accuracy < 0.7 and result.grouping.count == 40
     assert "repeat another's pixels: 40" in result.notes[0]
 
@@ -44,7 +44,9 @@ def test_the_models_own_validation_keeps_copies_together():
 
 def test_inner_folds_keep_copies_together(monkeypatch):
     seen, fit = [], evaluation.fit_model
-    monkeypatch.setattr(evaluation, "fit_model", lambda *a: seen.append(fit(*a)) or seen[-1])
+    monkeypatch.setattr(
+        evaluation, "fit_model", lambda *a, **k: seen.append(fit(*a, **k)) or seen[-1]
+    )
     mm.evaluate(twice(), folds=2, repeats=1)
     assert [(sum(m.tile_counts.values()), m.validation.groups) for m in seen] == [(40, 20)] * 2
 
