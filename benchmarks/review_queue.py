@@ -1,8 +1,8 @@
 """Labels chosen by the review queue beside random ones, on unseen cases of colon-grades.
 
 For each of ten seeds, a third of the cases is set aside, and both start from five tiles a class.
-The model is retrained after every five labels. Each tile is an image of its own, so the queue grades
-50 for each label; it is compared with one that grades them all.
+The model is retrained after every five labels. Each tile is an image of its own, so the queue
+grades 50 for each label; it is compared with one that grades them all.
 """
 
 import argparse

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from napari_mmlbp.core.annotations import Annotation, label_cells, paint, withou
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.geometry import stroke
 from napari_mmlbp.project.project import Project
-from napari_mmlbp.project.readers import CONSENSUS
+from napari_mmlbp.project.readers import CONSENSUS, with_consensus, without_rivals
 
 
 def random_mark(random, names):
@@ -119,3 +120,30 @@ def test_a_stroke_cuts_what_painting_over_every_older_mark_would(project):
         literal = [each for each in literal if not each.geometry.is_empty] + painting.added
         labels.annotate(1, new)
         assert list(map(described, labels.annotations(1))) == list(map(described, literal))
+
+
+def test_readers_marks_are_cut_as_a_comparison_of_every_pair_would(project):
+    random, classes, marks = np.random.default_rng(5), project.labels.classes, ()
+    severity = {each.name: each.severity for each in classes}
+
+    def rank(mark):
+        return severity.get(mark.label, -1), marks.index(mark)
+
+    def areas_left(overrules):
+        shapes = (shapely.union_all([o.geometry for o in marks if overrules(o, m)]) for m in marks)
+        left = (
+            mark.geometry - shape if shape else mark.geometry
+            for mark, shape in zip(marks, shapes, strict=True)
+        )
+        return pytest.approx([each.area for each in left if not each.is_empty])
+
+    for _ in range(40):
+        reader = ["Ann", "Bo", CONSENSUS][random.integers(3)]
+        new = replace(random_mark(random, project.labels.names), reader=reader)
+        marks = (*(each for each in marks if random.random() > 0.02), new)
+        assert [each.geometry.area for each in with_consensus(marks)] == areas_left(
+            lambda over, mark: over.reader == CONSENSUS != mark.reader and over.label != mark.label
+        )
+        assert [each.geometry.area for each in without_rivals(marks, classes)] == areas_left(
+            lambda over, mark: over.reader != mark.reader and rank(over) > rank(mark)
+        )

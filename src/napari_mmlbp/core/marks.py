@@ -10,11 +10,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 import shapely
-from cachetools import LRUCache
 from numpy.typing import ArrayLike
 from shapely.geometry.base import BaseGeometry
 
@@ -31,7 +30,8 @@ _MOST_REPAINTS = 32  # after more edits than this, a picture is made anew
 
 _CLIPPED: WeakKeyDictionary[TissueMask, WeakKeyDictionary[Annotation, Annotation]]
 _CLIPPED = WeakKeyDictionary()
-_LATEST: LRUCache[tuple[TissueMask | None, Grid], "Marks"] = LRUCache(2)
+_LATEST: WeakValueDictionary[tuple[TissueMask | None, Grid], "Marks"] = WeakValueDictionary()
+"""The result that the next is made from, for as long as something else holds it."""
 _LOCK = threading.Lock()
 
 

@@ -81,7 +81,7 @@ class ImageMarks:
         """The annotations of `seen`, with the consensus laid over them."""
         if self.view or not self.consensus:
             return self.seen.annotations
-        return MarkSet(with_consensus(self.seen.annotations))
+        return with_consensus(self.seen.annotations)
 
     def edited(self, ended: Mapping[int, str | None], begun: Sequence[Mark]) -> "ImageMarks":
         """After one step. `ended` gives the reader of each mark that goes, by its number."""

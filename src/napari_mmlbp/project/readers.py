@@ -11,6 +11,7 @@ from shapely.geometry.base import BaseGeometry
 from napari_mmlbp.core.annotations import Annotation, without
 from napari_mmlbp.core.classes import TissueClass
 from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.mark_set import MarkSet
 
 CONSENSUS = "Consensus"
 """The reader of the marks that settle disagreements."""
@@ -47,7 +48,7 @@ def find_reader(name: str, known: Iterable[str | None]) -> str | None:
     return spellings.get(name.casefold(), name)
 
 
-def with_consensus(annotations: Sequence[Annotation]) -> tuple[Annotation, ...]:
+def with_consensus(annotations: Sequence[Annotation]) -> MarkSet:
     """All readers' marks, each less the regions where the consensus says otherwise."""
     settled = [each for each in annotations if each.reader == CONSENSUS]
 
@@ -60,7 +61,7 @@ def with_consensus(annotations: Sequence[Annotation]) -> tuple[Annotation, ...]:
 @lru_cache(maxsize=4)
 def without_rivals(
     annotations: tuple[Annotation, ...], classes: tuple[TissueClass, ...]
-) -> tuple[Annotation, ...]:
+) -> MarkSet:
     """Several readers' marks, cut so that each place counts once: as the most severe class."""
     severity = {each.name: each.severity for each in classes if each.severity is not None}
     ranked = sorted(annotations, key=lambda each: severity.get(each.label, -1))
@@ -77,7 +78,7 @@ def _cut_by(
     others: Sequence[Annotation],
     overrules: Callable[[Annotation, Annotation], bool],
     known: _Cuts,
-) -> tuple[Annotation, ...]:
+) -> MarkSet:
     """`marks` less the `others` that overrule them. A cut that is `known` gives the same object."""
     tree = shapely.STRtree([each.geometry for each in others])
     near = tree.query(np.array([each.geometry for each in marks], object))
@@ -94,7 +95,7 @@ def _cut_by(
                 rest = without(rest, shapely.union_all(meeting))
             cut = known[mark] = shapes, None if rest.is_empty else mark.with_geometry(rest)
         left[index] = cut[1]
-    return tuple(filter(None, left))
+    return MarkSet(filter(None, left))
 
 
 def disputed_classes(annotations: Sequence[Annotation]) -> frozenset[str]:
