@@ -31,7 +31,7 @@ def test_a_library_comes_back_as_it_was(stains, tmp_path):
     [
         "wavelength_nm,DAB\n500,1\n510,0.5\n",
         "My spectra\n\nWavelength (nm);DAB;Signal\r\n500;1,000;Absorbance\r\n\r\n510,0;0,5;\r\n",
-        "DAB\tnm\n1e0\t500\n5E-01\t510\n",
+        "DAB\tnm\tRemarks\n1e0\t500\tchecked\n5E-01\t510\n",
     ],
 )
 def test_a_library_may_be_saved_as_spreadsheets_do(text, tmp_path):

@@ -50,7 +50,7 @@ class StainMeans:
         means = {}
         for name in parts[0].means:
             values = np.ma.masked_invalid([part.means[name] for part in parts])
-            means[name] = np.ma.average(values, 0, np.array(areas, float)).filled(np.nan)
+            means[name] = np.ma.filled(np.ma.average(values, 0, np.array(areas, float)), np.nan)
         notes = dict.fromkeys(part.note for part in parts if part.note)
         return cls(means, parts[0].stains, " ".join(notes))
 

@@ -23,6 +23,7 @@ from napari_mmlbp.spectra.stains import MOST_STAINS, Stains
 
 _WAVELENGTH, _BAND, _SIGNAL = "wavelength_nm", "band", "signal"
 _FIRST_COLUMNS = (_WAVELENGTH, "wavelength (nm)", "wavelength nm", "wavelength", "nm", _BAND)
+_REMARKS = ("remark", "remarks", "comment", "comments", "note", "notes")
 _SIGNALS = ("absorbance", "emission")
 _NM = (100, 30_000)
 _MOST_ROWS = 10_000
@@ -76,7 +77,7 @@ def _header(path: Path) -> tuple[str, list[str]]:
     """The name of the column that gives the bands, and the stains' headings."""
     for first in _FIRST_COLUMNS:
         with suppress(UnclearColumns):
-            return first, read_table(path, [first], [_SIGNAL, _BAND]).unused
+            return first, read_table(path, [first], [_SIGNAL, _BAND, *_REMARKS]).unused
     raise InputError(
         f"{path}: found no header row with the column {_WAVELENGTH} or {_BAND}, so it is no "
         "library of stains."

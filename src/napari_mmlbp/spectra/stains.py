@@ -212,7 +212,7 @@ def _check_distinct(names: Sequence[str], spectra: np.ndarray) -> None:
             f"{len(names)} stains need {len(names)} bands or more, not {count}. Remove a stain."
         )
     units = spectra / np.linalg.norm(spectra, axis=1, keepdims=True)
-    sines = np.abs(np.linalg.qr(units.T, mode="r").diagonal())  # of each to those before it
+    sines = np.abs(np.linalg.qr(units.T).R.diagonal())  # of each to those before it
     if sines.min() < np.sin(np.radians(_LEAST_DEGREES)):
         at = int(np.argmax(sines < np.sin(np.radians(_LEAST_DEGREES))))
         raise InputError(

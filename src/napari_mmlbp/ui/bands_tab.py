@@ -15,7 +15,6 @@ from qtpy.QtWidgets import (
     QListView,
     QListWidget,
     QListWidgetItem,
-    QSizePolicy,
     QSpinBox,
 )
 
@@ -72,6 +71,24 @@ class BandSummary(NamedTuple):
     rejected: dict[int, str]
 
 
+class BandList(QListWidget):
+    """Bands to tick, in as many columns as fit. It asks for little height, and takes any more."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setMinimumHeight(76)
+        self.setFlow(QListView.Flow.LeftToRight)
+        self.setWrapping(True)
+        self.setResizeMode(QListView.ResizeMode.Adjust)
+        self.setStyleSheet(_TICKS_STYLE)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.setSelectionMode(QListWidget.SelectionMode.NoSelection)
+
+    def sizeHint(self) -> QSize:
+        """Four rows."""
+        return QSize(300, self.minimumHeight())
+
+
 class BandsSection(Section):
     """The tissue's spectrum, and the ways to choose bands in it."""
 
@@ -91,15 +108,7 @@ class BandsSection(Section):
             for name, tip in _PRESETS.items()
         }
         self.automatic = self.button("Automatic", partial(self.choose, ()), "Let training choose.")
-        self.ticks = QListWidget()
-        self.ticks.setMinimumHeight(76)
-        self.ticks.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
-        self.ticks.setFlow(QListView.Flow.LeftToRight)
-        self.ticks.setWrapping(True)
-        self.ticks.setResizeMode(QListView.ResizeMode.Adjust)
-        self.ticks.setStyleSheet(_TICKS_STYLE)
-        self.ticks.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.ticks.setSelectionMode(QListWidget.SelectionMode.NoSelection)
+        self.ticks = BandList()
         self.ticks.itemChanged.connect(self.guarded(self._on_tick))
         self.split = self.button(
             "Show as coloured layers",

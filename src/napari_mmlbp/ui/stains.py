@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from napari.utils.colormaps import Colormap
-from qtpy.QtWidgets import QInputDialog, QMenu, QSizePolicy, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QInputDialog, QMenu, QVBoxLayout, QWidget
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
@@ -25,6 +25,7 @@ from napari_mmlbp.spectra.stains import (
     stains_for,
 )
 from napari_mmlbp.spectra.unmixing import (
+    MOST_UNEXPLAINED,
     estimate_stains,
     pick_stain,
     unexplained,
@@ -36,7 +37,7 @@ from napari_mmlbp.ui.band_layers import BandLayers, Looks
 from napari_mmlbp.ui.controls import Pointer
 from napari_mmlbp.ui.plot import Plot
 from napari_mmlbp.ui.section import PanelWidget, ViewerParts
-from napari_mmlbp.ui.widgets import ComboBox, Text, row
+from napari_mmlbp.ui.widgets import ComboBox, Text, fold_button, row
 
 _SEPARATING, _PICKING = "Separating the stains", "Reading the stain"
 _SEPARATE, _BACK = "Separate the stains", "Back to the image"
@@ -57,7 +58,7 @@ _OTHER_COLOURS = (
 def current_stains(controller: ReviewController) -> Stains | None:
     """The user's own stains for the current image, or None where they are to be estimated."""
     cube = controller.state.cube
-    return cube and stains_for(cube, _kept(controller))
+    return stains_for(cube, _kept(controller)) if cube else None
 
 
 def _kept(controller: ReviewController) -> tuple[StainRecord, ...]:
@@ -107,24 +108,22 @@ class StainPanel(PanelWidget):
         self.which.activated.connect(self._show_one)
         self.more = self.menu_button("More", self._fill_menu, "Other stains, and libraries.")
         self.text, self.plot = Text(), Plot(view.viewer, 115)
-        self.fold, self._body = self.button("", self._refresh), QWidget()
-        self.fold.setCheckable(True)
-        self.fold.setStyleSheet("text-align: left; background: transparent; font-weight: bold;")
+        self.fold, self._body = fold_button("Stains", "Split the image into its stains."), QWidget()
+        self.fold.toggled.connect(self._body.setVisible)
+        self._body.hide()
         body = QVBoxLayout(self._body)
         body.setContentsMargins(0, 0, 0, 0)
         body.addLayout(row(self.go, self.which, self.more, stretch=0))
         body.addWidget(self.text)
         body.addWidget(self.plot)
         self.add(self.fold, self._body)
-        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Minimum)
         Pointer(self.go, controller, view.cubes, self._on_click)
         view.viewer.layers.events.removed.connect(self._on_layer_removed)
         self.follow(self._forget_image, "cube")
         self.follow(self._follow_stains, "settings")
 
-    def separate(self) -> None:
-        """Show the current image's stains as layers, once they are known."""
-        work = partial(separate, self.state.need_cube()[1], current_stains(self.controller))
+    def _separate(self, stains: Stains | None) -> None:
+        work = partial(separate, self.state.need_cube()[1], stains)
         self.controller.jobs.start(_SEPARATING, work, self.while_alive(self._show))
 
     def go_back(self) -> None:
@@ -136,12 +135,12 @@ class StainPanel(PanelWidget):
 
     def use(self, stains: Stains | None) -> None:
         """Keep `stains` in the project, for all images with such bands. None drops the present."""
-        present = current_stains(self.controller)
-        others = [each for each in _kept(self.controller) if not present or each != present.record]
+        others = [each for each in _kept(self.controller) if each != self._own]
         with self.controller.edit() as project:
             project.configure(stains=(stains.record, *others) if stains else tuple(others))
         if stains:
-            self.separate()
+            self._own = stains.record
+            self._separate(stains)
 
     def pick(self, name: str | None, emission: bool = False) -> None:
         """Take the next click on the image for the stain `name`. None asks for the name."""
@@ -160,7 +159,7 @@ class StainPanel(PanelWidget):
             self._picking = None
             self.go_back()
         else:
-            self.separate()
+            self._separate(current_stains(self.controller))
 
     def _on_click(self, y: int, x: int) -> None:
         if not self._picking:
@@ -180,7 +179,7 @@ class StainPanel(PanelWidget):
 
     def _fill_menu(self, menu: QMenu) -> None:
         own = current_stains(self.controller)
-        stains = own or (self.shown and self.shown.stains)
+        stains = own or (self.shown.stains if self.shown else None)
         offers: list[tuple[str, str | None, bool]] = [
             ("DAB", "DAB", False),
             (HAEMATOXYLIN, HAEMATOXYLIN, False),
@@ -192,8 +191,9 @@ class StainPanel(PanelWidget):
             item = self.menu_item(menu, f"Click on {text}", partial(self.pick, name, emission))
             item.setEnabled(not own or own.emission == emission)
         menu.addSeparator()
-        for name in stains.names if stains and len(stains.names) > 1 else ():
-            self.menu_item(menu, f"Remove {name}", partial(self.use, stains.without(name)))
+        if stains and len(stains.names) > 1:
+            for name in stains.names:
+                self.menu_item(menu, f"Remove {name}", partial(self.use, stains.without(name)))
         if own:
             self.menu_item(menu, "Forget my stains, and estimate H&E", partial(self.use, None))
         else:
@@ -212,8 +212,8 @@ class StainPanel(PanelWidget):
             (stains := read_stains(path)).on(cube)  # refuses spectra for other bands
             self.use(stains)
 
-    def _save(self, stains: Stains) -> None:
-        if path := dialogs.save_file(self, "Save spectra", "stains.csv", "*.csv"):
+    def _save(self, stains: Stains | None) -> None:
+        if stains and (path := dialogs.save_file(self, "Save spectra", "stains.csv", "*.csv")):
             write_stains(path, stains)
             self.controller.say(f"Saved the spectra as {path.name}.")
 
@@ -230,7 +230,7 @@ class StainPanel(PanelWidget):
         for job in (_SEPARATING, _PICKING):
             self.controller.jobs.cancel(job)
         own = current_stains(self.controller)
-        self._picking, self._own = None, own and own.record
+        self._picking, self._own = None, own.record if own else None
         self.go_back()
 
     def _follow_stains(self) -> None:
@@ -261,8 +261,6 @@ class StainPanel(PanelWidget):
             preview.layer.visible = band == chosen or (chosen == _ALL and band < len(previews) - 1)
 
     def _refresh(self) -> None:
-        self.fold.setText("▾ Stains" if self.fold.isChecked() else "▸ Stains")
-        self._body.setVisible(self.fold.isChecked())
         self._body.setEnabled(self.state.cube is not None)
         self.go.setText("Cancel" if self._picking else _BACK if self.shown else _SEPARATE)
         self.which.setVisible(bool(self.shown))
@@ -277,7 +275,8 @@ class StainPanel(PanelWidget):
             return source
         share = f"They leave {self.shown.unexplained * 100:.0f} % unexplained."
         source = source or "Spectra estimated from this image."
-        return " ".join([source, share, *self.shown.amounts.assumptions])
+        is_in_a_note = self.shown.unexplained > MOST_UNEXPLAINED
+        return " ".join([source, *[share] * (not is_in_a_note), *self.shown.amounts.assumptions])
 
 
 def _estimate_if_possible(cube: Cube) -> Stains | None:
