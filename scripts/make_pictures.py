@@ -38,7 +38,8 @@ def capture(user: User, name: str, *, whole: bool = False) -> None:
         left = user.canvas.mapTo(window, user.canvas.rect().topLeft()).x()
         box = np.array([left, dock.top(), window.width(), dock.bottom()])
         picture = picture.crop(tuple(box * picture.width // window.width()))
-    picture = picture.convert("RGB").quantize(256, kmeans=1, dither=Image.Dither.NONE)
+    # The default method gives the small swatches of the classes wrong colours.
+    picture = picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1)
     picture.save(PICTURES / f"{name}.png", optimize=True)
 
 

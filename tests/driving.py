@@ -103,16 +103,12 @@ class User:
     def press(self, button):
         QTest.mouseClick(button, LEFT)
 
-    def choose(self, button, start, *further):
-        """Open a button's menu, and click the item whose text begins with `start`.
-
-        Each of `further` chooses likewise in the menu that the one before opens.
-        """
+    def choose(self, button, start):
+        """Open a button's menu, and click the item whose text begins with `start`."""
         self.press(button)
-        for text in (start, *further):
-            menu = QApplication.activePopupWidget()
-            (item,) = [each for each in menu.actions() if each.text().startswith(text)]
-            QTest.mouseClick(menu, LEFT, pos=menu.actionGeometry(item).center())
+        menu = QApplication.activePopupWidget()
+        (item,) = [each for each in menu.actions() if each.text().startswith(start)]
+        QTest.mouseClick(menu, LEFT, pos=menu.actionGeometry(item).center())
 
     def colours_at(self, *pixels):
         """The RGB that the screen shows at some pixels of the cube."""

@@ -23,7 +23,7 @@ _TOOL_HINTS = {
 }
 
 
-class Step(Enum):
+class NextStep(Enum):
     """What the user should do next."""
 
     OPEN = auto()
@@ -35,31 +35,37 @@ class Step(Enum):
     REPORT = auto()
 
 
-def next_step(state: ReviewState, is_training: bool = False) -> tuple[Step, str]:
+def next_step(state: ReviewState, is_training: bool = False) -> tuple[NextStep, str]:
     """The next step, and a sentence or two on how to take it with the tool in hand."""
     project, is_idle = state.project, state.tool == Tool.INSPECT
     how = _TOOL_HINTS[state.tool].format(state.label or "…")
     if state.cube is None or state.entry is None:
-        return Step.OPEN, "Open an image to begin."
+        return NextStep.OPEN, "Open an image to begin."
     if state.is_at_offer:
         return (
-            Step.ANSWER,
+            NextStep.ANSWER,
             "Press A to accept this grade, a class's key to correct it, or N to skip.",
         )
     if not is_training and _needs_train(state):
-        return Step.TRAIN, "Press Train, and the model learns from your labels." if is_idle else how
+        return (
+            NextStep.TRAIN,
+            "Press Train, and the model learns from your labels." if is_idle else how,
+        )
     if state.entry.reviewed and is_idle:
         if next_unreviewed(state):
-            return Step.NEXT_IMAGE, "This image is reviewed. Go on to the next."
+            return NextStep.NEXT_IMAGE, "This image is reviewed. Go on to the next."
         if state.model:
-            return Step.REPORT, "Every image is reviewed."
+            return NextStep.REPORT, "Every image is reviewed."
     if state.model:
-        return Step.CHECK, how
+        return NextStep.CHECK, how
     used = list(project.labels.used_names())
     if len(used) == 1 and (is_idle or (state.tool.labels and used == [state.label])):
-        return Step.LABEL, "Now click a second class above, and paint over tissue of that class."
+        return (
+            NextStep.LABEL,
+            "Now click a second class above, and paint over tissue of that class.",
+        )
     first = "Click a class above, then paint over tissue of that class."
-    return Step.LABEL, first if is_idle else how
+    return NextStep.LABEL, first if is_idle else how
 
 
 def _needs_train(state: ReviewState) -> bool:

@@ -40,6 +40,8 @@ class Answers(NamedTuple):
     case: "CaseAnswer | None"
     unread: int = 0
     """How many of the case's images could not be graded."""
+    marked: frozenset[str] = frozenset()
+    """The classes that a person marked in the images that the answer rests on."""
 
 
 def _others_of_case(state: ReviewState) -> list[ImageEntry]:
@@ -67,9 +69,9 @@ def _find_answers(
     disputed = disputed_classes(project.labels.annotations(entry.id))
     own = GradedImage(entry, cube, state.grade_map, disputed).summary
     if not others:
-        yield Answers(own.answer, own.answer)
+        yield Answers(own.answer, own.answer, marked=own.marked)
         return
-    yield Answers(own.answer, None)
+    yield Answers(own.answer, None, marked=own.marked)
     grader = ImageGrader(state.need_model(), state.overlap, cache)
     keys = ResultKeys().of(project, grader)
     known[keys[entry.id]] = own
@@ -87,7 +89,9 @@ def _find_answers(
                 known[keys[other.id]] = grader.grade(project, other, progress).summary
             parts.append(known[keys[other.id]])
     whole, unread = AreaSummary.joined(parts), len(others) + 1 - len(parts)
-    yield Answers(own.answer, (whole.incomplete() if unread else whole).answer, unread)
+    yield Answers(
+        own.answer, (whole.incomplete() if unread else whole).answer, unread, whole.marked
+    )
 
 
 class AnswerCard(PanelWidget):
@@ -156,6 +160,8 @@ class AnswerCard(PanelWidget):
         self.heading.setToolTip(tooltip(f"The highest grade that is likely to be there: {name}"))
         self.colour.setPixmap(swatch(found.colour if found else "transparent").pixmap(12))
         words = [_STATUS[answer.status].format(percent(answer.confidence))]
+        if answer.status == Status.OK and answer.name in answers.marked:
+            words = ["As you marked it."]
         if answers.case and answers.unread:
             words.append(f"{answers.unread:,} of its {count:,} images could not be graded.")
         elif count > 1 and answers.case:

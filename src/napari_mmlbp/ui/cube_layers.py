@@ -76,7 +76,8 @@ def layer_data(cube: Cube, source: ImageRef | None = None, name: str | None = No
         return levels if len(levels) > 1 else levels[0], look, "image"
 
     shown = showing_gaps(cube, show_warning)  # An error while napari draws would end the drawing.
-    layers = []
+    layers: LayerData = []
+    place: dict[str, Any]
     if not cube.rgb:
         levels, display = _stack(shown)
         look = {"name": name, "rgb": False, "contrast_limits": display.last_limits}

@@ -74,9 +74,17 @@ class GradeSection(Section):
             button.clicked.connect(self.guarded(partial(self._unfold, button)))
         self._unfold(self.why)
         self.follow(self._offer_folds, "model", "labels", "cube")
+        self.follow(self._uncover_card, "point", "region")
+
+    def _uncover_card(self) -> None:
+        """The grade of what the user has just inspected must not lie under a folded part."""
+        state = self.state
+        if self.card.isHidden() and (state.point or (state.region is not None and not state.mark)):
+            next(button for button in self._folds if button.isChecked()).click()
 
     def _offer_folds(self) -> None:
-        has_model, has_marks = self.state.model is not None, bool(self.state.marks)
+        entry, has_model = self.state.entry, self.state.model is not None
+        has_marks = bool(entry and self.state.project.labels.annotations(entry.id))
         for button, is_of_use in (
             (self.why, has_model),
             (self.show_look, has_model or has_marks),

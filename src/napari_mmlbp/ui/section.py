@@ -94,6 +94,7 @@ class PanelWidget(QWidget):
     def menu_button(self, text: str, fill: Callable[[QMenu], object], tip: str = "") -> QPushButton:
         """A button with a menu, which `fill` builds with `menu_item` each time it opens."""
         menu = QMenu(self)
+        menu.setStyleSheet("QMenu { border: 1px solid grey; }")
 
         def pop_up() -> None:
             menu.clear()

@@ -11,7 +11,13 @@ from napari_mmlbp.core.classes import IGNORE
 from napari_mmlbp.core.grade_map import GradeMap
 from napari_mmlbp.review.controller import TRAINING, ReviewController
 from napari_mmlbp.review.exploring import Alike, alike_tiles
-from napari_mmlbp.review.readout import Step, next_step, next_unreviewed, point_state, tile_state
+from napari_mmlbp.review.readout import (
+    NextStep,
+    next_step,
+    next_unreviewed,
+    point_state,
+    tile_state,
+)
 from napari_mmlbp.review.wording import percent, region_state
 from napari_mmlbp.ui.controls import CLASS_KEYS
 from napari_mmlbp.ui.section import JOBS, PanelWidget
@@ -59,12 +65,12 @@ class StepCard(PanelWidget):
         self.report = self.button("Go to the report", report)
         self.summary, self.bars = Text(), Bars()
         self.steps = {
-            Step.OPEN: self.open,
-            Step.ANSWER: self.accept,
-            Step.TRAIN: self.train,
-            Step.NEXT_IMAGE: self.next_image,
-            Step.REPORT: self.report,
-            Step.CHECK: self.next,
+            NextStep.OPEN: self.open,
+            NextStep.ANSWER: self.accept,
+            NextStep.TRAIN: self.train,
+            NextStep.NEXT_IMAGE: self.next_image,
+            NextStep.REPORT: self.report,
+            NextStep.CHECK: self.next,
         }
         buttons = row(*self.steps.values())
         buttons.insertWidget(2, self.correct)
@@ -82,9 +88,9 @@ class StepCard(PanelWidget):
             if button is not self.accept and button is not self.next:
                 button.setVisible(each == step)
         self.next.setVisible(
-            state.model is not None and step in (Step.CHECK, Step.ANSWER, Step.TRAIN)
+            state.model is not None and step in (NextStep.CHECK, NextStep.ANSWER, NextStep.TRAIN)
         )
-        self.next.setText("Skip" if step == Step.ANSWER else "Next doubtful tile")
+        self.next.setText("Skip" if step == NextStep.ANSWER else "Next doubtful tile")
 
     def _go_on(self) -> None:
         if entry := next_unreviewed(self.state):
