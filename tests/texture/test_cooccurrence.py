@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import literal_texture as literal
 import numpy as np
 import pytest
@@ -74,6 +76,14 @@ def test_glcm_is_scikit_images(shape, levels, distance):
             value = graycoprops(matrix, theirs.get(name, name)).item()
             value /= np.log(2) if name == "entropy" else 1
             assert features[band, at, FEATURE_NAMES.index(name)] == pytest.approx(value)
+
+
+def test_glcm_depends_on_no_earlier_tile_and_no_other_thread():
+    tiles = [levels_of((1, 80 + n, 300), 1 + n % 4, n) for n in range(40)]  # counters wrap round
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda tile: cooccurrence_features(tile, 32), tiles * 3))
+    pair_by_pair = [cooccurrence_features(tile, 33) for tile in tiles]
+    np.testing.assert_allclose(found, pair_by_pair * 3, atol=1e-9)
 
 
 def test_long_runs_tell_spectra_apart_by_any_one_band():

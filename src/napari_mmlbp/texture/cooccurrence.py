@@ -100,7 +100,7 @@ def _per_band(limit: ArrayLike, bands: int) -> np.ndarray:
 
 
 def _flat_levels(array: np.ndarray, levels: int) -> np.ndarray:
-    if array[0].size > _MOST_PIXELS:
+    if array.size // len(array) > _MOST_PIXELS:
         raise InputError(f"A tile may have {_MOST_PIXELS:,} pixels at most; cut this one up.")
     kind = array.dtype.kind
     if kind == "f" or array.max() >= levels or (kind == "i" and array.min() < 0):

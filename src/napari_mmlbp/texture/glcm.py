@@ -6,6 +6,8 @@ fourth. Summing out one pixel of the three then leaves a table of pairs.
 """
 
 import math
+import threading
+from functools import lru_cache
 
 import numpy as np
 from numba.extending import register_jitable
@@ -34,7 +36,7 @@ _SLAB = _AREA + 112
 """Cells for each level of a triple's first pixel. With 1,024, busy cells would share cache sets."""
 _TRIPLES_FROM = 6000
 """From this many pixels, saving increments repays folding the larger tables."""
-_KEYS = 512
+_KEYS = 1024
 """Made at a time, so that they leave the cache to the table."""
 _HALF = 2**16 - 1
 """A cell counts corner triples in its low 16 bits, and diagonal triples in its high 16."""
@@ -46,14 +48,19 @@ def glcm_features(flat: np.ndarray, width: int, levels: int, distance: int) -> n
     diagonal = flat_offsets(width, distance)[3]
     in_triples = levels <= _SIDE and size >= _TRIPLES_FROM and 2 * LANES <= diagonal <= _HALF // 2
     head = diagonal + (size - diagonal) % (2 * diagonal) if in_triples else size
-    side = max(levels, _SIDE)
-    triples = aligned(_SIDE * _SLAB * in_triples, dtype=uint32)
-    triples.fill(0)
-    keys, folds = np.empty(_KEYS + 2 * diagonal, uint16), np.zeros((2, 3, _SIDE, _SIDE), uint32)
-    pairs, sums = aligned(4, side, side, dtype=uint32), np.empty(2 * levels, np.int64)
-    scratch, features = (keys, triples, folds, pairs, sums), np.empty((bands, 4, 8))
-    _measure(flat, head, width, levels, distance, scratch, _N_LOG_N, features)
+    scratch, features = _scratch(levels, threading.get_ident()), np.empty((bands, 4, 8))
+    _measure(flat, head, width, levels, distance, *scratch, _N_LOG_N, features)
     return features
+
+
+@lru_cache(maxsize=64)
+def _scratch(levels: int, thread: int) -> tuple[np.ndarray, ...]:
+    """The arrays that `_measure` works in. Each thread keeps its own, and never empties them."""
+    triples, side = aligned(_SIDE * _SLAB, dtype=uint32), max(levels, _SIDE)
+    folds = aligned(2, 3, _SIDE, _SIDE, dtype=uint32)
+    triples[:] = folds[:] = 0
+    pairs, sums = aligned(4, side, side, dtype=uint32), np.empty(2 * levels, np.int64)
+    return np.empty(_KEYS + _HALF, uint16), triples, folds, pairs, sums
 
 
 @register_jitable
@@ -78,12 +85,15 @@ def _measure(
     width: int,
     levels: int,
     distance: int,
-    scratch: tuple,
+    keys: np.ndarray,
+    triples: np.ndarray,
+    folds: np.ndarray,
+    pairs: np.ndarray,
+    sums: np.ndarray,
     logs: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """The pixels before `head` are counted pair by pair, and the others in threes."""
-    keys, triples, folds, pairs, sums = scratch
     bands, size = flat.shape
     offsets = flat_offsets(width, distance)
     stretch = _HALF - _HALF % (2 * offsets[3])  # too few pixels for a count to pass `_HALF`
@@ -170,9 +180,8 @@ def _count_rest(
         for i in range(start, stop):
             counts[plane[uint64(i - offset)], plane[uint64(i)]] += 1
     for column in range(*wrapped_columns(direction, width, distance)):
-        for i in range(column, len(plane), width):
-            if i >= offset:
-                counts[plane[uint64(i - offset)], plane[uint64(i)]] -= 1
+        for i in range(offset + (column - offset) % width, len(plane), width):
+            counts[plane[uint64(i - offset)], plane[uint64(i)]] -= 1
 
 
 @register_jitable(_nrt=False)
@@ -194,8 +203,8 @@ def _describe(
     for step in range(levels):
         found, found_squares, found_information = 0, 0, 0.0
         for i in range(levels - step):
-            j = uint64(i + step)
-            count = np.int64(uint32(counts[i, j] + counts[j, i]))  # either may have wrapped round
+            low, high = uint64(i), uint64(i + step)
+            count = np.int64(uint32(counts[low, high] + counts[high, low]))  # either may wrap
             sums[uint64(2 * i + step)] += count << (step > 0)
             found += count
             found_squares += count * count
