@@ -38,6 +38,7 @@ from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images.ome_writer import write_ome_tiff
 from napari_mmlbp.project.project import Project
+from napari_mmlbp.review.state import ReviewState
 from napari_mmlbp.samples.phantoms import phantom
 from napari_mmlbp.ui.session import close_sessions
 
@@ -110,17 +111,24 @@ class Stopwatch:
         return self._painted - start, float(np.diff(self._ticks).max())
 
     def time_to_model(self, action: Callable[[], object]) -> tuple[float, float]:
-        """Seconds until a new model's grades and fine map are painted in sight; the longest freeze.
+        """`time_until` a new model's grades and fine map cover what is in sight."""
 
-        It does not wait for what is out of sight.
-        """
+        def is_shown(before: ReviewState) -> bool:
+            state = self._user.state
+            is_new = state.model is not before.model and state.graded_by == state.model.id
+            return is_new and state.fine_map not in (before.fine_map, None) and is_seen(self._user)
+
         pause(0.2)
+        return self.time_until(action, is_shown)
+
+    def time_until(
+        self, action: Callable[[], object], is_shown: Callable[[ReviewState], bool]
+    ) -> tuple[float, float]:
+        """Seconds to the first paint at which `is_shown(the state before)`; the longest freeze."""
         controller, before, paints = self._user.controller, self._user.state, []
 
         def note() -> None:
-            state = controller.state
-            is_new = state.model is not before.model and state.graded_by == state.model.id
-            if is_new and state.fine_map not in (before.fine_map, None) and is_seen(self._user):
+            if is_shown(before):
                 paints.append(time.perf_counter())
 
         self._user.canvas.frameSwapped.connect(note)
@@ -198,6 +206,7 @@ def correction_rows(user: User, watch: Stopwatch) -> Iterator[Row]:
     user.wait()
     runs = [watch.time_to_model(start_correction(user)) for _ in range(9)]
     yield "correction → retrained model repainted in sight", *summary(runs)
+    user.wait()
 
 
 def stroke_rows(user: User, watch: Stopwatch) -> Iterator[Row]:
@@ -205,7 +214,18 @@ def stroke_rows(user: User, watch: Stopwatch) -> Iterator[Row]:
 
 
 def next_rows(user: User, watch: Stopwatch) -> Iterator[Row]:
-    yield "next cube, graded", *watch.median(lambda _: user.key("PageDown"), 3)
+    def is_graded(before: ReviewState) -> bool:
+        return user.state.cube is not before.cube and user.state.grades and is_seen(user)
+
+    first, last = [], []
+    for _ in range(3):
+        pause(0.2)
+        start = time.perf_counter()
+        first.append(watch.time_until(partial(user.key, "PageDown"), is_graded))
+        user.wait()
+        last.append((time.perf_counter() - start, 0))
+    yield "next cube, tiles graded", *summary(first)
+    yield "next cube, until its fine map is in too", *summary(last)
     yield "next doubtful tile, first time", *watch.time(lambda: user.key("N"))
 
 

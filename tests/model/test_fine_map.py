@@ -82,6 +82,27 @@ def test_the_model_file_and_the_order_of_mapping_change_nothing(painted, tmp_pat
         assert np.array_equal(getattr(in_viewer, name), getattr(expected, name))
 
 
+def test_a_slide_keeps_few_maps_and_gets_the_same_fine_map(painted, monkeypatch):
+    _, _, model, cube = painted
+    grades, cache, measured = model.predict(cube), FeatureCache(), []
+    expected, sight = model.fine_map(cube, grades), Box(300, 300, 50, 50)
+    monkeypatch.setattr("napari_mmlbp.model.fine_mapping._KEPT_BLOCKS", 1)
+    first, *_, last = model.fine_maps(cube, grades, cache=cache, first=lambda: sight)
+    assert last.is_complete and not first.is_complete
+    assert np.array_equal(last.confidence, expected.confidence)
+    measure = dense.DenseImage._measure
+    monkeypatch.setattr(
+        dense.DenseImage, "_measure", lambda i, b: measured.append(b) or measure(i, b)
+    )
+    (part,) = model.fine_maps(cube, grades, cache=cache, part=sight)
+    assert not measured  # what is in sight was kept
+    for name in "best", "confidence", "status":
+        here, whole = (getattr(each, name)[sight.rows, sight.columns] for each in (part, last))
+        assert np.array_equal(here, whole)
+    model.fine_map(cube, grades, cache=cache)
+    assert measured  # and the rest was not
+
+
 def test_blocks_leave_no_seams(painted, monkeypatch):
     _, _, model, cube = painted
     spec, classifier = model.extractor.input_spec, model.pixel_classifier

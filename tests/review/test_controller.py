@@ -186,6 +186,35 @@ def test_the_queue_passes_over_reviewed_cubes(trained):
     assert "No image that still awaits review" in trained.state.notice.text
 
 
+def test_a_new_model_comes_with_its_own_grades_and_fine_map_at_once(trained, monkeypatch):
+    monkeypatch.setattr("napari_mmlbp.review.grading._PATIENCE", 1000)
+    first, states = trained.state, []
+    trained.click(4.5 * TILE, 10)
+    trained.press_class(2)
+    trained.changed.connect(lambda _: states.append(trained.state))
+    trained.jobs.finish()
+    (state,) = states
+    assert state.model is not first.model and state.is_graded
+    grades = state.model.predict(state.cube)
+    assert np.array_equal(state.grades.probabilities, grades.probabilities)
+    fine = state.model.fine_map(state.cube, grades)
+    assert np.array_equal(state.fine_map.confidence, fine.confidence)
+
+
+def test_a_slide_never_shows_one_models_map_with_anothers_grades(trained, monkeypatch):
+    monkeypatch.setattr("napari_mmlbp.model.live_grading.CLOSE_UP_CELLS", 20)
+    monkeypatch.setattr("napari_mmlbp.review.grading._PATIENCE", 1000)
+    first, states, trained.in_sight = trained.state, [], Box(TILE, TILE, TILE, TILE)
+    trained.click(4.5 * TILE, 10)
+    trained.press_class(2)
+    trained.changed.connect(lambda _: states.append(trained.state))
+    trained.jobs.finish()
+    assert np.count_nonzero(states[0].grades.status) == 9 and states[0].fine_map
+    assert [state.is_graded for state in states] == [False] * (len(states) - 1) + [True]
+    for state in states:
+        assert state.graded_by == state.model.id and state.fine_map is not first.fine_map
+
+
 def test_the_cells_in_sight_are_graded_first(trained, monkeypatch):
     monkeypatch.setattr("napari_mmlbp.review.grading._PATIENCE", 0)
     batches = []

@@ -91,7 +91,7 @@ class GuidedField(Field):
         values = Field(self.slopes, self.step).at(rows, columns) * guide
         values += super().at(rows, columns)
         values.clip(0, 1, out=values)
-        values /= values.sum(axis=0)
+        values /= values.sum(axis=0).clip(min=1e-9)  # 0 where nothing is mapped yet
         return values
 
     @property

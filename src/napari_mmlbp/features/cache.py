@@ -17,7 +17,7 @@ from napari_mmlbp.core.tissue_mask import TissueMask
 
 MEMORY_BYTES = 512 * 2**20
 _MASK_CELLS = 2**24
-_LARGE_BYTES, _SCRATCH_BYTES = 288 * 2**20, 96 * 2**20  # mostly of dense features
+_LARGE_BYTES, _SCRATCH_BYTES = 256 * 2**20, 64 * 2**20  # mostly of dense features
 DISK_BYTES = 8 * 2**30
 
 _Value = TypeVar("_Value")

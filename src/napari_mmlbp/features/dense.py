@@ -196,16 +196,18 @@ class DenseImage:
         """A block's own maps, with a rim of a few cells. The shape is (row, column, map)."""
         return self._cache.memo(f"maps {self.key(block)}", lambda: self._measure(block))
 
-    def pooled(self, block: Block) -> np.ndarray:
+    def pooled(self, block: Block, keep_maps: bool = True) -> np.ndarray:
         """Sums of a block's maps over its tissue, in squares of cells; the last map is the weight.
 
         Ask for those of its `neighbours` before its `features`, so that threads share them.
+        Without `keep_maps`, the block's own `maps` take no room in the cache.
         """
 
         def compute() -> np.ndarray:
             box = self.box(block)
             rim = _grown(box, _RIM, self.cells.shape)
-            own = self.maps(block)[box.y - rim.y :, box.x - rim.x :][: box.height, : box.width]
+            maps = self.maps(block) if keep_maps else self._measure(block)
+            own = maps[box.y - rim.y :, box.x - rim.x :][: box.height, : box.width]
             weights = self._tissue.at(*self.centres(box)) + np.float32(1e-3)
             down, across = (_pooling(side) for side in box[2:])
             sums = _filtered(own * weights[..., None], down, across)

@@ -20,6 +20,7 @@ WIDTH = 0.5
 """`gamma` times the mean squared distance between training tiles."""
 PENALTY = 0.03
 LANDMARKS = 1500
+_JITTER = 1e-4  # keeps the kernel of landmarks that are alike invertible
 _CHUNK = 2000
 _LAPACK_BLOCK = 80
 
@@ -199,16 +200,12 @@ def fit_approximate(
     space: Space, features: np.ndarray, truth: np.ndarray, folds: np.ndarray
 ) -> BaseLearnerFit:
     """Fit on Nyström features of `LANDMARKS` tiles, in time and memory linear in the tiles."""
-    from sklearn.kernel_approximation import Nystroem
-
     landmarks = _landmarks(truth, folds)
     support = space(features[landmarks])
-    gamma = gamma_for(squared_distances(support, support))
-    nystroem = Nystroem(gamma=gamma, n_components=len(support), random_state=0)
-    nystroem.fit(support.astype(float))
-    order = nystroem.component_indices_
-    support, landmarks = support[order], landmarks[order]
-    basis = nystroem.normalization_.T.astype(np.float32)
+    gamma = gamma_for(distances := squared_distances(support, support))
+    root = np.zeros(distances.shape)
+    inverse_root(np.exp(-gamma * distances.astype(float)) + _JITTER * np.eye(len(root)), root)
+    basis = root.astype(np.float32)
 
     # Each fold keeps its own sums, so leaving one out is a subtraction.
     targets, size, count = ridge_targets(truth), len(support) + 1, folds.max() + 1

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 _KEPT_BLOCKS = 100
 """So many blocks keep their dense features for the next model. They take 2 MB each."""
-_STRIP = 12  # blocks; the maps of three rows of a strip fit in a scratch cache
+_STRIP = 8  # blocks; the maps of three rows of a strip fit in a scratch cache
+_AT_ONCE = 32  # kept blocks
 _SHOW_EVERY = 1.0  # seconds
 
 
@@ -96,29 +97,39 @@ def fine_maps(
 
     blocks = image.blocks_under(part) if part else image.tissue_blocks()
     waiting = dict.fromkeys(sorted(blocks, key=lambda block: (block[1] // _STRIP, block)))
-    passing, is_small = image.with_cache(cache.scratch()), len(blocks) <= _KEPT_BLOCKS
-    sight, urgent, room, due = None, [], 0, time.monotonic() + _SHOW_EVERY
-    measured: set[Block] = set()
+    passing, measured = image.with_cache(cache.scratch()), set[Block]()
+
+    def map_blocks(some: list[Block], is_kept: bool) -> None:
+        source, strip = image if is_kept else passing, some[-1][1] // _STRIP
+
+        def measure(block: Block) -> None:
+            is_next = block in kept if is_kept else block in some or block[1] // _STRIP == strip
+            source.pooled(block, keep_maps=is_next)
+
+        needed = {other for block in some for other in image.neighbours(block)} - measured
+        measured.update(needed)
+        with single_threaded_algebra():
+            for work, items in (measure, sorted(needed)), (partial(classify, source), some):
+                for _ in parallel_map(work, items):
+                    progress("Making the fine map", len(blocks) - len(waiting), len(blocks))
+        for block in some:
+            del waiting[block]
+
+    is_small = len(blocks) <= _KEPT_BLOCKS
+    kept = set(islice(waiting, _KEPT_BLOCKS) if is_small or part else ())
+    sight, urgent, due = None, [], time.monotonic() + _SHOW_EVERY
     if blocks:
         image.reference()
     while waiting:
         if first and (box := first()) and box != sight:
             seen = set(image.blocks_under(sight := box))
-            urgent, room = [block for block in waiting if block in seen], _KEPT_BLOCKS
-        some, urgent, was_urgent = urgent[:_STRIP], urgent[_STRIP:], bool(urgent)
-        some = some or list(islice(waiting, _STRIP))
-        source = image if is_small or (was_urgent and room > 0) else passing
-        room -= len(some)
-        needed = dict.fromkeys(other for block in some for other in image.neighbours(block))
-        unmeasured = [block for block in needed if block not in measured]
-        measured.update(unmeasured)
-        with single_threaded_algebra():
-            for _ in parallel_map(source.pooled, unmeasured):
-                progress("Making the fine map", len(blocks) - len(waiting), len(blocks))
-            for block, _ in zip(some, parallel_map(partial(classify, source), some), strict=True):
-                del waiting[block]
-        progress("Making the fine map", len(blocks) - len(waiting), len(blocks))
-        if first and waiting and ((was_urgent and not urgent) or time.monotonic() > due):
+            urgent = [block for block in waiting if block in seen]
+            kept = kept if is_small else set(urgent[:_KEPT_BLOCKS])
+        queue = list(islice(urgent or waiting, _AT_ONCE))
+        some = list(takewhile(kept.__contains__, queue)) or queue[:_STRIP]
+        map_blocks(some, some[0] in kept)
+        ends_sight, urgent = len(urgent) == len(some), urgent[len(some) :]
+        if first and waiting and (ends_sight or time.monotonic() > due):
             yield replace(snapshot(probabilities.copy()), is_complete=False)
             due = time.monotonic() + _SHOW_EVERY
     yield snapshot(probabilities)

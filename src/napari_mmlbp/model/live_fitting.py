@@ -8,7 +8,6 @@ is the same whether it was reached by updates or afresh.
 
 import zlib
 from collections import Counter
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from napari_mmlbp.model.base_learners import (
     BaseLearnerFit,
     gamma_for,
     inverse_root,
-    log_neighbour_distance_across,
+    log_neighbour_distance,
     rbf,
     ridge_targets,
     squared_distances,
@@ -29,49 +28,72 @@ TILE_COUNTS = range(400, 2001)
 """Fewer tiles are quick to fit afresh, and the systems of more would take too much memory."""
 _STEADY_TILES = 128
 _ROUNDING = 2.0**-15
-_MOST_CHANGED = 0.2  # the share of rows beyond which starting afresh is quicker
+_SPARE = 96  # slots; where more points than this come or go, the system is made afresh
+_CHUNK = 32  # rows that are updated at once, so that they stay in the processor's cache
 
 _Name = tuple[bytes, int]
 """A point, and how many equal ones came before it."""
 
 
-@dataclass(frozen=True, eq=False)
 class KernelSystem:
-    """Training points in the order of their arrival, and the inverse of their ridge system."""
+    """The inverse of a ridge system, which changes in place as training points come and go.
 
-    gamma: float
-    names: list[_Name]
-    distances: np.ndarray
-    inverse: np.ndarray
+    Each point has a slot: a row and a column of `inverse` and of the squared `distances`. In a free
+    slot those are 0 and infinite.
+    """
 
-    def keeping(self, is_kept: np.ndarray) -> "KernelSystem":
-        """The system of some of the points."""
-        if is_kept.all():
-            return self
-        kept, gone = np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
-        link = _part(self.inverse, gone, kept)
-        inverse = _part(self.inverse, kept, kept)
-        inverse -= link.T @ np.linalg.solve(_part(self.inverse, gone, gone), link)
-        names = [self.names[index] for index in kept]
-        return KernelSystem(self.gamma, names, _part(self.distances, kept, kept), inverse)
+    def __init__(self, names: list[_Name], points: np.ndarray, gamma: float) -> None:
+        self.gamma, self.slots = gamma, {name: slot for slot, name in enumerate(names)}
+        distances = squared_distances(points, points)
+        root = self._root(self._kernel(distances))
+        self.inverse = np.pad(root @ root.T, (0, _SPARE))
+        self.distances = np.pad(distances, (0, _SPARE), constant_values=np.inf)
 
-    def adding(self, names: list[_Name], distances: np.ndarray) -> "KernelSystem":
-        """With more points, given their squared distances to the old ones, then to each other."""
-        if not names:
-            return self
-        old, rows = len(self.names), rbf(distances, self.gamma).astype(float)
-        rows += 1  # the constant stands for a bias
-        link = rows[:, :old] @ self.inverse
-        schur = rows[:, old:] + PENALTY * np.eye(len(names)) - link @ rows[:, :old].T
-        root = np.zeros_like(schur)
-        inverse_root(schur, root)
-        every = distances
-        if old:
-            root = np.r_[-link.T @ root, root]
-            every = np.block([[self.distances, distances[:, :old].T], [distances]])
-        inverse = root @ root.T if len(names) > 1 else root * root.T
-        inverse[:old, :old] += self.inverse
-        return KernelSystem(self.gamma, self.names + names, every, inverse)
+    def update(self, names: list[_Name], points: np.ndarray, gamma: float) -> bool:
+        """Make it the system of these points, unless too much would change. Says if it did."""
+        wanted = set(names)
+        gone = [name for name in self.slots if name not in wanted]
+        new = [place for place, name in enumerate(names) if name not in self.slots]
+        if gamma != self.gamma or len(gone) + len(new) > _SPARE or len(names) > len(self.inverse):
+            return False
+        if gone:
+            self._remove([self.slots.pop(name) for name in gone])
+        if new:
+            free = np.setdiff1d(range(len(self.inverse)), list(self.slots.values()))[: len(new)]
+            self.slots.update(zip((names[place] for place in new), free.tolist(), strict=True))
+            rows = np.full((len(new), len(self.inverse)), np.inf, np.float32)
+            rows[:, [self.slots[name] for name in names]] = squared_distances(points[new], points)
+            self._add(free, rows)
+        return True
+
+    def _remove(self, slots: list[int]) -> None:
+        rows = self.inverse[slots]
+        self._add_product(-rows.T, np.linalg.solve(rows[:, slots], rows))
+        self.inverse[slots] = self.inverse[:, slots] = 0
+        self.distances[slots] = self.distances[:, slots] = np.inf
+
+    def _add(self, slots: np.ndarray, distances: np.ndarray) -> None:
+        """By the inverse of a matrix in blocks, through its Schur complement."""
+        self.distances[slots], self.distances[:, slots] = distances, distances.T
+        rows = self._kernel(distances)
+        link = rows @ self.inverse
+        root = self._root(rows[:, slots] - link @ rows.T)
+        factor = -link.T @ root
+        factor[slots] = root
+        self._add_product(factor, factor.T)
+
+    def _add_product(self, left: np.ndarray, right: np.ndarray) -> None:
+        for top in range(0, len(left), _CHUNK):
+            self.inverse[top : top + _CHUNK] += np.dot(left[top : top + _CHUNK], right)
+
+    def _kernel(self, distances: np.ndarray) -> np.ndarray:
+        return np.add(rbf(distances, self.gamma), 1, dtype=float)  # the 1 stands for a bias
+
+    @staticmethod
+    def _root(kernel: np.ndarray) -> np.ndarray:
+        kernel[np.diag_indices_from(kernel)] += PENALTY
+        inverse_root(kernel, root := np.zeros_like(kernel))
+        return root
 
 
 def steady_rows(features: np.ndarray) -> np.ndarray:
@@ -107,33 +129,25 @@ def fit_live(
     for point in map(bytes, support):
         names.append((point, seen[point]))
         seen[point] += 1
-    tile_of = {name: tile for tile, name in enumerate(names)}
+    system = systems.pop(key := int(columns[0]), None)  # so that no other thread can change it
+    if system is None or not system.update(names, support, gamma):
+        system = KernelSystem(names, support, gamma)
 
-    system = systems.get(key := int(columns[0]))
-    changed = len(tile_of.keys() ^ set(system.names)) if system else 0
-    if system is None or system.gamma != gamma or changed > _MOST_CHANGED * len(names):
-        system = KernelSystem(gamma, [], np.zeros((0, 0), np.float32), np.zeros((0, 0)))
-    system = system.keeping(np.array([name in tile_of for name in system.names], bool))
-    known = set(system.names)
-    new = [name for name in names if name not in known]
-    tiles = np.array([tile_of[name] for name in system.names + new])
-    points = support[tiles]
-    distances = squared_distances(points[len(known) :] if known else points, points)
-    systems[key] = system = system.adding(new, distances)
-
-    targets, folds, places = ridge_targets(truth)[tiles], folds[tiles], np.argsort(tiles)
-    weights, scores = system.inverse @ targets, targets.copy()
+    slots, scores = np.array([system.slots[name] for name in names]), ridge_targets(truth)
+    targets = np.zeros((len(system.inverse), scores.shape[1]))
+    targets[slots] = scores
+    weights, novelty = np.empty_like(scores), np.empty(len(scores))
     for fold in range(folds.max() + 1):
         held = np.flatnonzero(folds == fold)
-        scores[held] -= np.linalg.solve(_part(system.inverse, held, held), weights[held])
-    weights, scores = (_rounded(each[places]) for each in (weights, scores))
+        rows, distances = system.inverse[slots[held]], system.distances[slots[held]]
+        weights[held] = rows @ targets
+        scores[held] -= np.linalg.solve(rows.take(slots[held], 1), weights[held])
+        distances[:, slots[held]] = np.inf
+        novelty[held] = log_neighbour_distance(distances)
+    systems[key] = system
+    weights, scores = _rounded(weights), _rounded(scores)
     member = BaseLearner(space, support, np.array(gamma), weights, weights.sum(axis=0, dtype=float))
-    novelty = log_neighbour_distance_across(system.distances, folds, folds)
-    return BaseLearnerFit(member, scores, scores, novelty[places])
-
-
-def _part(matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    return matrix.take(rows, 0).take(columns, 1)
+    return BaseLearnerFit(member, scores, scores, novelty)
 
 
 def _rounded(values: np.ndarray) -> np.ndarray:

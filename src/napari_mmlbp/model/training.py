@@ -28,6 +28,7 @@ from napari_mmlbp.model.svm import SEARCHES
 
 MOST_CLASSES = 64
 MOST_TILES = 200_000
+_MOST_OPEN = 32
 _MOST_BRIER_LOSS = 0.05
 """How much altered copies may worsen the held-out Brier score: about 3 points of accuracy."""
 _TOO_ALIKE = (
@@ -78,15 +79,16 @@ def train(
     known = cache or FeatureCache()  # without the caller's cache, rows are not kept twice
     tiles = without_glass(tiles, known, progress)
     extractor = FeatureExtractor(recipe, infer_input_spec(tiles, known))
-    table = extract_tiles(extractor, tiles, cache, progress, mapper)
-    check_rows(table)
-    copies = find_copies(tiles, known, progress)
-    altered = None
-    if robust and recipe.learns_from_copies:
-        altered = augment(table, cache=cache, progress=progress, mapper=mapper)
     cells = sample_marks(tiles, extractor.input_spec, known, progress)
-    with ThreadPoolExecutor(1) as beside:
+    with single_threaded_algebra(), ThreadPoolExecutor(1) as beside:
         pixels = beside.submit(fit_pixels, cells, len(tiles.classes)) if cells else None
+        table = extract_tiles(extractor, tiles, cache, progress, mapper)
+        check_rows(table)
+        copies = find_copies(tiles, known, progress)
+        altered = None
+        if robust and recipe.learns_from_copies:
+            opened = replace(table, tiles=_held_open(tiles))
+            altered = augment(opened, cache=cache, progress=progress, mapper=mapper)
         systems = None if robust else known.systems
         model = fit_model(replace(table, copies=copies), search, progress, altered, systems=systems)
     if pixels:
@@ -165,6 +167,14 @@ def fit_model(
         HeldOut(truth, held_out.astype(np.float32)),
         tuple(notes),
     )
+
+
+def _held_open(tiles: TileSet) -> TileSet:
+    """The same tiles with their files open, if those are few: opening takes as long as a tile."""
+    if len(tiles.by_image) > _MOST_OPEN:
+        return tiles
+    held = {image: image.held_open() for image in tiles.by_image}
+    return replace(tiles, tiles=tuple(replace(t, image=held[t.image]) for t in tiles.tiles))
 
 
 def _brier(probabilities: np.ndarray, truth: np.ndarray) -> float:

@@ -1,5 +1,6 @@
 """The controller's actions that grade the current image, and inspect its tiles."""
 
+import time
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 GRADING = "Grading"
 _GRADING_ONE, _READING_AHEAD = "Grading one tile", "Reading ahead"
 _PATIENCE = 1.0  # seconds for which the last model's result stays, rather than a part of the next
+_REPAINT = 0.2  # seconds in which the window has the cores, before what is out of sight
 
 
 class Grading(Doubts):
@@ -147,10 +149,11 @@ def _results(
     model.check(cube := state.need_cube()[1])
     notes, grid = grading_notes(model, cube, cache), model.grid(cube, state.overlap)
     if state.grades and (state.graded_by, state.grades.grid) == (model.id, grid):
-        known, patience = Result(state.grades, state.fine_map), 0.0
+        known = Result(state.grades, state.fine_map)
+        time.sleep(_REPAINT if state.fine_map else 0)
     else:
         known = Result(replace(model.pending(grid, state.tissue), notes=notes))
-        patience = _PATIENCE if state.fine_map else 0
+    patience = _PATIENCE if state.fine_map else 0
     yield from grade_in_sight_first(model, cube, known, cache, sight, progress, patience)
 
 
