@@ -68,10 +68,10 @@ def test_what_a_job_yields_arrives_in_order_until_it_is_cancelled():
     assert heard == [0, 1, 2]
 
 
-def test_other_jobs_pause_for_an_urgent_one(monkeypatch):
+def test_a_job_that_can_wait_pauses_for_an_urgent_one(monkeypatch):
     monkeypatch.setattr("napari_mmlbp.review.job_runner._HEAD_START", 60)
     jobs, order, has_run = JobRunner(), [], threading.Event()
     jobs.start("urgent", lambda _: (has_run.wait(0.3), order.append("urgent")), urgent=True)
-    jobs.start("other", lambda _: (order.append("other"), has_run.set()))
+    jobs.start("other", lambda _: (order.append("other"), has_run.set()), can_wait=True)
     jobs.finish()
     assert order == ["urgent", "other"]

@@ -81,7 +81,8 @@ class Grading(Doubts):
 
         if state.model and state.cube and state.tissue and not state.is_graded:
             work = partial(_results, state, state.model, self.cache, lambda: self.in_sight)
-            self.jobs.start(GRADING, work, each=partial(self._take, state.model), failed=failed)
+            take = partial(self._take, state.model)
+            self.jobs.start(GRADING, work, each=take, failed=failed, can_wait=True)
 
     def read_ahead(self) -> None:
         """On a slide, measure what has come into sight, so a correction there shows at once."""
@@ -101,7 +102,7 @@ class Grading(Doubts):
                         return
 
         if near is not None and state.grades.status[near].all():  # or grading is about to
-            self.jobs.start(_READING_AHEAD, work, quiet=True)
+            self.jobs.start(_READING_AHEAD, work, quiet=True, can_wait=True)
 
     def _stop_grading(self) -> None:
         for name in GRADING, _GRADING_ONE, _READING_AHEAD:

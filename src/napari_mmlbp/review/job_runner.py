@@ -18,7 +18,7 @@ from napari_mmlbp.core.jobs import Cancelled, Progress
 Result = TypeVar("Result")
 
 _FIRST_REPORT, _REPORT_EVERY = 0.5, 0.2  # seconds; each report repaints the window
-_HEAD_START = 1.0  # seconds for which the other jobs wait for an urgent one
+_HEAD_START = 1.0  # seconds for which the jobs that can wait do so for an urgent one
 _LOG = logging.getLogger(__name__)
 
 
@@ -45,7 +45,8 @@ class Job:
     each: Callable[[Any], object] | None
     quiet: bool
     task: str
-    urgent_until: float = 0
+    urgent_until: float
+    can_wait: bool
     step: int = 0
     steps: int = 0
     cancelled: bool = False
@@ -83,16 +84,17 @@ class JobRunner:
         quiet: bool = False,
         task: str | None = None,
         urgent: bool = False,
+        can_wait: bool = False,
     ) -> None:
         """Run `work(progress)` on a thread, then `done(result)` or `failed(message)` on ours.
 
         `task`, or `name`, is shown beside the bar. A `quiet` job has no bar and no Cancel button.
         Without `failed`, the message goes to the panel. With `each`, `work` is a generator, and
         `each` gets every value that it yields, also on our thread. While an `urgent` job is young,
-        the others pause when they next report progress.
+        those that `can_wait` pause when they next report progress.
         """
-        job = Job(name, work, done, failed, each, quiet, task=task or name)
-        job.urgent_until = time.monotonic() + _HEAD_START if urgent else 0
+        urgent_until = time.monotonic() + _HEAD_START if urgent else 0
+        job = Job(name, work, done, failed, each, quiet, task or name, urgent_until, can_wait)
         if name in self._running:
             self._running[name].cancelled = True
             self._waiting[name] = job
@@ -160,7 +162,7 @@ class JobRunner:
 
         def progress(task: str, done: int, total: int) -> None:
             nonlocal due
-            while not (job.urgent_until or job.cancelled) and self._is_hurried():
+            while job.can_wait and not job.cancelled and self._is_hurried():
                 time.sleep(0.02)
             if job.cancelled or not threading.main_thread().is_alive():
                 raise Cancelled
