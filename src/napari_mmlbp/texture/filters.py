@@ -58,7 +58,7 @@ def standardise(planes: np.ndarray) -> np.ndarray:
 
 
 @register_jitable(_nrt=False)
-def unit_scale(mean: float, spread: float) -> float:
+def unit_scale(mean: float | np.floating, spread: float) -> float:
     """`1 / spread`, or 0 where the spread is no more than rounding."""
     return 1 / spread if spread > 1e-6 * abs(mean) + 1e-30 else 0
 
@@ -107,15 +107,17 @@ def smooth(planes: np.ndarray, passes: int, spare: np.ndarray, out: np.ndarray) 
             for top in range(0, height, _STRIP_ROWS):
                 bottom = top + _STRIP_ROWS if top + _STRIP_ROWS < height else height
                 for x in range(0, width, LANES):
-                    left, centre, right = take_three(source, read, top - 1, x)
+                    left, centre, right = take_three(source, read, top - (top > 0), x)
                     above = left + right + 2 * centre
                     left, centre, right = take_three(source, read, top, x)
                     row = left + right + 2 * centre
-                    for y in range(top, bottom):
+                    for y in range(top, bottom - (bottom == height)):
                         left, centre, right = take_three(source, read, y + 1, x)
                         below = left + right + 2 * centre
                         put(target, written, y, x, (above + below + 2 * row) * 0.0625)
                         above, row = row, below
+                    if bottom == height:
+                        put(target, written, height - 1, x, (above + row + 2 * row) * 0.0625)
             source, read = target, written
 
 
@@ -129,13 +131,14 @@ def close_and_open(planes: np.ndarray, out: np.ndarray) -> None:
             bottom = top + _STRIP_ROWS if top + _STRIP_ROWS < height else height
             for x in range(0, width, LANES):
                 low = lower = high = higher = zeros(planes)  # of the last row, and the last two
-                for y in range(top - 2, bottom):
-                    left, centre, right = take_three(source, step, y + 1, x)
+                for y in range(top - 1, bottom + 1):
+                    row = y + (y < 0) - (y == height)
+                    left, centre, right = take_three(source, step, row, x)
                     least = minimum(minimum(left, right), centre)
-                    left, centre, right = take_three(source, 0, y + 1, x)
+                    left, centre, right = take_three(source, 0, row, x)
                     most = maximum(maximum(left, right), centre)
-                    if y >= top:
-                        put(out, 2 * step, y, x, minimum(lower, least))
-                        put(out, 2 * step + 1, y, x, maximum(higher, most))
+                    if y > top:
+                        put(out, 2 * step, y - 1, x, minimum(lower, least))
+                        put(out, 2 * step + 1, y - 1, x, maximum(higher, most))
                     lower, low = minimum(low, least), least
                     higher, high = maximum(high, most), most

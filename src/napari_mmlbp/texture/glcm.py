@@ -6,8 +6,6 @@ fourth. Summing out one pixel of the three then leaves a table of pairs.
 """
 
 import math
-import threading
-from functools import lru_cache
 
 import numpy as np
 from numba.extending import register_jitable
@@ -17,6 +15,7 @@ from napari_mmlbp.texture.simd import (
     LANES,
     add_to,
     aligned,
+    kept_per_thread,
     lean_kernel,
     load,
     load_bytes,
@@ -48,14 +47,14 @@ def glcm_features(flat: np.ndarray, width: int, levels: int, distance: int) -> n
     diagonal = flat_offsets(width, distance)[3]
     in_triples = levels <= _SIDE and size >= _TRIPLES_FROM and 2 * LANES <= diagonal <= _HALF // 2
     head = diagonal + (size - diagonal) % (2 * diagonal) if in_triples else size
-    scratch, features = _scratch(levels, threading.get_ident()), np.empty((bands, 4, 8))
+    scratch, features = _scratch(levels), np.empty((bands, 4, 8))
     _measure(flat, head, width, levels, distance, *scratch, _N_LOG_N, features)
     return features
 
 
-@lru_cache(maxsize=64)
-def _scratch(levels: int, thread: int) -> tuple[np.ndarray, ...]:
-    """The arrays that `_measure` works in. Each thread keeps its own, and never empties them."""
+@kept_per_thread
+def _scratch(levels: int) -> tuple[np.ndarray, ...]:
+    """The arrays that `_measure` works in. They need no emptying between tiles."""
     triples, side = aligned(_SIDE * _SLAB, dtype=uint32), max(levels, _SIDE)
     folds = aligned(2, 3, _SIDE, _SIDE, dtype=uint32)
     triples[:] = folds[:] = 0
@@ -204,7 +203,7 @@ def _describe(
         found, found_squares, found_information = 0, 0, 0.0
         for i in range(levels - step):
             low, high = uint64(i), uint64(i + step)
-            count = np.int64(uint32(counts[low, high] + counts[high, low]))  # either may wrap
+            count = int(uint32(counts[low, high] + counts[high, low]))  # either may wrap
             sums[uint64(2 * i + step)] += count << (step > 0)
             found += count
             found_squares += count * count

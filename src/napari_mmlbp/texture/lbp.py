@@ -14,7 +14,7 @@ zeros before and after them.
 import math
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
@@ -29,6 +29,7 @@ from napari_mmlbp.texture.simd import (
     Mask,
     aligned,
     count_bits,
+    kept_per_thread,
     lean_kernel,
     load,
     store,
@@ -41,13 +42,6 @@ CODES = 40
 
 LARGEST = 1e36
 """Beyond this, sums of differences could overflow. Such values only ever mark missing pixels."""
-
-
-class _Tile(NamedTuple):
-    flat: np.ndarray
-    margin: int
-    bands: np.ndarray
-    """The middle of `flat`, as `(band, y, x)`."""
 
 
 def mmlbp_codes(data: ArrayLike, radius: int) -> np.ndarray:
@@ -70,11 +64,11 @@ def mmlbp_codes(data: ArrayLike, radius: int) -> np.ndarray:
     """
     array, radius = as_bands(data), whole_number("radius", radius, 1, 1000)
     padded = np.pad(array, ((0, 0), (radius, radius), (radius, radius)), mode="edge")
-    riu2, spectral, usable = _bits(_laid_out(padded, radius), np.array([radius]))
-    if not usable:
+    tile = _laid_out(padded, (radius,))
+    if not tile.compare():
         raise InputError(NOT_FINITE)
     codes = np.zeros((len(padded), padded[0].size), np.uint8)
-    for planes, worths in ((riu2[0], (1, 2, 4, 8)), (spectral, (10, 20))):
+    for planes, worths in ((tile.riu2[0], (1, 2, 4, 8)), (tile.spectral, (10, 20))):
         for place, worth in enumerate(worths):
             packed = planes[:, place].view(np.uint8)
             codes += worth * np.unpackbits(packed, 1, codes.shape[1], bitorder="little")
@@ -107,9 +101,10 @@ def mmlbp_histograms(data: ArrayLike, radii: Iterable[int] = (1, 2, 3, 4)) -> np
     if not whole:
         raise InputError("MMLBP needs at least one radius.")
     require_side(array, 2 * max(whole) + 1, f"radius {max(whole)}")
-    shares = np.empty((len(whole), len(array), CODES))
-    if not _fill_shares(_laid_out(array, max(whole)), np.array(whole), shares):
+    tile, shares = _laid_out(array, tuple(whole)), np.empty((len(whole), len(array), CODES))
+    if not tile.compare():
         raise InputError(NOT_FINITE)
+    tile.count(shares)
     return shares
 
 
@@ -119,56 +114,58 @@ def pyramid_histograms(bands: np.ndarray, levels: int, radii: np.ndarray) -> np.
     It is NaN where that function would refuse the level.
     """
     out = np.full((levels, len(radii), len(bands), CODES), np.nan)
-    widest = max(radii.tolist())
-    tile = _laid_out(bands, widest)
-    for level in range(levels):
-        count, height, width = tile.bands.shape
-        if min(height, width) <= 2 * widest or not _fill_shares(tile, radii, out[level]):
+    tiles = _pyramid(bands.shape, levels, tuple(radii.tolist()))
+    for level, tile in enumerate(tiles):
+        if level:
+            halve(tiles[level - 1].bands, tile.bands)
+        else:
+            tile.bands[:] = bands
+        if not tile.compare():
             break
-        finer, tile = tile, _empty_tile(count, height // 2, width // 2, widest, float32)
-        halve(finer.bands, tile.bands)
+        tile.count(out[level])
     return out
 
 
-def _empty_tile(bands: int, height: int, width: int, radius: int, dtype: type) -> _Tile:
-    margin = ((radius + 1) * (width + 1) // 64 + 2 + WORDS) * 64
-    flat = aligned(bands * height * width + 2 * margin, dtype=dtype)
-    flat[:margin] = flat[-margin:] = 0
-    return _Tile(flat, margin, flat[margin:-margin].reshape(bands, height, width))
+class _Tile:
+    """Room for the `(band, y, x)` values `bands` as the kernels want them, and for their bits."""
+
+    def __init__(self, shape: tuple[int, ...], radii: tuple[int, ...], dtype: type) -> None:
+        bands, height, width = shape
+        size, margin = height * width, ((max(radii) + 1) * (width + 1) // 64 + 2 + WORDS) * 64
+        words = -(size // -(64 * WORDS)) * WORDS
+        flat = aligned(bands * size + 2 * margin, dtype=dtype)
+        flat[:margin] = flat[-margin:] = 0
+        self.bands = flat[margin:-margin].reshape(shape)
+        self.riu2 = np.empty((len(radii), bands, 4, words), uint64)
+        self.spectral = np.empty((bands, 2, words), uint64)
+        self._layout, self._sizes = (flat, margin, size), (height, width, radii, words)
+        compared = np.empty((8, words + margin // 32), uint64)
+        self._rings = width, np.array(radii), compared.view(Mask), compared
+
+    def compare(self) -> bool:
+        """Fill `riu2` and `spectral`, and say whether every value was a usable number."""
+        _compare_rings(*self._layout, *self._rings, self.riu2)
+        return _compare_bands(*self._layout, self.spectral.view(Mask))
+
+    def count(self, out: np.ndarray) -> None:
+        """After `compare`, fill in the `(radius, band, 40)` histograms."""
+        _count_codes(self.riu2, self.spectral, _inside(*self._sizes), out)
 
 
-def _laid_out(array: np.ndarray, radius: int) -> _Tile:
-    """A copy for rings of up to `radius`, in a float type that holds the values exactly."""
+def _laid_out(array: np.ndarray, radii: tuple[int, ...]) -> _Tile:
+    """A copy, in a float type that holds the values exactly."""
     narrow = array.itemsize <= 2 or (array.dtype.kind == "f" and array.itemsize == 4)
-    bands, height, width = array.shape
-    tile = _empty_tile(bands, height, width, radius, float32 if narrow else np.float64)
+    tile = _Tile(array.shape, radii, float32 if narrow else np.float64)
     tile.bands[:] = array
     return tile
 
 
-def _fill_shares(tile: _Tile, radii: np.ndarray, out: np.ndarray) -> bool:
-    """Fill in the `(radius, band, 40)` histograms, or return False if a value is not usable."""
-    riu2, spectral, usable = _bits(tile, radii)
-    if usable:
-        inside = _inside(*tile.bands.shape[1:], tuple(radii.tolist()), spectral.shape[2])
-        _count_codes(riu2, spectral, inside, out)
-    return usable
-
-
-def _bits(tile: _Tile, radii: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
-    """The `(radius, band, 4, word)` bits of riu2 and the `(band, 2, word)` spectral bits.
-
-    Also says whether every value was a usable number.
-    """
-    flat, margin, (bands, height, width) = tile.flat, tile.margin, tile.bands.shape
-    size = height * width
-    words = -(size // -(64 * WORDS)) * WORDS
-    riu2 = np.empty((len(radii), bands, 4, words), uint64)
-    spectral = np.empty((bands, 2, words), uint64)
-    compared = np.empty((8, words + margin // 32), uint64)
-    usable = _compare_bands(flat, margin, size, spectral.view(Mask))
-    _compare_rings(flat, margin, size, width, radii, compared.view(Mask), compared, riu2)
-    return riu2, spectral, usable
+@kept_per_thread
+def _pyramid(shape: tuple[int, ...], levels: int, radii: tuple[int, ...]) -> list[_Tile]:
+    """Room for each level that is large enough for the rings."""
+    bands, height, width = shape
+    shapes = [(bands, height >> level, width >> level) for level in range(levels)]
+    return [_Tile(each, radii, float32) for each in shapes if min(each[1:]) > 2 * max(radii)]
 
 
 @lru_cache(maxsize=16)

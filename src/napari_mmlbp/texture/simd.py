@@ -1,4 +1,4 @@
-"""Vectors of several numbers, for use inside kernels.
+"""Vectors of several numbers for use inside kernels, and the arrays that suit them.
 
 numba vectorises plain loops by itself, but takes long over it, makes large code, and cannot turn a
 row of comparisons into a row of bits. These are portable LLVM vectors, which the compiler maps to
@@ -10,9 +10,10 @@ Arrays must be C-contiguous, and nothing checks their bounds.
 
 import math
 import operator
+import threading
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial, wraps
+from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
@@ -34,6 +35,7 @@ Mask: Any = np.dtype(f"u{LANES // 8}")
 lean_kernel = partial(kernel, _nrt=False, no_cfunc_wrapper=True)
 """A kernel that makes no arrays. Without reference counting it compiles several times faster."""
 
+Scratch = TypeVar("Scratch")
 _LINE = 64  # bytes in a cache line, and in the widest vector
 _INDEX = ir.IntType(32)
 _operation: Callable[[Callable], Callable] = intrinsic  # which hides the first parameter
@@ -50,10 +52,23 @@ def _address(memory: np.ndarray) -> int:
     return memory.ctypes.data  # in Python this takes longer than making the array
 
 
+def kept_per_thread(make: Callable[..., Scratch]) -> Callable[..., Scratch]:
+    """Cache the last two results of `make` for each thread, which may so reuse scratch arrays."""
+    local = threading.local()
+
+    @wraps(make)
+    def kept(*arguments: Any) -> Scratch:
+        if not hasattr(local, "make"):
+            local.make = lru_cache(maxsize=2)(make)
+        return local.make(*arguments)
+
+    return kept
+
+
 class Lanes(types.Type):
     """numba's type for a vector."""
 
-    def __init__(self, dtype: types.Number) -> None:
+    def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         self.count = LANES if isinstance(dtype, types.Float) else 32 * LANES // dtype.bitwidth
         super().__init__(f"Lanes({dtype})")
@@ -181,13 +196,10 @@ def take(typing: Any, planes: Any, plane: Any, y: Any, x: Any) -> Any:
 
 @_operation
 def take_three(typing: Any, planes: Any, plane: Any, y: Any, x: Any) -> Any:
-    """As `take`, at `x - 1`, `x` and `x + 1`. Edge pixels are repeated, also if `y` is outside."""
+    """As `take`, at `x - 1`, `x` and `x + 1`. The row's end pixels are repeated."""
 
     def emit(place: _Place) -> list:
-        builder, y = place.builder, place.indices[1]
-        for outside, edge in (("<", y.type(0)), (">", builder.sub(place.shape[1], y.type(1)))):
-            y = place.indices[1] = builder.select(builder.icmp_signed(outside, y, edge), edge, y)
-        centre = place.read()
+        builder, centre = place.builder, place.read()
         left, right = (builder.select(place.in_row(n), place.read(n), centre) for n in (-1, 1))
         return [left, centre, right]
 
@@ -264,8 +276,8 @@ def count_bits(typing: Any, value: Any) -> Any:
 def pair_sums(typing: Any, first: Any, second: Any) -> Any:
     """The sums of adjacent floats: those of `first`, then those of `second`."""
 
-    def emit(builder: Any, *pair: Any) -> Any:
-        return builder.fadd(*(_shuffle(builder, *pair, range(n, 2 * LANES, 2)) for n in (0, 1)))
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return builder.fadd(*(_shuffle(builder, a, b, range(n, 2 * LANES, 2)) for n in (0, 1)))
 
     return _lanewise(emit, first, second)
 

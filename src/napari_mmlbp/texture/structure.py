@@ -209,9 +209,9 @@ def _to_brightness_and_tint(long: np.ndarray, short: np.ndarray) -> None:
 @register_jitable(forceinline=True, _nrt=False)
 def _derivatives(planes: np.ndarray, plane: int, y: int, x: int) -> Any:
     """The gradient along x and y, and the sum and the difference of the two curvatures."""
-    above_left, above, above_right = take_three(planes, plane, y - 1, x)
+    above_left, above, above_right = take_three(planes, plane, y - (y > 0), x)
     left, centre, right = take_three(planes, plane, y, x)
-    below_left, below, below_right = take_three(planes, plane, y + 1, x)
+    below_left, below, below_right = take_three(planes, plane, y + (y + 1 < planes.shape[1]), x)
     horizontal, vertical = left + right, above + below
     twist = ((below_right + above_left) - (below_left + above_right)) * 0.5
     unequal = horizontal - vertical
