@@ -11,7 +11,7 @@ from napari_mmlbp.features.input_spec import infer_input_spec
 from napari_mmlbp.model import class_differences
 from napari_mmlbp.model.class_differences import find_differences, tile_measures
 from napari_mmlbp.model.folds import assign_folds, group_tiles
-from napari_mmlbp.texture.map_settings import PATTERNS
+from napari_mmlbp.texture.map_settings import PATTERNS, MapSettings
 
 
 def mean_of_map(cube, measure, band, **more):
@@ -74,8 +74,10 @@ def test_near_duplicates_are_passed_over():
     random, is_second = np.random.default_rng(0), np.arange(200) % 2 == 1
     best, weaker = random.normal(size=(2, 200)) + np.outer([3, -1], is_second)
     values = np.c_[weaker, best, -np.exp(best) + random.normal(0, 0.5, 200)]
-    measures = [class_differences.Measure(None, 0, words, 1) for words in "abc"]
+    measures = [class_differences.Measure(MapSettings(), 0, words, 1) for words in "abc"]
     assert class_differences._choose(measures, values, is_second) == [(1, 1), (0, 0)]
+    shares = [each._replace(settings=MapSettings("spot")) for each in measures]
+    assert class_differences._choose(shares, values, is_second) == [(1, 1)]
 
 
 @pytest.mark.parametrize(("second", "words"), [("fine", "different"), ("fibres", "has 0 tile")])

@@ -28,7 +28,7 @@ from napari_mmlbp.model.metrics import wilson_interval
 from napari_mmlbp.spectra.colour import band_limits
 from napari_mmlbp.texture.cooccurrence import FEATURE_NAMES, cooccurrence_features, quantise
 from napari_mmlbp.texture.lbp import mmlbp_histograms
-from napari_mmlbp.texture.map_settings import FEATURES, PATTERN_GROUPS, MapSettings
+from napari_mmlbp.texture.map_settings import FEATURES, PATTERN_GROUPS, SHARE, MapSettings
 from napari_mmlbp.texture.maps import pattern_shares, texture_map
 
 _CHOSEN = 3
@@ -159,9 +159,11 @@ def _choose(
     gaps = np.abs(values[is_second].mean(0) - values[~is_second].mean(0)) / (values.std(0) + 1e-12)
     is_named = np.array([each.high in _MORE_OF for each in measures])
     merit = (np.abs(aucs - 0.5) + _HEAD_START * is_named).round(9)
+    # The shares of LBP codes are parts of one histogram, so one of them is enough.
+    topics = [SHARE if each.settings.family == SHARE else each.high for each in measures]
     chosen: list[int] = []
     for column in np.lexsort((-gaps, -merit)).tolist():
-        is_new = all(measures[column].high != measures[other].high for other in chosen)
+        is_new = all(topics[column] != topics[other] for other in chosen)
         if is_new and (np.abs(ranks[:, column] @ ranks[:, chosen]) < _DUPLICATE).all():
             chosen.append(column)
     return [(column, int(aucs[column] > 0.5)) for column in chosen[:_CHOSEN]]
