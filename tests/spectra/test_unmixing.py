@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import nnls
 from skimage import data
-from stained import GLASS, NM, amounts, error, glowing, light, picture, raw, spectra, with_dab
+from stained import GLASS, NM, amounts, bell, error, glowing, light, picture, raw, spectra, with_dab
 
 import napari_mmlbp as mm
 from napari_mmlbp.io.lazy import LazyArray, window
@@ -45,6 +45,14 @@ def test_amounts_are_recovered_though_no_pixel_is_pure(kind):
     assert (error(found.data, TRUE) < 0.03).all()
     assert np.asarray(found.data).min() >= 0 and found.data[2].mean() < 0.005
     assert found.assumptions == ()
+
+
+@pytest.mark.parametrize("haematoxylin", [(600, 35), (590, 50), (570, 90)])
+@pytest.mark.parametrize("eosin", [(525, 12), (515, 25), (540, 20)])
+def test_other_recipes_of_the_two_stains_are_recovered(haematoxylin, eosin):
+    nm = np.arange(420.0, 701, 10)
+    cube = mm.Cube(light(TRUE, np.array([bell(nm, *haematoxylin), bell(nm, *eosin)])), nm)
+    assert (error(mm.unmix(cube).data, TRUE) < 0.06).all()
 
 
 def test_sixteen_bands_recover_a_phantoms_eosin_far_better_than_three():
@@ -129,6 +137,7 @@ def test_missing_pixels_stay_missing_and_black_ones_finite():
         (mm.Cube(picture(TRUE).data[[1, 1, 1]], rgb=True), "does not look like H&E"),
         (mm.Cube(np.moveaxis(data.immunohistochemistry(), 2, 0), rgb=True), "not look like H&E"),
         (raw(np.array([TRUE[0], 0 * TRUE[1], TRUE[1]])), "does not look like H&E"),
+        (raw(np.array([TRUE[0], 0 * TRUE[1], TRUE[1]]), np.arange(500.0, 651, 10)), "as DAB does"),
         (mm.Cube(raw(TRUE * [[[1]], [[0]]]).data), "has no wavelengths"),
         (glowing()[0], "like fluorescence"),
     ],

@@ -35,6 +35,8 @@ _TYPICAL = (
     (7, 11, 22, 42, 52, 78, 100, 79, 37, 12, 4, 1, 0, 0, 0, 0, 0),
 )
 _TYPICAL_RGB = ((93, 100, 41), (10, 100, 33))
+_SHIFTS_NM = ((0, 12), (-25, 0), (-25, 12))
+"""How far other recipes move the two spectra: redder haematoxylin, and eosin with phloxine."""
 _EOSIN_PEAK_NM, _PAST_EOSIN_NM = (490, 580), 590
 
 _LEAST_PIXELS, _MOST_PIXELS = 50, 20_000
@@ -238,9 +240,7 @@ def _by_likeness(
     cube: Cube, pixels: np.ndarray, nm: np.ndarray | None
 ) -> tuple[np.ndarray, list[str]]:
     """The two spectra and any notes, where the typical spectra say which stain is which."""
-    typical = _units(
-        _TYPICAL_RGB if nm is None else [np.interp(nm, _TYPICAL_NM, s) for s in _TYPICAL]
-    )
+    typical = _units(_TYPICAL_RGB) if nm is None else _typical(nm)
     if typical[0] @ typical[1] > np.cos(np.radians(15)) or (
         nm is not None and not ((nm >= 480) & (nm <= 555)).any()
     ):
@@ -254,9 +254,7 @@ def _by_likeness(
         haematoxylin, eosin, _ = fit(spectrum[:, None])[:, 0]
         return float(eosin / (haematoxylin + eosin or 1))
 
-    off = fit(pixels)[-1] / _rms(pixels)
-    is_grey = pixels.std(axis=0) / _rms(pixels) < off / 2
-    foreign = (off > np.sin(np.radians(_FOREIGN_DEGREES))) | is_grey
+    foreign = _are_foreign(pixels, typical, nm)
     share = float(np.average(foreign, weights=_rms(pixels)))
     if share > _MOST_FOREIGN:
         raise InputError(
@@ -282,7 +280,29 @@ def _by_likeness(
         spectra = np.where(seen[:, None], spectra, typical)
         absent = " or ".join(np.array([HAEMATOXYLIN, EOSIN])[~seen])
         notes.append(f"No pixels are mainly {absent}, so a typical spectrum stands in.")
+    if nm is not None and ((nm >= 515) & (nm <= 545)).any() and nm[spectra[1].argmax()] <= 505:
+        raise InputError(
+            f"{cube.name} does not look like H&E: its second stain absorbs most in the blue, as "
+            f"DAB does. {_BY_CLICKING}"
+        )
     return spectra, notes
+
+
+def _typical(nm: np.ndarray) -> np.ndarray:
+    """Haematoxylin and eosin at these wavelengths, each of unit length."""
+    return _units([np.interp(nm, _TYPICAL_NM, each) for each in _TYPICAL])
+
+
+def _are_foreign(pixels: np.ndarray, typical: np.ndarray, nm: np.ndarray | None) -> np.ndarray:
+    """Which pixels are grey, or of a colour that no mixture of the two stains has."""
+    left = NonNegativeFit(typical)(pixels)[-1]
+    is_grey = pixels.std(axis=0) < left / 2
+    if nm is not None:
+        for shifts in _SHIFTS_NM:
+            shifted = np.array([_typical(nm - by)[stain] for stain, by in enumerate(shifts)])
+            if shifted[0] @ shifted[1] < 0.99:
+                left = np.minimum(left, NonNegativeFit(shifted)(pixels)[-1])
+    return is_grey | (left > np.sin(np.radians(_FOREIGN_DEGREES)) * _rms(pixels))
 
 
 def _by_width(cube: Cube, pixels: np.ndarray) -> tuple[np.ndarray, list[str]]:
