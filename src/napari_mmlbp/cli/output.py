@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from napari_mmlbp.core.jobs import Progress
 
@@ -19,12 +20,12 @@ def progress_bar() -> Iterator[Progress]:
 
     Bars appear on a terminal only, so that logs and refusals stay free of them.
     """
-    from tqdm import tqdm
-
-    bars: dict[str, tqdm] = {}
+    bars: dict[str, Any] = {}
 
     def report(task: str, done: int, total: int) -> None:
         if task not in bars:
+            from tqdm import tqdm
+
             while bars:
                 bars.popitem()[1].close()
             bars[task] = tqdm(desc=task, total=total, leave=False, disable=None)
