@@ -50,7 +50,9 @@ def test_one_next_step_stands_out_at_each_stage(panel, tmp_path):
     assert stressed() == ["Train"]
     card.train.click()
     assert stressed() == ["Next doubtful tile"]
-    card.next.click()
+    panel.open("Grade").more.click()
+    assert stressed() == []
+    panel.controller.next_doubt()
     assert stressed() == ["Accept"]
     panel.controller.clear_selection()
     panel.header.reviewed.click()
@@ -88,6 +90,7 @@ def test_the_answer_is_that_of_the_results(panel, tmp_path, monkeypatch, unasked
     assert not card.heading.isVisible()
     change(panel, label_top)
     assert card.heading.text() == "This image: Ca, carcinoma"
+    assert card.detail.text() == "As you marked it."
 
     # With its carcinoma painted over, the first image is benign; the case is not.
     with panel.controller.edit() as project:
