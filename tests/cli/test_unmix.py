@@ -61,3 +61,13 @@ def test_a_refusal_is_short_and_touches_no_file(line, why, tmp_path, capsys):
     said = capsys.readouterr().err
     assert why in said and len(said.splitlines()) <= 2
     assert {path: path.read_bytes() for path in tmp_path.glob("*.*")} == before
+
+
+def test_a_map_can_be_made_of_the_stains_but_not_over_its_image(tmp_path):
+    mm.write_ome_tiff(source := tmp_path / "he.ome.tif", raw(amounts()))
+    assert main(["map", str(source), "--stains", "--out", str(out := tmp_path / "m.ome.tif")]) == 0
+    expected = mm.texture_map(mm.unmix(mm.read_cube(source)), "entropy", bands=[0, 1])
+    np.testing.assert_allclose(np.asarray(mm.read_cube(out).data), np.asarray(expected.data))
+    before = source.read_bytes()
+    assert main(["map", str(source), "--stains", "--out", str(source), "--overwrite"]) == 2
+    assert source.read_bytes() == before

@@ -29,7 +29,7 @@ GAP_STEPS = 5
 
 VISIBLE_NM = (380, 780)
 _NUMBER = r"\d+(?:\.\d+)?"
-_TO = re.compile(r"\s*(?:[-\u2010-\u2014\u2212]|\.\.|to)\s*")
+_TO = re.compile(r"\s*(?:[-\u2010-\u2014\u2212]|\.\.|(?<![a-z])to(?![a-z]))\s*")
 
 _COLOURS = ("red", "green", "blue")
 _STAINS = (

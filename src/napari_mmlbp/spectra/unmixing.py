@@ -108,6 +108,7 @@ def unmix(cube: Cube, stains: Stains | None = None) -> Cube:
     return Cube(
         level(cube.data),
         pixel_size=cube.pixel_size,
+        path=cube.path,
         band_names=(*stains.names, RESIDUAL),
         levels=tuple(map(level, cube.levels)),
         assumptions=tuple(notes),

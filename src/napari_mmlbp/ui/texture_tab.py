@@ -3,7 +3,6 @@
 import html
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -156,7 +155,7 @@ class TextureSection(Section):
         stains = current_stains(self.controller)
 
         def of_stains() -> Cube:
-            amounts = replace(unmix(cube, stains), path=cube.path)  # `save_map` spares that file
+            amounts = unmix(cube, stains)
             all_but_residual = range(amounts.bands - 1)
             return texture_map(amounts, feature, bands=all_but_residual, **values)
 
