@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -119,8 +119,9 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """
     import numba  # slow to import, and most users of this module compile nothing
 
-    options = {"nogil": True, "error_model": "numpy", **options}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # neither the install folder nor the user's cache folder is writable
-        return numba.njit(**options)(function)
+    from napari_mmlbp.core.kernel_cache import KernelCache
+
+    compiled = numba.njit(**{"nogil": True, "error_model": "numpy", **options})(function)
+    with suppress(RuntimeError):  # neither the install folder nor the user's cache is writable
+        compiled._cache = KernelCache(function)
+    return compiled
