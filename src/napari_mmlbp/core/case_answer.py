@@ -10,9 +10,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 from scipy.special import expit, logit
 
 from napari_mmlbp.core.classes import TissueClass
@@ -157,6 +154,10 @@ class Evidence:
 
 def touching_groups(places: np.ndarray) -> np.ndarray:
     """Number tiles, at (y, x) in tile widths, so that those that touch share a number."""
+    from scipy.sparse import coo_array  # slow to import
+    from scipy.sparse.csgraph import connected_components  # slow to import
+    from scipy.spatial import KDTree  # slow to import
+
     pairs = KDTree(places).query_pairs(1.01, p=np.inf, output_type="ndarray").T
     links = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(len(places),) * 2)
     return connected_components(links, directed=False)[1]
