@@ -14,9 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 import shapely
-from scipy import ndimage
 from shapely.geometry.base import BaseGeometry
-from skimage.measure import label
 
 from napari_mmlbp.core.annotations import CONFLICT, UNLABELLED, Annotation, CellLabels
 from napari_mmlbp.core.classes import TissueClass, describe
@@ -312,6 +310,8 @@ class GradeMap:
 
     def patches(self) -> Iterator[Patch]:
         """Each stretch of unmarked tissue that the model gives one number."""
+        from skimage.measure import label  # slow to import
+
         raster, weights = self.raster, self._weights
         patches = label(self._numbers * self._reaches_tissue(), connectivity=1)
         planes = self._fine.probabilities.at(*raster.centres())
@@ -333,6 +333,8 @@ class GradeMap:
 
     def _reaches_tissue(self) -> np.ndarray:
         """The cells of `raster` that may hold unmarked tissue."""
+        from scipy import ndimage  # slow to import
+
         held = self._weights > 0
         return ndimage.maximum_filter(held, 3) if self.fine_map else held
 
