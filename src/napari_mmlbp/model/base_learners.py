@@ -7,7 +7,6 @@ papers' members are in `svm.py`.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import cholesky, lapack
 
 # Standardised features are stored as whole numbers of this step. That makes models a quarter of
 # the size, and distances exact, so a tile's grade cannot depend on what it is graded along with.
@@ -186,6 +185,8 @@ def inverse_root(system: np.ndarray, root: np.ndarray) -> None:
     Only small blocks go to LAPACK: SciPy's holds the GIL, which would freeze the window, and
     NumPy's is several times slower than these matrix products.
     """
+    from scipy.linalg import cholesky, lapack  # slow to import
+
     if len(system) <= _LAPACK_BLOCK:
         root[:] = lapack.dtrtri(cholesky(system.astype(float), check_finite=False))[0]
         return
