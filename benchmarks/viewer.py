@@ -6,14 +6,14 @@ slide is a synthetic JPEG pyramid of 50,000 x 50,000 pixels, 30 % tissue, with 1
 of 128 pixels; as much of it is in sight as of a cube. A correction labels one more tile.
 Every time runs from the mouse or key event until the canvas has been painted.
 
-Name groups of rows to run only those. `--large` adds the slide, which takes several minutes.
+Name groups of rows to run only those. `--large` adds the slide, which takes several minutes
+and needs Linux.
 Needs a display; on a server, run it under `xvfb-run -s "-screen 0 1366x768x24"`.
 """
 
 import argparse
 import multiprocessing
 import os
-import resource
 import statistics
 import sys
 import tempfile
@@ -279,8 +279,8 @@ def look_at(user: User, y: float, x: float) -> None:
     pause(1)
 
 
-def measure_slide(folder: Path) -> tuple[list[Row], float, float]:
-    """The slide's rows, then the peak memory and the size of the cache on disk, in MB."""
+def measure_slide(folder: Path) -> tuple[list[Row], float, float, float]:
+    """The slide's rows, then in MB the peak memory, that with strokes, and the cache on disk."""
     user, watch = opened(folder)
     look_at(user, SLIDE_MIDDLE, SLIDE_MIDDLE)
     user.controller.set_live(True)
@@ -297,9 +297,22 @@ def measure_slide(folder: Path) -> tuple[list[Row], float, float]:
         pause(2)
         runs.append(watch.time_to_model(start_correction(user)))
     rows.append(("correction on the slide, 3 s after moving elsewhere", *summary(runs)))
+    peak = peak_memory()
+    user.controller.pick_class("Ca")
+    y, x = SLIDE_MIDDLE + 25_000, SLIDE_MIDDLE + 3000
+    runs = [
+        watch.time_to_model(user.hold((y + 200, x + by), (y + 500, x + by)))
+        for by in range(-600, 601, 300)
+    ]
+    rows.append(("stroke → fine map repainted in sight, slide", *summary(runs)))
     close_sessions()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6  # as Linux counts
-    return rows, peak, sum(file.stat().st_size for file in (folder / "cache").iterdir()) / 1e6
+    on_disk = sum(file.stat().st_size for file in (folder / "cache").iterdir()) / 1e6
+    return rows, peak, peak_memory(), on_disk
+
+
+def peak_memory() -> float:
+    """In MB, on Linux. Unlike `getrusage`, this leaves out the process that started ours."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
 def main() -> None:
@@ -328,7 +341,8 @@ def main() -> None:
         ],
     )
     if sizes:
-        table(["the slide: peak memory", "cache on disk"], [[f"{size:.0f} MB" for size in sizes]])
+        header = ["the slide: peak memory", "with strokes too", "cache on disk"]
+        table(header, [[f"{size:.0f} MB" for size in sizes]])
 
 
 if __name__ == "__main__":

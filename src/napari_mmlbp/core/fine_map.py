@@ -124,6 +124,10 @@ class FineMap:
     is_complete: bool = True
     """False while a viewer is still making it: some of it is pending, or follows the tiles."""
 
+    def covers(self, part: Box | None) -> bool:
+        """Whether nothing is pending in some pixels of the image; with None, in any."""
+        return bool(self.status[cells_around(part, self.grid.step, self.grid.shape)].all())
+
     @classmethod
     def of(
         cls,

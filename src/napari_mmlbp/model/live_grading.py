@@ -78,11 +78,11 @@ def grade_in_sight_first(
         If the cube does not fit the model, or cannot be read.
     """
     (grades, fine), grid = known, known.grades.grid
-    due, mapped = time.monotonic() + patience, sight() if fine else None
+    due, mapped = time.monotonic() + patience, None
     while not grades.status.all():
         box = sight()
         near = close_up(grid, box)
-        is_new = near is not None and (box != mapped or not grades.status[near].all())
+        is_new = near is not None and box != mapped and not (fine and fine.covers(box))
         wanted = near if is_new and near is not None else np.arange(len(grid))
         fine = None if near is None else fine
         wanted = wanted[grades.status[wanted] == 0]

@@ -108,8 +108,9 @@ class Overlay:
         self._frame_view(entry.height, entry.width)
         bare = state.tile if state.is_at_offer else None  # left untinted for the user to judge
         look = state.look
-        if self._is_stale("grades", grade_map, look, bare, self._window, self._zoom):
-            self._draw_grades(grade_map, look, bare)
+        outdated = self._outdated(state)
+        if self._is_stale("grades", grade_map, outdated, look, bare, self._window, self._zoom):
+            self._draw_grades(grade_map, outdated, look, bare)
         tiles = (grid, grade_map.tissue) if look.tiles else None
         if self._is_stale("labels", annotations, grade_map.classes, tiles):
             framed = [_labelled_tiles(grade_map)] if tiles else []
@@ -162,7 +163,9 @@ class Overlay:
         if not (fits and math.isclose(zoom, self._zoom, rel_tol=1e-3)):
             self._zoom, self._window = zoom, around(math.ceil(_MARGIN / zoom))
 
-    def _draw_grades(self, grade_map: GradeMap, look: Look, bare: Box | None) -> None:
+    def _draw_grades(
+        self, grade_map: GradeMap, outdated: GradeMap | None, look: Look, bare: Box | None
+    ) -> None:
         window, picture = self._window, np.zeros((1, 1, 4), np.uint8)
         if look.visible:
             rows, columns = (
@@ -170,29 +173,20 @@ class Overlay:
                 for start, side in ((window.y, window.height), (window.x, window.width))
             )
             picture = overlay_colours(grade_map, rows, columns, look)
-            self._fill_pending(picture, grade_map, rows, columns, look)
+            if outdated:
+                _fill_pending(picture, grade_map, outdated, rows, columns, look)
             if bare:
                 down = slice(*np.searchsorted(rows, (bare.y, bare.y + bare.height)))
                 picture[down, slice(*np.searchsorted(columns, (bare.x, bare.x + bare.width)))] = 0
         places = np.array([(0, 0)] * 3 + [(0, 1), (1, 1), (1, 0), (0, 0)], np.float32)
         self._show("grades", convex(box_corners(window), _WHITE), texture=picture, texcoords=places)
 
-    def _fill_pending(
-        self, picture: np.ndarray, now: GradeMap, rows: np.ndarray, columns: np.ndarray, look: Look
-    ) -> None:
-        """Where a new model has not come yet, show the last one's colours at half strength."""
-        last = self._last_graded
-        if not (last and last.grade_map and now.grades) or last.grade_map is now:
-            return
-        if (
-            self._controller.in_sight is None
-            or now.grades.status[now.grid.touching(self._controller.in_sight)].all()
-        ):
-            return
-        is_pending = now.grades.status[now.grid.under(rows, columns)] == 0
-        old = overlay_colours(last.grade_map, rows, columns, look)
-        old[..., 3] //= 2
-        np.copyto(picture, old, where=(is_pending & (picture[..., 3] == 0))[..., None])
+    def _outdated(self, state: ReviewState) -> GradeMap | None:
+        """The last model's result, while the new one's does not cover what is in sight."""
+        last, fine = self._last_graded, state.fine_map
+        if last is None or state.grades in (None, last.grades):
+            return None
+        return None if fine and fine.covers(self._controller.in_sight) else last.grade_map
 
     def _outlines(self, grade_map: GradeMap, annotations: tuple[Annotation, ...]) -> list[Mesh]:
         """Each mark's edge in its class's colour, cased in white."""
@@ -266,6 +260,22 @@ class Overlay:
             selected = layers.selection.active
             layers.move_multiple([layers.index(each) for each in mine], len(layers))
             layers.selection.active = selected
+
+
+def _fill_pending(
+    picture: np.ndarray,
+    now: GradeMap,
+    outdated: GradeMap,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    look: Look,
+) -> None:
+    """Where `now` has no answer yet, give its picture the `outdated` colours at half strength."""
+    status = (now.fine_map or now).status.reshape(now.raster.shape)
+    is_pending = status.take(rows // now.raster.step, 0).take(columns // now.raster.step, 1) == 0
+    old = overlay_colours(outdated, rows, columns, look)
+    old[..., 3] //= 2
+    np.copyto(picture, old, where=(is_pending & (picture[..., 3] == 0))[..., None])
 
 
 def _dark(colour: str) -> np.ndarray:
