@@ -19,17 +19,19 @@ from napari_mmlbp.ui.meshes import CASING, LINE, WHITE, Mesh, box_corners, conve
 
 MOST_LINED = 300
 """With more marks in sight than this, their edges are a picture."""
+PLAIN = 0, 1
+"""The `texcoords` for a vertex that is to keep its own colour."""
 _WHITE_ROWS = 2  # above the picture: one that is white, and a clear one that keeps it from bleeding
 
 
 class Outlines(NamedTuple):
-    """A mesh whose colours are multiplied by a picture. The picture's first pixel is white."""
+    """A mesh whose colours are multiplied by a picture. The picture is white at `PLAIN`."""
 
     mesh: Mesh
     texture: np.ndarray
     """RGBA."""
     texcoords: np.ndarray
-    """`(vertex, 2)`: the row and column in `texture`, each from 0 to 1."""
+    """`(vertex, 2)`: from the left and from the bottom of `texture`, each from 0 to 1."""
 
 
 class MarkOutlines:
@@ -52,7 +54,7 @@ class MarkOutlines:
         if len(near) <= MOST_LINED:
             mesh = join(self._lined(marks[n], colours[marks[n].label]) for n in near)
             white = np.full((1, 1, 4), 255, np.uint8)
-            return Outlines(mesh, white, np.zeros((len(mesh.anchors), 2), np.float32))
+            return Outlines(mesh, white, np.full((len(mesh.anchors), 2), PLAIN, np.float32))
         view, (old_view, old) = (dict(colours), window, shape), self._pictured
         corner, scale = np.array([x, y]), np.divide(shape[::-1], (width, height))
         start, end = np.zeros(2, int), np.array(shape[::-1])
@@ -70,7 +72,7 @@ class MarkOutlines:
             part = _picture(marks.around(reach), colours, corner, scale, start, end)
             self._texture[_WHITE_ROWS:][start[1] : end[1], start[0] : end[0]] = part
         self._pictured, top = (view, marks), _WHITE_ROWS / len(self._texture)
-        places = np.array([(top, 0), (top, 1), (1, 1), (1, 0)], np.float32)
+        places = np.array([(0, 1 - top), (1, 1 - top), (1, 0), (0, 0)], np.float32)
         texture = self._texture[..., None].view(np.uint8)
         return Outlines(convex(box_corners(window), WHITE), texture, places)
 
