@@ -54,15 +54,17 @@ def compile_structure_maps() -> None:
 
 
 def compile_grading() -> None:
-    """Compile what the default recipe needs, by grading a tile of noise."""
+    """Compile what the default recipe needs, by grading some noise beside bare glass."""
     import numpy as np
 
     from napari_mmlbp.core.cube import Cube
     from napari_mmlbp.samples.starter import find_model
 
     model = find_model("colorectal-he")
-    noise = np.random.default_rng(0).integers(0, 256, (3, *[model.tile_size] * 2), np.uint8)
-    model.predict(Cube(noise, rgb=True))
+    side = model.tile_size
+    pixels = np.random.default_rng(0).integers(0, 200, (3, 2 * side, 3 * side), np.uint8)
+    pixels[:, :, -side:] = 240
+    model.predict(Cube(pixels, rgb=True, pixel_size=1.0))
 
 
 if __name__ == "__main__":
