@@ -96,7 +96,8 @@ def write_probability_map(
         # Digits that mean nothing would make the file several times larger.
         return [encoded_tile(np.rint(plane * 1024) / 1024) for plane in values]
 
-    encoded, wanted = {}, np.flatnonzero(has_tissue).tolist()
+    encoded: dict[int, list[bytes]] = {}
+    wanted = np.flatnonzero(has_tissue).tolist()
     for tile, own in zip(wanted, parallel_map(channels, wanted), strict=True):
         progress(_WRITING, len(encoded), len(wanted))
         encoded[tile] = own

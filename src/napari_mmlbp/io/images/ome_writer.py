@@ -78,7 +78,7 @@ def encoded_tile(values: np.ndarray) -> bytes:
     """One band of a tile, `(y, x)`, for `write_encoded_tiles`. One at an edge may be short."""
     if values.shape != (TILE, TILE):
         values = np.pad(values, [(0, TILE - side) for side in values.shape])
-    return bytes(imagecodecs.deflate_encode(np.ascontiguousarray(values).data.cast("B"), level=1))
+    return bytes(imagecodecs.deflate_encode(values.tobytes(), level=1))
 
 
 def write_encoded_tiles(path: Path, like: Cube, tiles: Iterator[bytes]) -> None:
