@@ -35,6 +35,13 @@ def user(qapp):
     viewer.close()
 
 
+def rest(user):
+    """Wait until the navigator has taken note of the view."""
+    pause(0.05)
+    while user.view.cubes._looking.isActive() or user.view.navigator._resting.isActive():
+        pause(0.02)
+
+
 def pyramid(side, reads):
     """An RGB slide of 0.25 µm pixels that notes the level of each read."""
 
@@ -55,14 +62,14 @@ def test_a_slide_is_steered_by_keys_and_the_overview(user, monkeypatch):
     user.controller.visit(pyramid(16_000, reads))
     reads.clear()  # of the project's fingerprint
     user.wait()
-    pause(0.6)
+    rest(user)
     box, side = navigator.box, navigator.seen().shape[0]
     assert user.viewer.canvas.overlays.scale_bar.visible
     assert box.overview.isVisible() and not navigator.seen().any()
 
     for key, text, micrometres in (("Z", "2×", 5), ("X", "10×", 1)):
         user.key(key)
-        pause(0.6)
+        rest(user)
         assert (box.power.text(), 1 / camera.zoom) == (text, pytest.approx(micrometres, rel=0.01))
     assert 1 not in reads
     assert navigator.seen().mean() == pytest.approx(
@@ -71,7 +78,7 @@ def test_a_slide_is_steered_by_keys_and_the_overview(user, monkeypatch):
 
     user.key("B")
     QTest.mouseClick(box.overview, LEFT, pos=QPoint(side // 5, side * 4 // 5))
-    pause(0.6)
+    rest(user)
     assert camera.center[-2:] == pytest.approx((3200, 800), abs=30)
     assert not user.state.marks
     seen, picture = navigator.seen(), box.overview.picture.toImage()

@@ -56,6 +56,8 @@ def next_step(state: ReviewState, is_training: bool = False) -> tuple[NextStep, 
             return NextStep.NEXT_IMAGE, "This image is reviewed. Go on to the next."
         if state.model:
             return NextStep.REPORT, "Every image is reviewed."
+    if state.model and is_idle and state.point:
+        return NextStep.CHECK, "If this is wrong, press the right class's key."
     if state.model:
         return NextStep.CHECK, how
     used = list(project.labels.used_names())

@@ -20,7 +20,7 @@ from napari_mmlbp.ui.mark_list import MarkList
 from napari_mmlbp.ui.model_bar import Advanced, ModelBar
 from napari_mmlbp.ui.section import PanelWidget, Section, ViewerParts
 from napari_mmlbp.ui.step_card import Reasons, StepCard
-from napari_mmlbp.ui.widgets import SPACING, fold_button, row, slider, tooltip
+from napari_mmlbp.ui.widgets import fold_button, row, slider, tooltip
 
 _TIPS = {
     Tool.INSPECT: "Click tissue to see its grade",
@@ -60,10 +60,9 @@ class GradeSection(Section):
         self._folds: dict[QPushButton, tuple[QWidget, ...]] = {
             self.why: (self.reasons, self.classes, self.tools, self.model),
             self.show_look: (self.look, self.model),
-            self.show_marks: (self.marks, self.card),
-            self.more: (self.advanced, self.card),
+            self.show_marks: (self.marks, self.card, self.model),
+            self.more: (self.advanced, self.card, self.tools),
         }
-        self.column.setSpacing(SPACING + 2)
         self.add(self.answer, self.classes, self.tools, self.card, self.reasons)
         self.column.addStretch(1)
         cast(QVBoxLayout, self.body.layout()).setStretch(0, 1)  # the fold buttons never move

@@ -52,7 +52,7 @@ class StepCard(PanelWidget):
     ) -> None:
         super().__init__(controller)
         as_card(self, next_step=True)
-        self.hint = Text(lines=2)
+        self.hint = Text()
         self.hint.setStyleSheet("font-weight: bold;")
         self.accept = self.button("Accept", controller.accept, "Make this grade your label (A)")
         self.correct = self.menu_button("Label as", self._fill_menu, "Or press the class's key.")

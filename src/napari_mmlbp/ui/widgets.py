@@ -196,7 +196,7 @@ def as_card(widget: QWidget, *, next_step: bool = False) -> None:
     tint = "rgba(40, 170, 120, 45)" if next_step else "rgba(128, 128, 128, 40)"
     widget.setStyleSheet(_CARD_STYLE % tint)
     if (layout := widget.layout()) is not None:
-        layout.setContentsMargins(*[SPACING + 2] * 4)
+        layout.setContentsMargins(SPACING + 2, SPACING, SPACING + 2, SPACING + 1)
 
 
 def rule() -> QFrame:
