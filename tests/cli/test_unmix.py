@@ -65,7 +65,8 @@ def test_a_refusal_is_short_and_touches_no_file(line, why, tmp_path, capsys):
 
 def test_a_map_can_be_made_of_the_stains_but_not_over_its_image(tmp_path):
     mm.write_ome_tiff(source := tmp_path / "he.ome.tif", raw(amounts()))
-    assert main(["map", str(source), "--stains", "--out", str(out := tmp_path / "m.ome.tif")]) == 0
+    out = tmp_path / "m.ome.tif"
+    assert main(["map", str(source), "--stains", "--out", str(out)]) == 0
     expected = mm.texture_map(mm.unmix(mm.read_cube(source)), "entropy", bands=[0, 1])
     np.testing.assert_allclose(np.asarray(mm.read_cube(out).data), np.asarray(expected.data))
     before = source.read_bytes()
