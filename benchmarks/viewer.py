@@ -92,6 +92,7 @@ def build_slide(folder: Path) -> None:
 class Stopwatch:
     def __init__(self, user: User) -> None:
         self._user, self._painted, self._ticks = user, 0.0, []
+        self._awaited, self._shown = None, 0.0
         user.canvas.frameSwapped.connect(self._on_painted)
         self._timer = QTimer()
         self._timer.timeout.connect(lambda: self._ticks.append(time.perf_counter()))
@@ -99,6 +100,8 @@ class Stopwatch:
 
     def _on_painted(self) -> None:
         self._painted = time.perf_counter()
+        if self._awaited and self._awaited():
+            self._shown, self._awaited = self._painted, None
 
     def time(self, action: Callable[[], object]) -> tuple[float, float]:
         """Seconds to the last paint that `action` and its jobs cause, and their longest freeze."""
@@ -125,20 +128,13 @@ class Stopwatch:
         self, action: Callable[[], object], is_shown: Callable[[ReviewState], bool]
     ) -> tuple[float, float]:
         """Seconds to the first paint at which `is_shown(the state before)`; the longest freeze."""
-        controller, before, paints = self._user.controller, self._user.state, []
-
-        def note() -> None:
-            if is_shown(before):
-                paints.append(time.perf_counter())
-
-        self._user.canvas.frameSwapped.connect(note)
+        self._awaited = partial(is_shown, self._user.state)
         self._ticks = [start := time.perf_counter()]
         action()
-        while not paints:
-            assert not controller.state.notice.is_error and time.perf_counter() < start + 300
+        while self._awaited:
+            assert not self._user.state.notice.is_error and time.perf_counter() < start + 300
             pause(0.005)
-        self._user.canvas.frameSwapped.disconnect(note)
-        return paints[0] - start, float(np.diff(self._ticks).max())
+        return self._shown - start, float(np.diff([*self._ticks, time.perf_counter()]).max())
 
     def median(self, action: Callable[[int], object], runs: int = 9) -> tuple[float, float]:
         """The median time, and the longest freeze of any run."""
