@@ -5,6 +5,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
@@ -58,7 +59,7 @@ def standardise(planes: np.ndarray) -> np.ndarray:
 
 
 @register_jitable(_nrt=False)
-def unit_scale(mean: float | np.floating, spread: float) -> float:
+def unit_scale(mean: Any, spread: float) -> float:
     """`1 / spread`, or 0 where the spread is no more than rounding."""
     return 1 / spread if spread > 1e-6 * abs(mean) + 1e-30 else 0
 
