@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import ndimage
 
 from napari_mmlbp.core.grid import Box, Grid
 from napari_mmlbp.core.predictions import Doubt, Grades, Status
@@ -71,6 +70,7 @@ class GuidedField(Field):
     @classmethod
     def of(cls, plain: Field, guide: np.ndarray) -> "GuidedField":
         """Fit the lines to a field of probabilities."""
+        from scipy import ndimage  # slow to import
 
         def around(values: np.ndarray) -> np.ndarray:
             return ndimage.correlate1d(ndimage.correlate1d(values, _WINDOW, -1), _WINDOW, -2)
@@ -241,6 +241,8 @@ def smooth_tiles(grades: Grades, part: Box | None = None) -> Field:
     wider it blends into them. Where they are unrelated, as in a mosaic, each keeps its own grade.
     With `part`, only the tiles there and beside it are looked at, and the field is 0 elsewhere.
     """
+    from scipy import ndimage  # slow to import
+
     grid, classes = grades.grid, len(grades.classes)
     down, across = cells_around(part, grid.step, grid.shape, grid.size)
     cells = np.arange(len(grid)).reshape(grid.shape)[down, across]
