@@ -11,6 +11,8 @@ from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.predictions import Status
+from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images.ome_writer import write_ome_tiff
 from napari_mmlbp.project.project import Project
 from napari_mmlbp.review.controller import ReviewController
@@ -213,6 +215,17 @@ def test_a_slide_never_shows_one_models_map_with_anothers_grades(trained, monkey
     assert [state.is_graded for state in states] == [False] * (len(states) - 1) + [True]
     for state in states:
         assert state.graded_by == state.model.id and state.fine_map is not first.fine_map
+
+
+def test_reading_ahead_measures_the_tiles_in_sight_and_changes_nothing(trained, monkeypatch):
+    monkeypatch.setattr("napari_mmlbp.model.live_grading.CLOSE_UP_CELLS", 20)
+    state, trained.cache, trained.in_sight = trained.state, FeatureCache(), Box(0, 0, TILE, TILE)
+    trained.read_ahead()
+    trained.jobs.finish()
+    windows = map(state.grades.grid.window, range(len(state.grades)))
+    keys = state.model.extractor.cache_keys(ImageRef.of(state.cube), windows)
+    assert [cell for cell, key in enumerate(keys) if key in trained.cache] == [0, 1, 9, 10]
+    assert trained.state is state
 
 
 def test_the_cells_in_sight_are_graded_first(trained, monkeypatch):

@@ -1,5 +1,7 @@
 """The controller's actions on the list of images: adding, opening, reading anew, removing."""
 
+import ctypes
+import platform
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,6 +23,8 @@ from napari_mmlbp.review.drawing import Drawing
 
 OPENING, FINDING_TISSUE = "Opening the image", "Finding the tissue"
 _KEEPING = "Copying the image into the project"
+_SLIDE_PIXELS = 2**28
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 class Browsing(Drawing):
@@ -176,6 +180,8 @@ class Browsing(Drawing):
         self._set(regraded=None, point=None, region=None, corners=())
         if old.notice.text in ("", " ".join(old.cube.assumptions) if old.cube else ""):
             self.say(" ".join(cube.assumptions) if cube else "")
+        if cube and cube.height * cube.width > _SLIDE_PIXELS:
+            _return_freed_memory()
         self._before = None
         self.jobs.cancel(FINDING_TISSUE)
         self.grade()
@@ -207,3 +213,14 @@ class Browsing(Drawing):
         if (wanted := self._unkept()) and not self.jobs.is_running(_KEEPING):
             work = partial(self._state.project.cubes.write_held, image_id := wanted[0])
             self.jobs.start(_KEEPING, work, partial(self._project.cubes.keep, image_id))
+
+
+def _return_freed_memory() -> None:
+    """Have glibc give large arrays back to the system once they are freed.
+
+    Left alone it keeps them for each thread, which with a slide comes to hundreds of megabytes.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)
