@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from napari_mmlbp.core.case_answer import Evidence
 from napari_mmlbp.core.files import write_csv
 from napari_mmlbp.core.jobs import Progress, parallel_map
 from napari_mmlbp.core.predictions import Grades
+from napari_mmlbp.export.stain_table import FIRST_IMAGES, StainMeter, write_libraries
 from napari_mmlbp.export.tables import (
     ANSWER_COLUMNS,
     AreaSummary,
@@ -98,12 +100,14 @@ def write_maps(
     from napari_mmlbp.export.destination import distinct_names, new_folder
     from napari_mmlbp.export.results import write_legend
 
+    first = list(islice(rest := iter(graded), FIRST_IMAGES))
+    meter, graded = StainMeter.of(image for image, _ in first), chain(first, rest)
     tasks = ((name, cases.get(name), *each) for name, each in zip(names, graded, strict=True))
     mapper = mapper or partial(parallel_map, most_threads=_MAPS_AT_ONCE)
     folders, summaries = distinct_names(name.name for name in names), list[AreaSummary]()
     progress("Writing maps", 0, len(names))
     with new_folder(out / MAPS, overwrite=True) as stage:
-        made = mapper(partial(_map_files, model), tasks)
+        made = mapper(partial(_map_files, model, meter), tasks)
         for folder, (files, summary) in zip(folders, made, strict=True):
             (stage / "images" / folder).mkdir(parents=True)
             for file, content in files.items():
@@ -116,10 +120,11 @@ def write_maps(
             joined = [s.incomplete() if s.case in lost else s for s in by_case(summaries)]
             write_summaries(stage / "cases.csv", joined, lambda s: [_LOST] * (s.case in lost))
         write_legend(stage / "legend.csv", summaries[0].legend)
+        write_libraries(stage, (each.stains for each in summaries))
 
 
 def _map_files(
-    model: "Model", task: tuple[Path, str | None, ImageRef, Grades]
+    model: "Model", meter: StainMeter, task: tuple[Path, str | None, ImageRef, Grades]
 ) -> tuple[dict[str, bytes], AreaSummary]:
     """The content of one image's files by name, and its areas."""
     from napari_mmlbp.core.annotations import label_cells
@@ -143,4 +148,4 @@ def _map_files(
         folder, result = Path(scratch, MAPS), GradedImage(entry, cube, grade_map)
         write_image(folder, result, model.id)
         files = {file.name: file.read_bytes() for file in folder.iterdir()}
-    return files, replace(result.summary, source=str(name))
+    return files, replace(result.summary, source=str(name), stains=meter.measure(cube, grade_map))

@@ -1,7 +1,7 @@
 """Grading a project's images, and writing their results or annotations as a folder of files."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,6 +23,7 @@ from napari_mmlbp.export.figures import overlay_picture
 from napari_mmlbp.export.foci import unmarked_cells
 from napari_mmlbp.export.map_files import write_grade_map, write_probability_map
 from napari_mmlbp.export.qupath import write_annotations, write_grade_regions
+from napari_mmlbp.export.stain_table import StainMeter, write_libraries
 from napari_mmlbp.export.tables import AreaSummary, by_case, write_final_grades, write_summaries
 from napari_mmlbp.project.caveats import model_warnings
 from napari_mmlbp.project.images import ImageEntry
@@ -238,12 +239,14 @@ def export_results(
     summaries: list[AreaSummary] = []
     names = dict(zip(entries, file_names(entries), strict=True))
     caveats = caveats or Caveats()
+    meter = StainMeter.of((project.cubes.image(e.id) for e in entries), project.settings.stains)
     with new_folder(Path(out), overwrite, project_inputs(project)) as stage:
 
         def write_images() -> Iterator[tuple[Path, GradeMap]]:
             for image in grader.grade_each(project, entries, caveats, progress):
                 write_image(stage / "images" / names[image.entry], image, grader.model.id, progress)
-                summaries.append(image.summary)
+                stains = meter.measure(image.cube, image.grade_map)
+                summaries.append(replace(image.summary, stains=stains))
                 yield image.entry.source.path, image.grade_map
 
         def case_warnings(summary: AreaSummary) -> list[str]:
@@ -256,6 +259,7 @@ def export_results(
         cases = [each.incomplete() if each.case in partial else each for each in by_case(summaries)]
         write_summaries(stage / "cases.csv", cases, case_warnings)
         write_legend(stage / "legend.csv", summaries[0].legend)
+        write_libraries(stage, (each.stains for each in summaries))
         if lines := [f"{warning}\n" for warning in caveats]:
             (stage / "warnings.txt").write_text("".join(lines), "utf-8", "backslashreplace")
     return Path(out)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -14,6 +14,7 @@ from napari_mmlbp.core.classes import TissueClass
 from napari_mmlbp.core.files import write_csv
 from napari_mmlbp.core.grade_map import DOUBTS, GradeMap
 from napari_mmlbp.core.predictions import Doubt, Grades, Status
+from napari_mmlbp.export.stain_table import StainMeans, stain_columns
 
 ANSWER_COLUMNS = "answer", "answer_confidence", "answer_status"
 _DOUBT_COLUMNS = "candidates", "doubt"
@@ -121,11 +122,13 @@ class AreaSummary:
     warnings: tuple[str, ...]
     evidence: Evidence
     images: int = 1
+    stains: StainMeans = field(default_factory=StainMeans)
 
     @classmethod
     def joined(cls, summaries: Sequence["AreaSummary"]) -> "AreaSummary":
         """The sum of several images of one case."""
         first, sized = summaries[0], [s.square_mm for s in summaries if s.square_mm is not None]
+        areas = sized if len(sized) == len(summaries) else [each.pixels for each in summaries]
         return cls(
             first.source,
             first.case,
@@ -138,6 +141,7 @@ class AreaSummary:
             tuple(dict.fromkeys(warning for each in summaries for warning in each.warnings)),
             Evidence.joined([each.evidence for each in summaries]),
             len(summaries),
+            StainMeans.joined([each.stains for each in summaries], areas),
         )
 
     @cached_property
@@ -223,16 +227,18 @@ def write_summaries(
     header = ["case", "source", "images", "highest_grade", "higher_grade_suspected"]
     header += ["unranked_classes", "doubtful_share", "tissue_px", "tissue_mm2"]
     header += [f"{unit}_{name}" for unit in ("share", "px", "mm2") for name in names]
+    stain_header, stain_rows = stain_columns([each.stains for each in summaries], names)
     rows = (
         [
             *_summary_row(each),
             "; ".join(each.never_given),
             " ".join([*warnings(each), *each.warnings]),
             *answer_cells(each.answer),
+            *stain_cells,
         ]
-        for each in summaries
+        for each, stain_cells in zip(summaries, stain_rows, strict=True)
     )
-    write_csv(path, [*header, "never_given", "warnings", *ANSWER_COLUMNS], rows)
+    write_csv(path, [*header, "never_given", "warnings", *ANSWER_COLUMNS, *stain_header], rows)
 
 
 def answer_cells(answer: CaseAnswer) -> list[object]:

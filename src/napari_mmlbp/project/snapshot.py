@@ -37,6 +37,7 @@ from napari_mmlbp.project.versions import (
     VersionList,
 )
 from napari_mmlbp.spectra.bands import BandLayout, match_bands
+from napari_mmlbp.spectra.stains import StainRecord
 
 _PARTS = "labels", "cases", "bands", "settings", "calibration"
 _Cells = tuple[MarkSet, Grid, CellLabels]
@@ -73,6 +74,8 @@ class ProjectSettings:
     """The ids of the images that are kept for testing: no model learns from their labels."""
     originals: tuple[tuple[int, int, str], ...] = ()
     """In an anonymised copy: each image's id, with the id and digest of its original."""
+    stains: tuple[StainRecord, ...] = ()
+    """The user's sets of stains. An image takes the first that fits its bands."""
 
 
 def suitable_tile_size(height: int, width: int) -> int:

@@ -15,6 +15,7 @@ from napari_mmlbp.io.images.registry import files_of
 from napari_mmlbp.project.images import OWN_CUBES, ImageEntry, with_paths
 from napari_mmlbp.project.project import Project, refuse_occupied
 from napari_mmlbp.project.readers import find_reader
+from napari_mmlbp.spectra.stains import stains_for
 
 _IMAGES = "images"
 _PACKING = "Packing the images"
@@ -167,9 +168,16 @@ def _anonymised(
         }
         copy.labels.put_marks(marks, (), project.labels.class_list, "packing")
         settings = project.settings
+        # Spectra for band names that the copy has dropped would give those names away.
+        stains = (
+            record
+            for record in settings.stains
+            if any(stains_for(copy.cubes.open(coded.id), [record]) for _, coded in pairs)
+        )
         copy.configure(
             tile_size=project.tile_size,
             recipe=settings.recipe,
+            stains=tuple(stains),
             held_back=tuple(coded.id for entry, coded in pairs if entry.id in settings.held_back),
             originals=tuple((coded.id, entry.id, entry.digest()) for entry, coded in pairs),
         )

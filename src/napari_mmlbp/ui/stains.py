@@ -58,11 +58,7 @@ _OTHER_COLOURS = (
 def current_stains(controller: ReviewController) -> Stains | None:
     """The user's own stains for the current image, or None where they are to be estimated."""
     cube = controller.state.cube
-    return stains_for(cube, _kept(controller)) if cube else None
-
-
-def _kept(controller: ReviewController) -> tuple[StainRecord, ...]:
-    return getattr(controller.state.project.settings, "stains", ())
+    return stains_for(cube, controller.state.project.settings.stains) if cube else None
 
 
 class Separation(NamedTuple):
@@ -135,7 +131,7 @@ class StainPanel(PanelWidget):
 
     def use(self, stains: Stains | None) -> None:
         """Keep `stains` in the project, for all images with such bands. None drops the present."""
-        others = [each for each in _kept(self.controller) if each != self._own]
+        others = [each for each in self.state.project.settings.stains if each != self._own]
         with self.controller.edit() as project:
             project.configure(stains=(stains.record, *others) if stains else tuple(others))
         if stains:
