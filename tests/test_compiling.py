@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 from napari_mmlbp import compiling
+from napari_mmlbp.core import compile_helper
 
 HALVE = """
 import sys, numpy as np
@@ -11,9 +12,10 @@ print(halved(np.arange(4, dtype="f4").reshape(1, 2, 2)).item(), "scipy.linalg" i
 """
 HELPED = f"""
 from napari_mmlbp import compiling
+from napari_mmlbp.core import compile_helper
 with compiling.on_two_cores():
     exec({HALVE!r})
-    print([helper.wait() for helper in compiling._helpers])
+    print([helper.wait() for helper in compile_helper._helpers])
 """
 COMPILED_HERE = """
 from numba.core import event
@@ -42,12 +44,12 @@ def test_one_thread_means_one_process(tmp_path):
 def test_only_a_command_starts_a_helper_and_it_ends_with_the_command(monkeypatch):
     monkeypatch.setenv("MMLBP_THREADS", "2")
     monkeypatch.setattr(compiling, "_HELPER", "import time; time.sleep(600)")
-    compiling.ask_for_help()
-    assert not compiling._helpers
+    compile_helper.start_helper()
+    assert not compile_helper._helpers
     with compiling.on_two_cores():
-        compiling.ask_for_help()
-        compiling.ask_for_help()
-        (helper,) = compiling._helpers
+        compile_helper.start_helper()
+        compile_helper.start_helper()
+        (helper,) = compile_helper._helpers
     assert helper.poll() is not None
 
 

@@ -4,41 +4,17 @@
 This module imports nothing slow, because the command loads it first.
 """
 
-import subprocess
-import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 
+from napari_mmlbp.core.compile_helper import helper_on_call
 from napari_mmlbp.core.jobs import thread_count
 
 _HELPER = "from napari_mmlbp.compiling import compile_structure_maps as run; run()"
-_may_start = threading.Semaphore(0)
-_helpers: list[subprocess.Popen[bytes]] = []
 
 
-@contextmanager
-def on_two_cores() -> Iterator[None]:
+def on_two_cores() -> AbstractContextManager[None]:
     """Let a second process help, should a kernel need compiling. Only for a program's `main`."""
-    if thread_count() > 1:
-        _may_start.release()
-    try:
-        yield
-    finally:
-        _may_start.acquire(blocking=False)
-        while _helpers:  # numba writes each file of its cache whole or not at all
-            (helper := _helpers.pop()).kill()
-            helper.wait()
-
-
-def ask_for_help() -> None:
-    """Within `on_two_cores`, and only once, start a process that caches grading's later kernels.
-
-    Nothing waits for it: whatever it has not cached in time is compiled here as usual.
-    """
-    if _may_start.acquire(blocking=False):
-        command, quiet = [sys.executable, "-P", "-c", _HELPER], subprocess.DEVNULL
-        _helpers.append(subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet))
+    return helper_on_call(_HELPER) if thread_count() > 1 else nullcontext()
 
 
 def compile_structure_maps() -> None:
@@ -68,7 +44,5 @@ def compile_grading() -> None:
 
 
 if __name__ == "__main__":
-    from napari_mmlbp import compiling  # the copy of this module that the kernels' cache calls
-
-    with compiling.on_two_cores():
+    with on_two_cores():
         compile_grading()

@@ -5,7 +5,7 @@ from typing import Any
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
-from napari_mmlbp.compiling import ask_for_help
+from napari_mmlbp.core.compile_helper import start_helper
 
 
 class KernelCache(FunctionCache):
@@ -21,5 +21,5 @@ class KernelCache(FunctionCache):
         with self._guard_against_spurious_io_errors():
             if (compiled := self._load_overload(sig, target_context)) is not None:
                 return compiled
-        ask_for_help()
+        start_helper()
         return None
