@@ -213,6 +213,7 @@ def next_rows(user: User, watch: Stopwatch) -> Iterator[Row]:
     def is_graded(before: ReviewState) -> bool:
         return user.state.cube is not before.cube and user.state.grades and is_seen(user)
 
+    yield "next doubtful tile, first time", *watch.time(lambda: user.key("N"))
     first, last = [], []
     for _ in range(3):
         pause(0.2)
@@ -222,7 +223,6 @@ def next_rows(user: User, watch: Stopwatch) -> Iterator[Row]:
         last.append((time.perf_counter() - start, 0))
     yield "next cube, tiles graded", *summary(first)
     yield "next cube, until its fine map is in too", *summary(last)
-    yield "next doubtful tile, first time", *watch.time(lambda: user.key("N"))
 
 
 def one_cube_rows(user: User, watch: Stopwatch) -> Iterator[Row]:

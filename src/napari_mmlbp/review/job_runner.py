@@ -17,7 +17,7 @@ from napari_mmlbp.core.jobs import Cancelled, Progress
 
 Result = TypeVar("Result")
 
-_FIRST_REPORT, _REPORT_EVERY = 0.5, 0.2  # seconds; each report repaints the window
+_FIRST_REPORT, _REPORT_EVERY = 0.8, 0.2  # seconds; each report repaints the window
 _HEAD_START = 1.0  # seconds for which the jobs that can wait do so for an urgent one
 _LOG = logging.getLogger(__name__)
 
