@@ -20,7 +20,7 @@ def helper_on_call(script: str) -> Iterator[None]:
         yield
     finally:
         _waiting.clear()
-        while _helpers:  # numba writes each file of its cache whole or not at all
+        while _helpers:  # `KernelCache` stays sound wherever its writer is stopped
             (helper := _helpers.pop()).kill()
             helper.wait()
 
