@@ -24,7 +24,8 @@ def compile_structure_maps() -> None:
     gc.disable()
     import numpy as np
 
-    from napari_mmlbp.texture.structure import structure_maps, summarise
+    from napari_mmlbp.texture.structure import structure_maps
+    from napari_mmlbp.texture.summary import summarise
 
     summarise(structure_maps(np.zeros((2, 32, 32), np.float32)))
 

@@ -28,7 +28,8 @@ from napari_mmlbp.features.input_spec import InputSpec
 from napari_mmlbp.features.instruments import model_bands
 from napari_mmlbp.features.quality import fill_missing
 from napari_mmlbp.features.tissue_detection import find_tissue
-from napari_mmlbp.texture.structure import MAP_NAMES, halved, merged, stain_planes, structure_maps
+from napari_mmlbp.texture.filters import halved, merged
+from napari_mmlbp.texture.structure import MAP_NAMES, stain_planes, structure_maps
 
 CELL = 4
 """The side of a cell, in the model's pixels."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from napari_mmlbp.core.jobs import kernel
-from napari_mmlbp.texture.structure import halved
+from napari_mmlbp.texture.filters import halved
 
 NAMES = ("missing share", "contrast", "fine detail", "coarse detail")
 MISSING, CONTRAST = 0, 1

@@ -1,8 +1,8 @@
-"""Structure maps: a tile's edges, blobs, specks and alignment at four scales, and their summary.
+"""Structure maps: a tile's edges, blobs, specks and alignment at four scales.
 
 `brightness_and_tint` reduces any bands to two planes, `structure_maps` measures those, and
-`summarise` turns the maps into numbers. No map changes with brightness, contrast, flips or quarter
-turns.
+`summary.summarise` turns the maps into numbers. No map changes with brightness, contrast, flips or
+quarter turns.
 """
 
 import math
@@ -17,12 +17,9 @@ from napari_mmlbp.texture.filters import (
     close_and_open,
     halve,
     halved,
-    merged,
     smooth,
-    standardise,
     unit_scale,
 )
-from napari_mmlbp.texture.lbp import pyramid_histograms
 from napari_mmlbp.texture.simd import (
     LANES,
     add_to,
@@ -39,12 +36,6 @@ from napari_mmlbp.texture.simd import (
     take_three,
     zeros,
 )
-from napari_mmlbp.texture.summary import MOMENTS, summarise
-
-__all__ = [
-    "MAP_NAMES", "MOMENTS", "brightness_and_tint", "halved", "merged", "pyramid_histograms",
-    "stain_planes", "standardise", "structure_maps", "summarise",
-]  # fmt: skip
 
 _EOSIN_NM, _HAEMATOXYLIN_NM = (490, 570), (570, 690)
 _SHORT_SHARE = 0.4
@@ -127,7 +118,7 @@ def structure_maps(planes: np.ndarray) -> np.ndarray:
     spare = tensor[3:]
     stack = aligned(_STACK, height, width)
     stack[:2] = planes
-    _stains(stack[:2], pooled[:4], spare, maps)
+    _stain_maps(stack[:2], pooled[:4], spare, maps)
     for level in range(LEVELS):
         if level < 3:
             responses(stack, pooled)
@@ -171,7 +162,7 @@ def _long_and_short(count: int, wavelengths: np.ndarray | None) -> tuple[slice, 
     return slice(second, count), slice(first, max(second, 1))
 
 
-def _stains(planes: np.ndarray, parts: np.ndarray, spare: np.ndarray, maps: np.ndarray) -> None:
+def _stain_maps(planes: np.ndarray, parts: np.ndarray, spare: np.ndarray, maps: np.ndarray) -> None:
     """Brightness and tint, their extremes, and the brightness nearby and around."""
     halve(halved(planes), coarse := maps[:2])
     parts[:2], parts[2:] = coarse - 0.5, -0.5 - coarse

@@ -9,17 +9,10 @@ from pydantic import Field
 
 from napari_mmlbp.learn.families.family import Block, Family, Patch, merged_labels
 from napari_mmlbp.texture.cooccurrence import FEATURE_NAMES, cooccurrence_features, quantise
-from napari_mmlbp.texture.lbp import mmlbp_histograms
-from napari_mmlbp.texture.structure import (
-    MAP_NAMES,
-    MOMENTS,
-    brightness_and_tint,
-    merged,
-    pyramid_histograms,
-    standardise,
-    structure_maps,
-    summarise,
-)
+from napari_mmlbp.texture.filters import merged, standardise
+from napari_mmlbp.texture.lbp import mmlbp_histograms, pyramid_histograms
+from napari_mmlbp.texture.structure import MAP_NAMES, brightness_and_tint, structure_maps
+from napari_mmlbp.texture.summary import MOMENTS, summarise
 
 Radii = Annotated[
     tuple[Annotated[int, Field(ge=1, le=15)], ...], Field(min_length=1, max_length=15)
