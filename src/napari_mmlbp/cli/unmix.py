@@ -33,8 +33,9 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
 
 def _unmix(options: argparse.Namespace) -> None:
     from napari_mmlbp.export.destination import check_free
+    from napari_mmlbp.spectra.stain_estimation import estimate_stains
     from napari_mmlbp.spectra.stain_files import read_stains, write_amounts, write_stains
-    from napari_mmlbp.spectra.unmixing import estimate_stains, unexplained, unmix
+    from napari_mmlbp.spectra.unmixing import unexplained, unmix
 
     if options.out.suffix.lower() not in (".tif", ".tiff"):
         raise InputError(f"{options.out}: the amounts are an OME-TIFF, so end it in .ome.tif.")

@@ -15,9 +15,11 @@ from napari_mmlbp.core.grade_map import GradeMap
 from napari_mmlbp.core.jobs import parallel_map
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.lazy import window
+from napari_mmlbp.spectra.stain_estimation import estimate_stains
 from napari_mmlbp.spectra.stain_files import write_stains
+from napari_mmlbp.spectra.stain_signal import MOST_UNEXPLAINED
 from napari_mmlbp.spectra.stains import RESIDUAL, StainRecord, Stains, stains_for
-from napari_mmlbp.spectra.unmixing import MOST_UNEXPLAINED, estimate_stains, unexplained, unmix
+from napari_mmlbp.spectra.unmixing import unexplained, unmix
 
 FIRST_IMAGES = 5
 _WHOLE_VALUES = 2**26

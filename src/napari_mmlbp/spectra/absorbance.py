@@ -22,15 +22,20 @@ from napari_mmlbp.spectra.screening import sample_patches, screen_bands
 DARKEST = 1 / 256
 """Less light than this share of the glass's counts as this much: an absorbance of 2.4."""
 COUNTS = np.dtype("u1"), np.dtype("u2")
+"""The types whose absorbance is looked up in a table."""
 
 _LOG10 = np.log10(np.arange(2**16).clip(1e-9)).astype(np.float32)
 _OVERVIEW_PIXELS, _OVERVIEW_VALUES, _MOST_BLOCKS = 2**16, 2**21, 128
 _MOST_PLACES = 256
-_BLACK, _DARK_FIELD, _DIMMEST_GLASS, _STAINED, _SPREAD = 0.02, 0.15, 0.85, 0.9, 0.015
-"""Brightness beside the image's brightest parts."""
-_GLASS_HUE = 0.04
-_LEAST_GLASS = 0.01
-"""A share of the pixels."""
+# Levels of brightness, where 1 is that of the image's brightest parts:
+_BLACK = 0.02
+_DARK_FIELD = 0.15  # an image whose median is below this may be fluorescence
+_DIMMEST_GLASS = 0.85
+_STAINED = 0.9  # a pixel below this may be tissue
+_SPREAD = 0.015  # how far the pixels of bare glass lie from their peak in the histogram
+
+_GLASS_HUE = 0.04  # bare glass varies less in hue, as a share of white
+_LEAST_GLASS = 0.01  # the share of the pixels that makes a peak
 
 
 @dataclass(frozen=True, eq=False)

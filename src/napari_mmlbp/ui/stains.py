@@ -15,7 +15,9 @@ from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.jobs import Progress
 from napari_mmlbp.review.controller import ReviewController
+from napari_mmlbp.spectra.stain_estimation import estimate_stains, pick_stain
 from napari_mmlbp.spectra.stain_files import read_stains, write_amounts, write_stains
+from napari_mmlbp.spectra.stain_signal import MOST_UNEXPLAINED
 from napari_mmlbp.spectra.stains import (
     EOSIN,
     HAEMATOXYLIN,
@@ -24,14 +26,7 @@ from napari_mmlbp.spectra.stains import (
     Stains,
     stains_for,
 )
-from napari_mmlbp.spectra.unmixing import (
-    MOST_UNEXPLAINED,
-    estimate_stains,
-    pick_stain,
-    unexplained,
-    unmix,
-    usual_amounts,
-)
+from napari_mmlbp.spectra.unmixing import unexplained, unmix, usual_amounts
 from napari_mmlbp.ui import dialogs
 from napari_mmlbp.ui.band_layers import BandLayers, Looks
 from napari_mmlbp.ui.controls import Pointer
