@@ -30,21 +30,21 @@ def predict(study, given, out, *options):
 
 def test_each_case_gets_its_worst_images_answer_and_a_lost_image_withholds_ok(study, tmp_path):
     assert predict(study, study / "scans", tmp_path, "--case-from", "folder:1") == 1
-    cases = read_rows(tmp_path / "case_answers.csv")
-    assert [(r["case"], r["images_failed"], r["answer"], r["answer_status"]) for r in cases] == [
-        ("a", "0", "Ca", "ok"),
-        ("b", "0", "BH", "ok"),
+    cases = read_rows(tmp_path / "cases.csv")
+    assert [(r["case"], r["images"], r["grade"], r["status"]) for r in cases] == [
+        ("a", "2", "Ca", "ok"),
+        ("b", "1", "BH", "ok"),
         ("c", "1", "BH", "uncertain"),
     ]
-    images = read_rows(tmp_path / "image_answers.csv")
-    assert [row["answer"] for row in images] == ["BH", "Ca", "BH", "BH"]
+    images = read_rows(tmp_path / "images.csv")
+    assert [row["grade"] for row in images] == ["BH", "Ca", "BH", "BH"]
     assert all(row["grade"] in row["candidates"] for row in read_rows(tmp_path / "grades.csv"))
 
 
 def test_the_table_of_areas_says_which_case_lost_an_image(study, tmp_path):
     assert predict(study, study / "scans", tmp_path, "--case-from", "folder:1", "--maps") == 1
-    cases = read_rows(tmp_path / "maps" / "cases.csv")
-    assert [(r["case"], r["answer_status"], "incomplete" in r["warnings"]) for r in cases] == [
+    cases = read_rows(tmp_path / "cases.csv")
+    assert [(r["case"], r["status"], "incomplete" in r["warnings"]) for r in cases] == [
         ("a", "ok", False),
         ("b", "ok", False),
         ("c", "uncertain", True),
@@ -57,11 +57,9 @@ def test_cases_come_from_a_table_and_are_never_guessed(study, tmp_path):
         "file;Patient\nscans/a/1.ome.tif;X\nscans/b/1.ome.tif;X"
     )
     assert predict(study, table, tmp_path) == 0
-    assert [(r["case"], r["images"]) for r in read_rows(tmp_path / "case_answers.csv")] == [
-        ("X", "2")
-    ]
+    assert [(r["case"], r["images"]) for r in read_rows(tmp_path / "cases.csv")] == [("X", "2")]
     assert predict(study, study / "scans/a", tmp_path) == 0
-    assert not (tmp_path / "case_answers.csv").exists()
+    assert [r["case"] for r in read_rows(tmp_path / "cases.csv")] == ["", ""]
 
 
 def test_the_maps_of_a_batch_are_those_of_a_project(study, tmp_path):
@@ -74,9 +72,48 @@ def test_the_maps_of_a_batch_are_those_of_a_project(study, tmp_path):
     for name in "grades.ome.tif", "probabilities.ome.tif":
         ours, theirs = (next((tmp_path / each).rglob(name)) for each in ("out", "results"))
         np.testing.assert_array_equal(tifffile.imread(ours), tifffile.imread(theirs))
+    assert ours.relative_to(tmp_path / "out") == theirs.relative_to(tmp_path / "results")
+    for name in "images.csv", "cases.csv", "legend.csv":
+        made, expected = (read_rows(tmp_path / each / name) for each in ("out", "results"))
+        for row in (*made, *expected):
+            row.pop("warnings", None)  # a project also warns of its model
+        assert made == expected
+    assert not (tmp_path / "out/earlier").exists()
     assert (ours.parent / "regions.geojson").read_text() == (
         theirs.parent / "regions.geojson"
     ).read_text()
+
+
+def test_without_maps_the_areas_go_by_tile_and_earlier_maps_step_aside(study, tmp_path):
+    image = study / "scans/a/2.ome.tif"
+    assert predict(study, image, tmp_path, "--maps") == predict(study, image, tmp_path) == 0
+    (row,) = read_rows(tmp_path / "images.csv")
+    cells = [each for each in read_rows(tmp_path / "grades.csv") if each["status"] == "ok"]
+    pixels = sum(
+        int(each["height"]) * int(each["width"]) for each in cells if each["grade"] == "Ca"
+    )
+    assert (row["areas_from"], int(row["px_Ca"])) == ("tiles", pixels) and pixels
+    assert float(row["mm2_Ca"]) == pytest.approx(pixels * 0.5**2 / 1e6)
+    assert not (tmp_path / "images").exists()
+    assert (tmp_path / "earlier/1/images/2/grades.ome.tif").exists()
+
+
+def test_a_case_without_a_readable_image_is_listed(study, tmp_path):
+    (table := study / "lost.csv").write_text("path,case\nscans/a/1.ome.tif,X\nscans/c/2.ome.tif,Y")
+    assert predict(study, table, tmp_path) == 1
+    cases = read_rows(tmp_path / "cases.csv")
+    assert [(r["case"], r["grade"], r["status"]) for r in cases] == [
+        ("X", "BH", "ok"),
+        ("Y", "Not graded", "failed"),
+    ]
+
+
+@pytest.mark.parametrize("name", ["cases.csv", "images.csv", "images/notes.txt"])
+def test_the_users_own_files_are_not_taken_for_results(study, tmp_path, capsys, name):
+    (own := tmp_path / name).parent.mkdir(exist_ok=True)
+    own.write_text("case,age\nX,71\n")
+    assert predict(study, study / "scans/a", tmp_path, "--maps") == 2
+    assert "in the way" in capsys.readouterr().err and own.read_text() == "case,age\nX,71\n"
 
 
 def test_outlines_on_oblong_pixels_come_and_go_in_the_files_coordinates(tmp_path):

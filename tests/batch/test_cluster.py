@@ -81,7 +81,7 @@ def test_workers_find_the_tissue_and_make_the_maps(address, study, tmp_path, mon
             np.testing.assert_array_equal(imread(there / name), imread(here / name))
         else:
             assert (there / name).read_bytes() == (here / name).read_bytes()
-    assert [row["images"] for row in rows_of(there / "maps" / "cases.csv")] == ["2", "2"]
+    assert [row["images"] for row in rows_of(there / "cases.csv")] == ["2", "2"]
 
 
 def test_features_from_workers_equal_local_ones(address, study):

@@ -50,7 +50,7 @@ def test_a_killed_run_goes_on_within_its_image(tmp_path, monkeypatch):
     searches = spy(monkeypatch, tissue_detection, "_segment")
     resumed = predict_files(model, path, tmp_path / "out")
     assert 0 < len(measured) < 0.6 * sum(fresh.tiles.values()) and not searches
-    for name in "grades.csv", "image_answers.csv", "run.json":
+    for name in "grades.csv", "images.csv", "run.json":
         assert (resumed.table.parent / name).read_bytes() == (
             tmp_path / "fresh" / name
         ).read_bytes()

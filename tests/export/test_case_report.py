@@ -11,7 +11,6 @@ from PIL import Image
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.jobs import Cancelled
 from napari_mmlbp.export.case_report import write_report, write_reports
-from napari_mmlbp.export.figures import percent
 from napari_mmlbp.export.results import Caveats, export_results
 from napari_mmlbp.project.project import Project
 
@@ -37,7 +36,7 @@ def test_the_report_is_self_contained_and_agrees_with_the_tables(trained, tmp_pa
     # Each image twice, the marks, the unmarked IN and Ca of each image, and unmarked tiles.
     assert len(sources) == 2 * 2 + 6 + 2 * 2 + 2 * 6
     assert "premalignant or malignant: 4 foci" in words(page)
-    assert (case["answer"], case["answer_status"]) == ("Ca", "ok")
+    assert (case["grade"], case["status"]) == ("Ca", "ok")
     for source in sources:
         Image.open(io.BytesIO(base64.b64decode(source.split(";base64,")[1]))).load()
 
@@ -78,11 +77,6 @@ def test_cancelling_leaves_nothing(trained, tmp_path, export):
     with pytest.raises(Cancelled):
         export(trained, tmp_path / "out", case="Smith", progress=cancel)
     assert {each.name for each in tmp_path.iterdir()} == {"images", "project"}
-
-
-def test_rounding_never_hides_a_small_share():
-    texts = [percent(share).replace("\u00a0", " ") for share in (0, 0.001, 0.5, 0.999, 1)]
-    assert texts == ["0 %", "<1 %", "50 %", ">99 %", "100 %"]
 
 
 def test_a_change_of_classes_under_way_cannot_shift_the_columns(trained, tmp_path):

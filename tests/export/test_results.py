@@ -26,7 +26,6 @@ from napari_mmlbp.export.results import (
     write_probability_map,
 )
 from napari_mmlbp.export.tables import (
-    by_case,
     write_final_grades,
     write_grades,
     write_summaries,
@@ -87,10 +86,8 @@ def test_summaries(result, tmp_path):
     one = result.summary
     unsized = replace(result, cube=replace(result.cube, pixel_size=None)).summary
     nameless = replace(one, case=None)
-    write_summaries(
-        tmp_path / "s.csv", [one, *by_case([one, unsized, nameless, nameless])], lambda _: []
-    )
-    image, case, *alone = read_rows(tmp_path / "s.csv")
+    write_summaries(tmp_path, [one, unsized, nameless, nameless])
+    image, (case, *alone) = read_rows(tmp_path / "images.csv")[0], read_rows(tmp_path / "cases.csv")
     tissue = 140 * 192 - 12 * 32
     assert (image["highest_grade"], image["higher_grade_suspected"]) == ("IN", "Ca")
     assert [int(image[f"px_{name}"]) for name in CLASSES] == [tissue - 3 * 1024, 1024, 0]

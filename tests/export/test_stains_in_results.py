@@ -33,7 +33,7 @@ def test_results_and_maps_give_the_mean_amounts(stained, tmp_path):
     assert mm.read_stains(out / f"stains/{used}.csv").id == used
 
     mm.predict_files(model, tmp_path / "scans", tmp_path / "run", maps=True)
-    for row in read_rows(tmp_path / "run/maps/images.csv"):
+    for row in read_rows(tmp_path / "run/images.csv"):
         assert row["stain_spectra"] == used
         assert any(value for name, value in row.items() if name.startswith("mean_eosin"))
 

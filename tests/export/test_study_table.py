@@ -52,9 +52,9 @@ def test_the_answers_are_those_of_the_exported_tables(study, grader, tmp_path):
         own = [row.answer for row in rows if row.is_case == is_case]
         written = read_rows(tmp_path / "out" / table)
         assert [(a.name, str(a.status)) for a in own] == [
-            (w["answer"], w["answer_status"]) for w in written
+            (w["grade"], w["status"]) for w in written
         ]
-        confidences = [float(each["answer_confidence"]) for each in written]
+        confidences = [float(each["confidence"]) for each in written]
         assert [each.confidence for each in own] == pytest.approx(confidences, abs=1e-3)
     assert rows[0].labels == {"BH": 6, "IN": 6, "Ca": 6}
     assert rows[2].result.shares["Ca"] == pytest.approx(1 / 3, abs=0.11)

@@ -11,8 +11,8 @@ from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.classes import describe
 from napari_mmlbp.core.geometry import rectangle
 from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.wording import percent
 from napari_mmlbp.export.results import export_results
-from napari_mmlbp.review.wording import percent
 from napari_mmlbp.ui.panel import ReviewPanel
 
 
@@ -105,8 +105,8 @@ def test_the_answer_is_that_of_the_results(panel, tmp_path, monkeypatch, unasked
         card.whole_case.click()
         settle(panel.controller)
     (row,) = read_rows(export_results(panel.state.project, tmp_path / "out") / "cases.csv")
-    assert (card.heading.text(), row["answer"]) == ("Case P1: Ca, carcinoma", "Ca")
-    assert percent(float(row["answer_confidence"])) in card.detail.text()
+    assert (card.heading.text(), row["grade"]) == ("Case P1: Ca, carcinoma", "Ca")
+    assert percent(float(row["confidence"])) in card.detail.text()
     assert card.detail.text().endswith("From 2 images; this one: BH.")
 
     panel.state.project.cubes[2].source.path.unlink()

@@ -38,15 +38,25 @@ def choose(panel, button, start):
     settle(panel.controller)
 
 
-def test_a_dropped_folder_is_previewed_and_added_with_the_chosen_cases(open_panel, tmp_path):
-    for seed, name in enumerate(["site1/P1_a", "site1/P1_b", "site2/P2_a"]):
-        write_cube(tmp_path / f"{name}.ome.tif", seed)
-    panel, data = open_panel(), QMimeData()
-    data.setUrls([QUrl.fromLocalFile(str(tmp_path))])
+def drop(panel, path):
+    data = QMimeData()
+    data.setUrls([QUrl.fromLocalFile(str(path))])
     how = Qt.DropAction.CopyAction, data, Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
     QApplication.sendEvent(panel.window(), QDragEnterEvent(QPoint(5, 5), *how))
     QApplication.sendEvent(panel.window(), QDropEvent(QPointF(5, 5), *how))
     settle(panel.controller)
+
+
+def test_an_image_that_is_dropped_beside_the_canvas_opens(open_panel, tmp_path):
+    write_cube(tmp_path / "a.ome.tif", 0)
+    drop(panel := open_panel(), tmp_path / "a.ome.tif")
+    assert panel.state.entry.name == "a.ome.tif"
+
+
+def test_a_dropped_folder_is_previewed_and_added_with_the_chosen_cases(open_panel, tmp_path):
+    for seed, name in enumerate(["site1/P1_a", "site1/P1_b", "site2/P2_a"]):
+        write_cube(tmp_path / f"{name}.ome.tif", seed)
+    drop(panel := open_panel(), tmp_path)
     dialog = panel.window().findChild(StudyDialog)
     assert dialog.table.model().index(2, 1).data() == "site2"
     dialog.cases.setCurrentIndex(dialog.cases.findData("name:1"))

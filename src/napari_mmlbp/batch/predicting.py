@@ -13,17 +13,24 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_mmlbp.batch.answers import CASE_ANSWERS, IMAGE_ANSWERS, write_answers, write_maps
+from napari_mmlbp.batch.answers import MAPS, GradedFile, write_maps
 from napari_mmlbp.batch.inputs import Account, Inputs, find_sources, names_of, problem_with
 from napari_mmlbp.batch.journal import Journal, open_journal
-from napari_mmlbp.core.case_answer import Evidence
-from napari_mmlbp.core.classes import describe
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import replacing, write_csv
 from napari_mmlbp.core.grid import Box, Grid
 from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.core.predictions import Grades, Predictions, Status
-from napari_mmlbp.export.tables import write_grades
+from napari_mmlbp.export.destination import CONTENTS, is_occupied
+from napari_mmlbp.export.tables import (
+    CASES,
+    IMAGES,
+    LEGEND,
+    SUMMARY_START,
+    Unread,
+    write_grades,
+    write_summaries,
+)
 from napari_mmlbp.features.extraction import Mapper
 from napari_mmlbp.features.tile_files import ImageRefMaker
 from napari_mmlbp.image_ref import ImageRef
@@ -33,7 +40,7 @@ from napari_mmlbp.model.prediction import check_overlap, predict_images
 from napari_mmlbp.samples.starter import find_model
 
 GRADES, FAILED, SUMMARY, EARLIER = "grades.csv", "failed.csv", "run.json", "earlier"
-_RESULTS = GRADES, FAILED, SUMMARY, IMAGE_ANSWERS, CASE_ANSWERS
+_RESULTS = GRADES, FAILED, SUMMARY, IMAGES, CASES, LEGEND
 
 
 @dataclass(frozen=True)
@@ -79,9 +86,10 @@ def predict_files(
     overlap : int, optional
         From 1 to 8: cells are 1/`overlap` of a tile wide.
     cases : mapping, optional
-        The case of each image file, for `case_answers.csv`.
+        The case of each image file, for `cases.csv`.
     maps : bool
-        Also write each image's maps and QuPath files into `out/maps`.
+        Also write each image's maps and QuPath files into `out/images`, and take the areas in
+        `images.csv` and `cases.csv` from the fine map in place of the tiles.
     source_for : callable, optional
         Makes the `Source` of each path, and so says how to read it.
     progress : Progress, optional
@@ -100,8 +108,7 @@ def predict_files(
     """
     model, out = model if isinstance(model, Model) else find_model(model), Path(out)
     check_overlap(overlap)
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out}: is a file. Give a folder for the grades.")
+    _check_folder(out, maps)
     one_band = model.extractor.input_spec.cube_bands == 1
     account = Account()
     sources = find_sources(inputs, source_for, single_band_images=one_band, account=account)
@@ -121,7 +128,7 @@ def predict_files(
                 else:
                     journal.add(image, result)
             if len(specimens) > 1:
-                earlier = earlier or _set_aside(out)
+                earlier = earlier or _set_aside(out, maps)
         journal.commit()
         patched = _grade_around_damage(model, problems, journal, overlap, progress, mapper)
         names = names_of(specimens)
@@ -132,14 +139,22 @@ def predict_files(
         ]
         if len(specimens) == 1 and not graded:
             raise InputError(*problems.values())
-        earlier = earlier or _set_aside(out)
+        earlier = earlier or _set_aside(out, maps)
         problems |= {each: f"{problems[each]} {_gaps_in_words(patched[each])}" for each in patched}
         failures = [(names[each], problems[each]) for each in wanted if each in problems]
         _write_failures(out, failures, bool(graded))
-        tiles, evidence = _write_table(out / GRADES, model, journal, graded, account)
+        tiles = _write_table(out / GRADES, model, journal, graded, account)
         by_file = {Path(file).resolve(): case for file, case in (cases or {}).items()}
-        named = {names[each]: by_file.get(each.path.resolve(), "") for each in specimens if cases}
-        write_answers(out, evidence, dict(failures), named)
+        case_of = {names[each]: by_file.get(each.path.resolve()) for each in specimens if cases}
+        files = (
+            GradedFile(name, case_of.get(name) or None, image, journal.grades(image))
+            for name, image in graded
+        )
+        if maps:
+            summaries = write_maps(out, model, [n for n, _ in graded], files, progress, mapper)
+        else:
+            summaries = [each.summary() for each in files]
+        write_summaries(out, summaries, [Unread(n, case_of.get(n), why) for n, why in failures])
         reused = len(specimens) - len(wanted)
         run = Run(
             out / GRADES, len(graded), reused, tiles, failures, account.left_out, account.notes
@@ -147,11 +162,24 @@ def predict_files(
         _write_summary(out / SUMMARY, model, overlap, run)
         if earlier:
             _drop_if_same(earlier, out)
-        if maps:
-            results = ((image, journal.grades(image)) for _, image in graded)
-            mapped = [name for name, _ in graded]
-            write_maps(out, model, mapped, results, dict(failures), named, progress, mapper)
     return run
+
+
+def _check_folder(out: Path, maps: bool) -> None:
+    """Refuse a folder in which the user's own files have the names of the results."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out}: is a file. Give a folder for the grades.")
+    header = ",".join(SUMMARY_START).encode()
+    tables = (table for table in (out / IMAGES, out / CASES) if table.exists())
+    own = [each for each in tables if each.is_dir() or header not in each.read_bytes()[:100]]
+    if maps and is_occupied(out / MAPS) and not _has_maps(out):
+        own.append(out / MAPS)
+    if own:
+        raise InputError(f"{own[0]} is in the way of the results. Give another folder for them.")
+
+
+def _has_maps(out: Path) -> bool:
+    return (out / MAPS / CONTENTS).is_file()
 
 
 def _grade_around_damage(
@@ -203,9 +231,12 @@ def _gaps_in_words(image: ImageRef) -> str:
     return f"The rest is graded; cells on its {len(image.gaps):,} damaged tile(s) are left pending."
 
 
-def _set_aside(out: Path) -> Path | None:
+def _set_aside(out: Path, renews_maps: bool) -> Path | None:
     """Move an earlier run's results, which must neither be lost nor pass for this run's."""
-    if not (names := [name for name in _RESULTS if (out / name).is_file()]):
+    names = [name for name in _RESULTS if (out / name).is_file()]
+    if _has_maps(out) and not renews_maps:
+        names.append(MAPS)
+    if not names:
         return None
     folders = (out / EARLIER / str(number) for number in itertools.count(1))
     folder = next(folder for folder in folders if not folder.exists())
@@ -239,19 +270,19 @@ def _write_table(
     journal: Journal,
     specimens: Sequence[tuple[Path, ImageRef]],
     account: Account,
-) -> tuple[dict[str, int], dict[Path, Evidence]]:
-    counts, classes, evidence = Counter[int](), describe(model.classes), {}
+) -> dict[str, int]:
+    """Write `GRADES`, and give the number of cells of each status."""
+    counts = Counter[int]()
 
     def counted() -> Iterator[tuple[Path, Grades]]:
         for name, specimen in specimens:
             grades = journal.grades(specimen)
             counts.update(grades.status.tolist())
             account.notes += [(name, note) for note in grades.notes]
-            evidence[name] = Evidence.of_image(classes, grades)
             yield name, grades
 
     write_grades(path, model.classes, counted())
-    return {str(Status(status)): count for status, count in sorted(counts.items())}, evidence
+    return {str(Status(status)): count for status, count in sorted(counts.items())}
 
 
 def _write_summary(path: Path, model: Model, overlap: int, run: Run) -> None:

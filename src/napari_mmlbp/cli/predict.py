@@ -7,6 +7,7 @@ from pathlib import Path
 
 from napari_mmlbp.cli.options import (
     add_reading_options,
+    add_scale_option,
     add_scheduler_option,
     source_for,
 )
@@ -17,7 +18,6 @@ from napari_mmlbp.cli.output import (
     print_remarks,
     progress_bar,
 )
-from napari_mmlbp.cli.scale import add_scale_option
 
 
 def add_commands(commands: argparse._SubParsersAction) -> None:
@@ -38,7 +38,7 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     )
     add("--out", type=Path, required=True, metavar="DIR", help="the folder for grades.csv")
     add("--overlap", type=int, default=1, metavar="N", help="cells 1/N of a tile wide (default: 1)")
-    add("--maps", action="store_true", help="also write maps, areas and QuPath files into DIR/maps")
+    add("--maps", action="store_true", help="also write maps and QuPath files into DIR/images")
     add("--case-from", metavar="CLUE", help="what names each image's case, as for add: folder:1, …")
     add_scale_option(parser)
     add_scheduler_option(parser)
@@ -71,7 +71,7 @@ def _predict(options: argparse.Namespace) -> int:
     print_remarks(done.left_out, done.notes, MOST_LISTED)
     if len(done.left_out) > MOST_LISTED:
         print(f"{options.out / SUMMARY} names every file that was left out.")
-    print(f"Wrote {done.table}, with the answers beside it.", flush=True)
+    print(f"Wrote {done.table}, with images.csv and cases.csv beside it.", flush=True)
     lead = f"failed, wholly or in part; {options.out / FAILED} lists them."
     return print_failures(lead, done.failures, MOST_LISTED)
 

@@ -148,6 +148,11 @@ class GradeMap:
         """True under a person's label."""
         return self._labels >= 0
 
+    @property
+    def undecided(self) -> np.ndarray:
+        """True where no person has labelled the tile, or marked most of its tissue."""
+        return ~self.by_person & (self.unmarked > self.marks.pixels)
+
     def label_of(self, cell: int) -> int:
         """One cell's label: an index into `classes`, `UNLABELLED` or `CONFLICT`."""
         return int(self._labels[cell])

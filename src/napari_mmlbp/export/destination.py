@@ -64,6 +64,11 @@ def distinct_names(texts: Iterable[str]) -> list[str]:
     return names
 
 
+def folder_names(images: Iterable[tuple[str, Path]]) -> list[str]:
+    """`distinct_names` for images, given as pairs of name and file, less the file's ending."""
+    return distinct_names(name.removesuffix(f.suffix).removesuffix(".ome") for name, f in images)
+
+
 def is_occupied(path: Path) -> bool:
     """Whether `path` is a file, or a folder with something in it that an export would keep."""
     return any(_entries(path)) if path.is_dir() else path.exists()

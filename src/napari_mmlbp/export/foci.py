@@ -33,12 +33,7 @@ def left_to_model(grade_map: GradeMap) -> np.ndarray:
     if grade_map.grades is None:
         return np.zeros(len(grade_map.grid), bool)
     is_tissue = grade_map.grades.graded & (grade_map.grades.doubt != Doubt.GLASS)
-    return is_tissue & unmarked_cells(grade_map)
-
-
-def unmarked_cells(grade_map: GradeMap) -> np.ndarray:
-    """The cells that no person has decided."""
-    return ~grade_map.by_person & (grade_map.unmarked > grade_map.marks.pixels)
+    return is_tissue & grade_map.undecided
 
 
 def find_foci(grade_map: GradeMap) -> list[Focus]:

@@ -6,25 +6,26 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 from PIL import Image
 
-from napari_mmlbp.core.case_answer import Evidence
-from napari_mmlbp.core.classes import TissueClass
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.core.files import write_csv
 from napari_mmlbp.core.fine_map import FineMap
-from napari_mmlbp.core.grade_map import GradeMap, square_millimetres
+from napari_mmlbp.core.grade_map import GradeMap
 from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.core.predictions import Grades
-from napari_mmlbp.export.destination import distinct_names, new_folder
+from napari_mmlbp.export.destination import folder_names, new_folder
 from napari_mmlbp.export.figures import overlay_picture
-from napari_mmlbp.export.foci import unmarked_cells
 from napari_mmlbp.export.map_files import write_grade_map, write_probability_map
 from napari_mmlbp.export.qupath import write_annotations, write_grade_regions
 from napari_mmlbp.export.stain_table import StainMeter, write_libraries
-from napari_mmlbp.export.tables import AreaSummary, by_case, write_final_grades, write_summaries
+from napari_mmlbp.export.tables import (
+    AreaSummary,
+    Unread,
+    write_final_grades,
+    write_legend,
+    write_summaries,
+)
 from napari_mmlbp.project.caveats import model_warnings
 from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.project.importing import find_image, names_hint, plane_of, stretch_of
@@ -49,30 +50,13 @@ class GradedImage:
     @property
     def warnings(self) -> list[str]:
         """The grade map's warnings, then what had to be assumed to read the image."""
-        return [*self.grade_map.warnings(), *self.cube.assumptions]
+        return list(self.summary.warnings)
 
     @cached_property
     def summary(self) -> AreaSummary:
-        """The area of each class. Any trace of a class counts as one pixel at least."""
-        grade_map, size = self.grade_map, self.cube.pixel_size
-        pixels = np.array([round(a.pixels) or int(a.pixels > 0) for a in grade_map.areas()])
-        names = [each.name for each in grade_map.classes]
-        marked = frozenset(mark.label for mark in grade_map.marks.on_tissue)
-        grades = grade_map.grades or Grades.pending(grade_map.grid, names, 0)
-        return AreaSummary(
-            source=str(self.entry.source.path),
-            case=self.entry.case,
-            legend=grade_map.legend,
-            pixels=pixels,
-            square_mm=pixels * square_millimetres(1, size) if size else None,
-            suspected=frozenset(grade_map.suspected()),
-            marked=marked,
-            never_given=tuple(name for name in names if name not in grade_map.model_classes),
-            warnings=tuple(self.warnings),
-            evidence=Evidence.of_image(
-                grade_map.classes, grades, marked, unmarked_cells(grade_map)
-            ).disputing(self.disputed),
-        )
+        """The area of each class, and the image's answer."""
+        source, case = self.entry.source.path, self.entry.case
+        return AreaSummary.of(source, case, self.cube, self.grade_map, self.disputed)
 
     def overlay(self, progress: Progress = no_progress) -> Image.Image:
         """The graded image with its name and legend, as saved in `overlay.png`."""
@@ -89,8 +73,13 @@ class Caveats:
     unread: dict[ImageEntry, str] = field(default_factory=dict)
     """The chosen images that could not be graded, each with the reason."""
 
+    @property
+    def gaps(self) -> list[Unread]:
+        """`unread`, as the tables take it."""
+        return [Unread(each.source.path, each.case, why) for each, why in self.unread.items()]
+
     def __iter__(self) -> Iterator[str]:
-        yield from map(_not_graded, self.unread.values())
+        yield from (each.warning for each in self.gaps)
         yield from self.general
         yield from self.of_images
 
@@ -249,16 +238,9 @@ def export_results(
                 summaries.append(replace(image.summary, stains=stains))
                 yield image.entry.source.path, image.grade_map
 
-        def case_warnings(summary: AreaSummary) -> list[str]:
-            unread = (why for e, why in caveats.unread.items() if e.case and e.case == summary.case)
-            return [*map(_not_graded, unread), *caveats.general]
-
         write_final_grades(stage / "grades.csv", write_images())
-        write_summaries(stage / "images.csv", summaries, lambda _: caveats.general)
-        partial = {entry.case for entry in caveats.unread if entry.case}
-        cases = [each.incomplete() if each.case in partial else each for each in by_case(summaries)]
-        write_summaries(stage / "cases.csv", cases, case_warnings)
-        write_legend(stage / "legend.csv", summaries[0].legend)
+        write_summaries(stage, summaries, caveats.gaps, caveats.general)
+        write_legend(stage, summaries[0].legend)
         write_libraries(stage, (each.stains for each in summaries))
         if lines := [f"{warning}\n" for warning in caveats]:
             (stage / "warnings.txt").write_text("".join(lines), "utf-8", "backslashreplace")
@@ -304,12 +286,6 @@ def export_annotations(
     return [Path(out, name) for name in names]
 
 
-def write_legend(path: Path, legend: Sequence[TissueClass]) -> None:
-    """Write the name and colour of each value in the grade maps."""
-    key = [[n, each.name, each.description, each.colour] for n, each in enumerate(legend, 1)]
-    write_csv(path, ["value", "name", "description", "colour"], key)
-
-
 def choose_images(
     project: ProjectReader, images: Sequence[str | ImageEntry] = (), case: str | None = None
 ) -> list[ImageEntry]:
@@ -334,8 +310,7 @@ def choose_images(
 
 def file_names(entries: Iterable[ImageEntry]) -> list[str]:
     """A different name for each image that is safe in a path, without the file's ending."""
-    stems = (entry.name.removesuffix(entry.source.path.suffix) for entry in entries)
-    return distinct_names(stem.removesuffix(".ome") for stem in stems)
+    return folder_names((entry.name, entry.source.path) for entry in entries)
 
 
 def project_inputs(project: ProjectReader) -> Iterator[Path]:
@@ -343,11 +318,6 @@ def project_inputs(project: ProjectReader) -> Iterator[Path]:
     yield from (entry.source.path for entry in project.cubes)
     if project.settings.tile_folder:
         yield project.folder / project.settings.tile_folder
-
-
-def _not_graded(reason: str) -> str:
-    """The warning for an image that an export had to leave out."""
-    return f"An image could not be graded, so these results are incomplete: {reason}"
 
 
 def write_image(

@@ -1,22 +1,26 @@
 """CSV tables of results: grades per tile, and areas per image or case."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from napari_mmlbp.core.case_answer import CaseAnswer, Evidence
 from napari_mmlbp.core.classes import TissueClass
+from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.files import write_csv
-from napari_mmlbp.core.grade_map import DOUBTS, GradeMap
+from napari_mmlbp.core.grade_map import DOUBTS, GradeMap, square_millimetres
 from napari_mmlbp.core.predictions import Doubt, Grades, Status
 from napari_mmlbp.export.stain_table import StainMeans, stain_columns
 
-ANSWER_COLUMNS = "answer", "answer_confidence", "answer_status"
+IMAGES, CASES, LEGEND = "images.csv", "cases.csv", "legend.csv"
+SUMMARY_START = "case", "source", "images", "highest_grade"
+"""The first columns of `IMAGES` and `CASES`."""
 _DOUBT_COLUMNS = "candidates", "doubt"
 _DIGITS = 6
 
@@ -121,8 +125,42 @@ class AreaSummary:
     """The classes that the model never gives, so that only marks can show them."""
     warnings: tuple[str, ...]
     evidence: Evidence
+    by_tile: bool
+    """Whether whole tiles were counted, for want of a fine map."""
     images: int = 1
     stains: StainMeans = field(default_factory=StainMeans)
+
+    @classmethod
+    def of(
+        cls,
+        source: Path,
+        case: str | None,
+        cube: Cube,
+        grade_map: GradeMap,
+        disputed: frozenset[str] = frozenset(),
+    ) -> "AreaSummary":
+        """The summary of one image. Any trace of a class counts as one pixel at least.
+
+        `disputed` are the classes whose marks another reader contradicts.
+        """
+        pixels = np.array([round(a.pixels) or int(a.pixels > 0) for a in grade_map.areas()])
+        names = [each.name for each in grade_map.classes]
+        marked = frozenset(mark.label for mark in grade_map.marks.on_tissue)
+        grades = grade_map.grades or Grades.pending(grade_map.grid, names, 0)
+        evidence = Evidence.of_image(grade_map.classes, grades, marked, grade_map.undecided)
+        return cls(
+            source=str(source),
+            case=case,
+            legend=grade_map.legend,
+            pixels=pixels,
+            square_mm=pixels * square_millimetres(1, cube.pixel_size) if cube.pixel_size else None,
+            suspected=frozenset(grade_map.suspected()),
+            marked=marked,
+            never_given=tuple(name for name in names if name not in grade_map.model_classes),
+            warnings=(*grade_map.warnings(), *cube.assumptions),
+            evidence=evidence.disputing(disputed),
+            by_tile=grade_map.fine_map is None,
+        )
 
     @classmethod
     def joined(cls, summaries: Sequence["AreaSummary"]) -> "AreaSummary":
@@ -140,6 +178,7 @@ class AreaSummary:
             first.never_given,
             tuple(dict.fromkeys(warning for each in summaries for warning in each.warnings)),
             Evidence.joined([each.evidence for each in summaries]),
+            first.by_tile,
             len(summaries),
             StainMeans.joined([each.stains for each in summaries], areas),
         )
@@ -209,41 +248,84 @@ def by_case(summaries: Sequence[AreaSummary]) -> list[AreaSummary]:
     return [AreaSummary.joined(group) for group in groups.values()]
 
 
+class Unread(NamedTuple):
+    """An image that could not be graded, wholly or in part."""
+
+    source: Path
+    case: str | None
+    reason: str
+
+    @property
+    def warning(self) -> str:
+        """What the results that lack this image must say."""
+        return f"An image could not be graded, so these results are incomplete: {self.reason}"
+
+
 def write_summaries(
-    path: Path, summaries: Sequence[AreaSummary], warnings: Callable[[AreaSummary], list[str]]
+    folder: Path,
+    summaries: Sequence[AreaSummary],
+    unread: Sequence[Unread] = (),
+    warnings: Sequence[str] = (),
 ) -> None:
-    """Write `images.csv` or `cases.csv`, with one row for each summary.
+    """Write `IMAGES` and `CASES`, with one row for each image and for each case.
 
     Parameters
     ----------
-    path : Path
+    folder : Path
     summaries : sequence of AreaSummary
-        At least one. The column `source` is empty for a summary of several images.
-    warnings : callable
-        Gives the warnings that a row has besides its summary's own.
+        Of single images; at least one.
+    unread : sequence of Unread
+        Their cases count as incomplete. A case with no other image is listed as not graded.
+    warnings : sequence of str
+        For every row.
     """
+    of_image = {str(each.source): [each.warning] for each in unread}
+    of_case: dict[str | None, list[str]] = defaultdict(list)
+    for each in unread:
+        if each.case:
+            of_case[each.case].append(each.warning)
+
+    def warned(summary: AreaSummary, gaps: list[str]) -> AreaSummary:
+        summary = replace(summary, warnings=(*gaps, *warnings, *summary.warnings))
+        return summary.incomplete() if gaps else summary
+
+    images = [warned(each, of_image.get(each.source, [])) for each in summaries]
+    cases = [
+        warned(each, of_case.pop(each.case, []) if each.case else of_image.get(each.source, []))
+        for each in by_case(summaries)
+    ]
+    lost = [
+        {"case": case, "images": 0, "grade": "Not graded", "status": "failed"}
+        | {"warnings": " ".join(gaps)}
+        for case, gaps in of_case.items()
+    ]
+    _write_summary_table(folder / IMAGES, images)
+    _write_summary_table(folder / CASES, cases, lost)
+
+
+def _write_summary_table(
+    path: Path, summaries: Sequence[AreaSummary], others: Sequence[Mapping[str, object]] = ()
+) -> None:
+    """`others` are further rows, each with the values of some columns."""
     legend = summaries[0].legend
     names = [each.name for each in legend[: -len(DOUBTS)]] + [str(status) for status in DOUBTS]
-    header = ["case", "source", "images", "highest_grade", "higher_grade_suspected"]
-    header += ["unranked_classes", "doubtful_share", "tissue_px", "tissue_mm2"]
+    header = [*SUMMARY_START, "higher_grade_suspected", "unranked_classes", "doubtful_share"]
+    header += ["tissue_px", "tissue_mm2"]
     header += [f"{unit}_{name}" for unit in ("share", "px", "mm2") for name in names]
+    header += ["never_given", "warnings", "grade", "confidence", "status", "areas_from"]
     stain_header, stain_rows = stain_columns([each.stains for each in summaries], names)
+    header += stain_header
     rows = (
-        [
-            *_summary_row(each),
-            "; ".join(each.never_given),
-            " ".join([*warnings(each), *each.warnings]),
-            *answer_cells(each.answer),
-            *stain_cells,
-        ]
+        [*_summary_row(each), *stain_cells]
         for each, stain_cells in zip(summaries, stain_rows, strict=True)
     )
-    write_csv(path, [*header, "never_given", "warnings", *ANSWER_COLUMNS, *stain_header], rows)
+    write_csv(path, header, chain(rows, ([*map(row.get, header)] for row in others)))
 
 
-def answer_cells(answer: CaseAnswer) -> list[object]:
-    """The values of `ANSWER_COLUMNS`."""
-    return [answer.name, round(answer.confidence, _DIGITS), str(answer.status)]
+def write_legend(folder: Path, legend: Sequence[TissueClass]) -> None:
+    """Write `LEGEND`: the name and colour of each value in the grade maps."""
+    key = [[n, each.name, each.description, each.colour] for n, each in enumerate(legend, 1)]
+    write_csv(folder / LEGEND, ["value", "name", "description", "colour"], key)
 
 
 def _summary_row(summary: AreaSummary) -> list[object]:
@@ -260,4 +342,10 @@ def _summary_row(summary: AreaSummary) -> list[object]:
         *summary.shares.round(6).tolist(),
         *summary.pixels.tolist(),
         *([None] * len(summary.legend) if square_mm is None else square_mm.round(9).tolist()),
+        "; ".join(summary.never_given),
+        " ".join(summary.warnings),
+        summary.answer.name,
+        round(summary.answer.confidence, _DIGITS),
+        str(summary.answer.status),
+        "tiles" if summary.by_tile else "fine map",
     ]

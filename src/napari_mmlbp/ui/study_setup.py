@@ -237,7 +237,10 @@ class StudyDialog(_Dialog):
 
 
 class StudyDrops(QObject):
-    """Takes the folders, tables and projects that are dropped on a window. Images go to napari."""
+    """Takes the folders, tables and projects that are dropped on a window.
+
+    Images that land on the canvas go to napari. Those that land beside it join the project.
+    """
 
     def __init__(self, window: QWidget, controller: ReviewController) -> None:
         super().__init__(window)
@@ -252,7 +255,7 @@ class StudyDrops(QObject):
         if not isinstance(event, QDropEvent) or not (data := event.mimeData()):
             return False
         paths = [Path(url.toLocalFile()) for url in data.urls() if url.isLocalFile()]
-        if not any(map(is_study, paths)):
+        if not (any(map(is_study, paths)) or (paths and watched is self._window)):
             return False
         event.setDropAction(Qt.DropAction.CopyAction)  # after a move, the source deletes its files
         event.accept()
@@ -264,8 +267,10 @@ class StudyDrops(QObject):
         with self._controller.attempt():
             if len(paths) == 1 and is_project(paths[0]):
                 self._controller.open_project(paths[0])
-            else:
+            elif any(map(is_study, paths)):
                 set_up_study(self._window, self._controller, paths)
+            else:
+                self._controller.add_images(paths)
 
 
 def split_microarray(parent: QWidget, controller: ReviewController) -> None:
