@@ -169,7 +169,7 @@ class FineMap:
             return values.take(tile_rows[strip], 0).take(tile_columns[across], 1)
 
         own = grades.status.reshape(tiles.shape).copy()
-        limit = np.where(own == np.uint8(Status.UNFAMILIAR), *np.float32(_STRANGE))
+        limit = np.array(_STRANGE, np.float32).take(own != np.uint8(Status.UNFAMILIAR))
         for strip in strips:
             here, places = (strip, across), (rows[strip], columns[across])
             highest, *others = probabilities.at(*places)

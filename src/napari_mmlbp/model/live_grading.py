@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from napari_mmlbp.core.jobs import (
 from napari_mmlbp.core.predictions import Grades, Predictions, Status
 from napari_mmlbp.core.tissue_mask import Coverage
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.extraction import TASK_TILES, extract, grid_tasks
+from napari_mmlbp.features.extraction import extract
+from napari_mmlbp.features.tile_reading import TASK_TILES, grid_tasks
 from napari_mmlbp.features.tissue_detection import find_tissue
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.model.prediction import GRADING, Predictor
@@ -214,7 +215,8 @@ def predict_cells(
 
     batch, due, is_closed = [], 0.0, False
     progress(GRADING, done := len(grid) - len(ordered), len(grid))
-    with single_threaded_algebra(), closing(answers := parallel_map(grade, tasks())):
+    answers = cast(Generator, parallel_map(grade, tasks()))
+    with single_threaded_algebra(), closing(answers):
         try:
             for answer in answers:
                 batch.append(answer)

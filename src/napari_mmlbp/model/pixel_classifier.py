@@ -103,7 +103,7 @@ def fit_pixels(cells: MarkedCells, classes: int) -> PixelFit:
     centre, spread, shifts = _statistics(cells, classes)
     tested = cells.of(np.s_[:: 1 + len(cells.truth) // _MOST_TESTED])
     standard = (tested.features - centre) / spread
-    fits = (
+    fits: tuple[partial, ...] = (
         partial(_fit_network, cells, classes, centre, spread, shifts),
         partial(_held_out_logits, replace(tested, features=standard), classes),
     )
