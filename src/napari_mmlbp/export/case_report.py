@@ -11,11 +11,12 @@ import numpy as np
 
 from napari_mmlbp.core.classes import TissueClass
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.core.grade_map import DOUBTS, square_millimetres
+from napari_mmlbp.core.grade_map import DOUBTS
 from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.core.predictions import Doubt, Status
+from napari_mmlbp.core.wording import area_text, percent
 from napari_mmlbp.export.destination import distinct_names, new_file, new_folder
-from napari_mmlbp.export.figures import PagePicture, mark_picture, percent, tile_picture
+from napari_mmlbp.export.figures import PagePicture, mark_picture, tile_picture
 from napari_mmlbp.export.foci import SMALLEST_FOCUS, Focus, find_foci, left_to_model
 from napari_mmlbp.export.pages import Thumbnail, embedded, model_facts, render
 from napari_mmlbp.export.results import (
@@ -25,6 +26,7 @@ from napari_mmlbp.export.results import (
     choose_images,
     project_inputs,
 )
+from napari_mmlbp.export.study_table import by_case
 from napari_mmlbp.export.tables import AreaSummary
 from napari_mmlbp.model.metrics import confusion_counts, kappa, weighted_kappa
 from napari_mmlbp.project.held_out import held_out_grades
@@ -153,16 +155,12 @@ def write_reports(
         The index.
     """
     grader, caveats = ImageGrader.of(project, model), caveats or Caveats()
-    cases: dict[object, list[ImageEntry]] = {}
-    for entry in choose_images(project, images, case):
-        cases.setdefault(entry.case or entry.id, []).append(entry)
-    titles = [entries[0].case or entries[0].name for entries in cases.values()]
+    cases = by_case(choose_images(project, images, case))
+    titles = [entries[0].case or entries[0].name for entries in cases]
     rows: list[tuple[str, str, AreaSummary | None, int]] = []
     with new_folder(Path(out), overwrite, project_inputs(project)) as stage:
         (stage / "cases").mkdir()
-        for title, name, entries in zip(
-            titles, distinct_names(titles), cases.values(), strict=True
-        ):
+        for title, name, entries in zip(titles, distinct_names(titles), cases, strict=True):
             own, total = Caveats(), None
             progress("Writing the reports", len(rows), len(cases))
             with suppress(InputError):  # No image of this case can be graded; `own` says why.
@@ -298,14 +296,10 @@ def _marked(image: GradedImage, named: bool) -> list[Thumbnail]:
     thumbnails = []
     for rank, mark in sorted(ranked, key=lambda pair: pair[0])[: 2 * _GALLERY]:
         picture, box = mark_picture(view, grade_map, mark)
-        area = _area(mark.geometry.area, size)
+        area = area_text(mark.geometry.area, size)
         lines = (f"x {box.x}, y {box.y}", *([image.entry.name] if named else ()))
         thumbnails.append(Thumbnail(rank, f"{mark.label}, {area}", lines, embedded(picture)))
     return thumbnails
-
-
-def _area(pixels: float, size: float | None) -> str:
-    return f"{square_millimetres(pixels, size):.2g} mm²" if size else f"{pixels:,.0f} pixels"
 
 
 def _length(pixels: float, size: float | None) -> str:
@@ -321,7 +315,7 @@ def _focus_thumbnails(image: GradedImage, foci: list[Focus], named: bool) -> lis
 
     view, thumbnails = colour_view(image.cube), []
     for focus in sorted(foci, key=rank)[:_MOST_FOCI]:
-        area, box = _area(focus.pixels, image.cube.pixel_size), focus.surest
+        area, box = area_text(focus.pixels, image.cube.pixel_size), focus.surest
         title = f"{focus.tissue_class.name}, {area}" if focus.tissue_class else f"Within {area}"
         note = "model's grade" if focus.is_trusted else "doubtful"
         lines = (note, f"x {box.x}, y {box.y}", *([image.entry.name] if named else ()))
@@ -357,10 +351,8 @@ def _thumbnails(
     grade_map, view, thumbnails = image.grade_map, colour_view(image.cube), []
     for cell in cells[np.argsort(rank[cells], kind="stable")[:_GALLERY]]:
         box, name = grade_map.grid.cell(cell), grade_map.classes[grade_map.grade[cell]].name
-        title, status = (
-            f"{name} {percent(grade_map.confidence[cell])}",
-            Status(grade_map.status[cell]),
-        )
+        title = f"{name} {percent(grade_map.confidence[cell])}"
+        status = Status(grade_map.status[cell])
         note = "model's grade" if status == Status.OK else str(status)
         lines = (note, f"x {box.x}, y {box.y}", *([image.entry.name] if named else ()))
         picture = embedded(tile_picture(view, grade_map.grid.window(cell)))

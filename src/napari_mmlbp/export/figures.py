@@ -17,6 +17,7 @@ from napari_mmlbp.core.grade_map import DOUBTS, GradeMap
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.core.look import hatch_swatch, overlay_colours, sample_positions
+from napari_mmlbp.core.wording import share_text
 from napari_mmlbp.export.tables import AreaSummary
 from napari_mmlbp.model.metrics import Scores
 from napari_mmlbp.spectra.colour import ColourView, colour_view
@@ -101,7 +102,7 @@ def overlay_picture(
             hatch = hatch_swatch(list(DOUBTS)[doubt], unit - 1)
             picture.paste(Image.fromarray(hatch), (x + 1, y + 1))
         figure = (
-            "not assessed" if part.name in summary.never_given and not share else percent(share)
+            "not assessed" if part.name in summary.never_given and not share else share_text(share)
         )
         draw.text((x + 1.5 * unit, y), f"{part.name[:28]}  {figure}", "black", font)
     return picture
@@ -153,18 +154,6 @@ def scale_bar(width: int, pixel_size: float | None) -> tuple[float, str]:
     if not pixel_size:
         return length, f"{length:g} pixels"
     return length / pixel_size, f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm"
-
-
-def percent(share: float | None, digits: int = 0) -> str:
-    """A share from 0 to 1 as text. Rounding never turns it into 0 % or 100 %."""
-    if share is None:
-        return "–"
-    step = 10.0**-digits
-    if 0 < 100 * share < step / 2:
-        return f"<{step:.{digits}f}\u00a0%"
-    if 1e-9 < 100 * (1 - share) <= step / 2:
-        return f">{100 - step:.{digits}f}\u00a0%"
-    return f"{100 * share:.{digits}f}\u00a0%"
 
 
 def plot_confusion(axes: "Axes", scores: Scores, repeats: int = 1) -> None:

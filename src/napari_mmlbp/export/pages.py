@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jinja2
 from PIL import Image, ImageColor
 
-from napari_mmlbp.export.figures import percent
+from napari_mmlbp.core.wording import percent, share_text
 from napari_mmlbp.model.metrics import accuracy_in_full
 
 if TYPE_CHECKING:
@@ -65,6 +65,10 @@ def model_facts(model: "Model") -> dict[str, str]:
     }
 
 
+def _unbroken(text: str) -> str:
+    return text.replace(" ", "\N{NO-BREAK SPACE}")
+
+
 def _figure(value: float | None, digits: int = 3) -> str:
     return "–" if value is None or math.isnan(value) else f"{value:.{digits}f}"
 
@@ -79,7 +83,8 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        percent=percent,
+        percent=lambda *share: _unbroken(share_text(*share)),
+        probability=lambda value: _unbroken(percent(value)),
         figure=_figure,
         thousands="{:,}".format,
         css_colour=lambda colour: "#" + bytes(ImageColor.getrgb(colour)[:3]).hex(),

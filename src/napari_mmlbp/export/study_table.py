@@ -118,7 +118,8 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
-def _by_case(entries: Iterable[ImageEntry]) -> list[list[ImageEntry]]:
+def by_case(entries: Iterable[ImageEntry]) -> list[list[ImageEntry]]:
+    """The images of each case, in order. An image without a case stands alone."""
     cases: dict[object, list[ImageEntry]] = {}
     for entry in entries:
         cases.setdefault(entry.case or entry.id, []).append(entry)
@@ -187,7 +188,7 @@ def case_rows(
         return Row(tuple(entries), is_case, result or old, labels, old is not None)
 
     cases = []
-    for entries in _by_case(project.cubes):
+    for entries in by_case(project.cubes):
         images = [
             row([each], False, results.get(keys.get(each.id, "")), tile_counts(each.id))
             for each in entries
@@ -266,7 +267,7 @@ def grade_study(
     keys, results = ResultKeys().of(project, grader), dict(known)
     batch: dict[str, Result] = {}
     done, told, saved = 0, time.monotonic(), time.monotonic()
-    cases = [c for c in _by_case(project.cubes) if only is None or any(e.id in only for e in c)]
+    cases = [c for c in by_case(project.cubes) if only is None or any(e.id in only for e in c)]
     total = sum(map(len, cases))
 
     def report(*_: object) -> None:
@@ -327,7 +328,7 @@ def _path(project: ProjectReader) -> Path:
 
 
 def _save(project: ProjectReader, keys: Mapping[int, str], results: Results) -> None:
-    wanted = [*keys.values(), *(_case_key(each, keys) for each in _by_case(project.cubes))]
+    wanted = [*keys.values(), *(_case_key(each, keys) for each in by_case(project.cubes))]
     # Like the rest of the cache, a file that cannot be written only costs time.
     with suppress(OSError, InputError, ValueError):
         content = _STORED.dump_json({key: results[key] for key in wanted if key in results})

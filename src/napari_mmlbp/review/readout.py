@@ -7,9 +7,9 @@ import numpy as np
 
 from napari_mmlbp.core.grade_map import DOUBTS, GradeMap
 from napari_mmlbp.core.predictions import Doubt, Grades, Status
+from napari_mmlbp.core.wording import percent
 from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.review.state import ReviewState, Tool
-from napari_mmlbp.review.wording import percent
 
 _TOOL_HINTS = {
     Tool.INSPECT: "Click tissue to see its grade. If it is wrong, press the right class's key.",

@@ -1,6 +1,7 @@
 """The state of a review in words for a pathologist."""
 
-from napari_mmlbp.core.grade_map import Area, GradeMap, square_millimetres
+from napari_mmlbp.core.grade_map import Area, GradeMap
+from napari_mmlbp.core.wording import area_text
 from napari_mmlbp.project.caveats import is_guessing, never_given, weakness
 from napari_mmlbp.review.browsing import FINDING_TISSUE
 from napari_mmlbp.review.controller import GRADING, TRAINING
@@ -13,11 +14,6 @@ _MAKERS = "on its makers' data"
 def counted(count: int, noun: str) -> str:
     """A number with its noun, as in "1 tile" and "1,200 tiles"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def percent(probability: float) -> str:
-    """A model's probability, which rounding must not turn into a certainty."""
-    return ">99 %" if probability > 0.995 else f"{probability * 100:.0f} %"
 
 
 def model_state(state: ReviewState, jobs: JobRunner) -> tuple[str, bool]:
@@ -96,9 +92,3 @@ def region_state(grade_map: GradeMap, areas: list[Area], pixel_size: float | Non
     if worst and worst.severity and worst.name != largest.name:
         text += f" Highest grade in it: {worst.name}."
     return text
-
-
-def area_text(pixels: float, pixel_size: float) -> str:
-    """An area in mm², from its pixels and their size in µm."""
-    area = square_millimetres(pixels, pixel_size)
-    return f"{area:.3g} mm²" if area < 100 else f"{area:.0f} mm²"

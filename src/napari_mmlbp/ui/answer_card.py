@@ -11,12 +11,13 @@ from qtpy.QtWidgets import QLabel
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.jobs import Progress
 from napari_mmlbp.core.predictions import Status
+from napari_mmlbp.core.wording import percent
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.project.readers import disputed_classes
 from napari_mmlbp.review.controller import TRAINING, ReviewController
 from napari_mmlbp.review.state import ReviewState
-from napari_mmlbp.review.wording import counted, percent
+from napari_mmlbp.review.wording import counted
 from napari_mmlbp.ui.section import JOBS, PanelWidget
 from napari_mmlbp.ui.widgets import Line, Text, as_card, row, swatch, tooltip
 

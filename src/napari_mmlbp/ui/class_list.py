@@ -26,8 +26,9 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grade_map import Area
 from napari_mmlbp.core.look import PINK, rgb
 from napari_mmlbp.core.predictions import Status
+from napari_mmlbp.core.wording import area_text
 from napari_mmlbp.review.controller import ReviewController
-from napari_mmlbp.review.wording import area_text, counted
+from napari_mmlbp.review.wording import counted
 from napari_mmlbp.ui.controls import CLASS_KEYS
 from napari_mmlbp.ui.section import PanelWidget
 from napari_mmlbp.ui.widgets import TABLE_ROW, TABLE_STYLE, Text, row, swatch, tooltip

@@ -7,8 +7,9 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QHeaderView, QMenu, QTreeWidget, QTreeWidgetItem
 
 from napari_mmlbp.core.classes import IGNORE
+from napari_mmlbp.core.wording import area_text
 from napari_mmlbp.review.controller import ReviewController
-from napari_mmlbp.review.wording import area_text, counted
+from napari_mmlbp.review.wording import counted
 from napari_mmlbp.ui.section import PanelWidget
 from napari_mmlbp.ui.widgets import TABLE_STYLE, Line, row, swatch, tooltip
 

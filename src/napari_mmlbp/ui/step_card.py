@@ -9,6 +9,7 @@ from qtpy.QtWidgets import QMenu, QToolButton
 
 from napari_mmlbp.core.classes import IGNORE
 from napari_mmlbp.core.grade_map import GradeMap
+from napari_mmlbp.core.wording import percent
 from napari_mmlbp.review.controller import TRAINING, ReviewController
 from napari_mmlbp.review.exploring import Alike, alike_tiles
 from napari_mmlbp.review.readout import (
@@ -18,7 +19,7 @@ from napari_mmlbp.review.readout import (
     point_state,
     tile_state,
 )
-from napari_mmlbp.review.wording import percent, region_state
+from napari_mmlbp.review.wording import region_state
 from napari_mmlbp.ui.controls import CLASS_KEYS
 from napari_mmlbp.ui.section import JOBS, PanelWidget
 from napari_mmlbp.ui.widgets import (

@@ -30,6 +30,7 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grade_map import DOUBTS
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.predictions import Status
+from napari_mmlbp.core.wording import percent
 from napari_mmlbp.export.results import ImageGrader
 from napari_mmlbp.export.study_table import (
     GRADING_STUDY,
@@ -44,7 +45,7 @@ from napari_mmlbp.export.study_table import (
 )
 from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.thumbnails import Thumbnail
-from napari_mmlbp.review.wording import counted, percent
+from napari_mmlbp.review.wording import counted
 from napari_mmlbp.study.labelling import label_images
 from napari_mmlbp.ui.gallery import open_gallery
 from napari_mmlbp.ui.review_window import ReviewWindow, Thumbnails

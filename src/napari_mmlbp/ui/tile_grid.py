@@ -15,13 +15,13 @@ from qtpy.QtWidgets import (
 
 from napari_mmlbp.core.grade_map import GREY
 from napari_mmlbp.core.predictions import Status
+from napari_mmlbp.core.wording import percent
 from napari_mmlbp.review.gallery import (
     GalleryTile,
     Query,
     Show,
 )
 from napari_mmlbp.review.thumbnails import Thumbnail
-from napari_mmlbp.review.wording import percent
 from napari_mmlbp.ui.review_window import Thumbnails
 from napari_mmlbp.ui.widgets import tooltip
 
