@@ -4,9 +4,8 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from napari_mmlbp.cli.options import add_learning_options, labelled_tiles
+from napari_mmlbp.cli.options import add_learning_options, add_scale_option, labelled_tiles
 from napari_mmlbp.cli.output import progress_bar
-from napari_mmlbp.cli.scale import add_scale_option
 from napari_mmlbp.core.errors import InputError
 
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.jobs import Progress
 
 if TYPE_CHECKING:
@@ -71,6 +72,19 @@ def named_columns(options: argparse.Namespace) -> dict[str, str]:
     return {name: heading for name, heading in given.items() if heading is not None}
 
 
+def mapped_classes(options: argparse.Namespace) -> dict[str, str | None]:
+    """Our class for each of theirs, as `--map THEIRS=OURS` gives them; None skips a class."""
+    classes = {}
+    for text in options.map:
+        theirs, equals, ours = text.rpartition("=")
+        if not equals:
+            raise InputError(
+                f"--map {text}: write the file's class, '=' and ours, such as Tumor=Ca."
+            )
+        classes[theirs] = ours.strip() or None
+    return classes
+
+
 def add_recipe_options(parser: argparse.ArgumentParser) -> None:
     """Add `--recipe`, `--tile`, `--bands` and the reading options."""
     parser.add_argument(
@@ -83,6 +97,17 @@ def add_recipe_options(parser: argparse.ArgumentParser) -> None:
         "--bands", help="the bands to use, such as 500-650 (default: all good ones)"
     )
     add_reading_options(parser)
+
+
+def add_scale_option(parser: argparse.ArgumentParser) -> None:
+    """Add `--scale`, whose value `load_model` takes."""
+    parser.add_argument(
+        "--scale",
+        type=float,
+        metavar="FACTOR",
+        help="the images' magnification as a multiple of the model's, such as 2 "
+        "(default: from the pixel sizes, or else found from each image)",
+    )
 
 
 def add_scheduler_option(parser: argparse.ArgumentParser) -> None:

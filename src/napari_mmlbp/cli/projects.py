@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from napari_mmlbp.cli.options import mapped_classes
 from napari_mmlbp.cli.output import progress_bar
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import user_folder
@@ -125,7 +126,7 @@ def _import(options: argparse.Namespace) -> None:
     from napari_mmlbp.project.project import Project
     from napari_mmlbp.project.readers import find_reader
 
-    classes = dict(map(_class_pair, options.map))
+    classes = mapped_classes(options)
     with Project(options.project) as project, ExitStack() as stack:
         if options.reader:
             reader = find_reader(options.reader, project.readers)
@@ -143,13 +144,6 @@ def _import(options: argparse.Namespace) -> None:
         except InputError as error:
             raise InputError(f"{error}\n{_IMPORT_HINT}") from error
     print(f"{imported}\n{_IMPORT_HINT}" if imported.skipped else imported)
-
-
-def _class_pair(text: str) -> tuple[str, str | None]:
-    theirs, equals, ours = text.rpartition("=")
-    if not equals:
-        raise InputError(f"--map {text}: write the file's class, '=' and ours, such as Tumor=Ca.")
-    return theirs, ours.strip() or None
 
 
 def _add_exports(commands: argparse._SubParsersAction) -> None:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from napari_mmlbp.cli.options import (
     add_column_options,
     add_reading_options,
+    mapped_classes,
     named_columns,
     source_for,
 )
 from napari_mmlbp.cli.output import print_failures, progress_bar
-from napari_mmlbp.cli.projects import _class_pair
 from napari_mmlbp.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def _add(options: argparse.Namespace) -> int:
     from napari_mmlbp.project.readers import find_reader
 
     if options.reader is not None:
-        find_reader(options.reader, ())
+        find_reader(options.reader, ())  # refuses a bad name before any image is opened
     names = []
     if is_project(options.project):
         with Project(options.project, read_only=True) as project:
@@ -95,7 +95,7 @@ def _add(options: argparse.Namespace) -> int:
     from napari_mmlbp.study.adding import check_intake, open_study
     from napari_mmlbp.study.survey import NOTHING, survey
 
-    classes = dict(map(_class_pair, options.map))
+    classes = mapped_classes(options)
     found = survey(options.inputs, [*names, *classes], named_columns(options))
     if options.preview:
         cases = found.clue(options.case_from or found.case_from).values
@@ -157,7 +157,7 @@ def _store(project: "Project", intake: "Intake", options: argparse.Namespace) ->
     from napari_mmlbp.project.readers import find_reader
     from napari_mmlbp.study.adding import add_study
 
-    labels, classes = project.labels, dict(map(_class_pair, options.map))
+    labels, classes = project.labels, mapped_classes(options)
     reader = (
         labels.reader if options.reader is None else find_reader(options.reader, project.readers)
     )
