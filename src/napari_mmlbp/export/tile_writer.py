@@ -94,8 +94,6 @@ class TileWriters:
 
     def _open(self, entry: ImageEntry) -> Cube:
         image = self._project.cubes.image(entry.id)
-        if isinstance(image, Cube):
-            return image
         return (image.stored() if self._raw else image).open()
 
     def _bands(self, cube: Cube) -> list[int] | None:

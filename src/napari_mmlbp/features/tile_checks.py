@@ -16,7 +16,7 @@ from napari_mmlbp.core.grid import Box, Grid
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
 from napari_mmlbp.core.tissue_mask import Coverage, TissueMask
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.extraction import Batch, read_batches, read_windows
+from napari_mmlbp.features.tile_reading import Batch, read_batches, read_windows
 from napari_mmlbp.features.tileset import MIN_TILES, Tile, TileSet, numbered
 from napari_mmlbp.features.tissue_detection import find_tissue
 from napari_mmlbp.image_ref import ImageRef, is_tile_sized
@@ -86,9 +86,7 @@ def windows_along(
         int(cell): mark
         for mark in compress(marks, own)
         if not mark.is_tile and min(grid.height, grid.width) >= size
-        for cell in mark.cover(grid).cells[
-            mark.cover(grid).shares > mark.cover(grid).shares.max() / 3
-        ]
+        for cell in _well_covered(mark, grid)
     }
     found = {}
     for cell in sorted(centres)[:: len(centres) // _MOST_EXTRA_TILES + 1]:
@@ -97,6 +95,12 @@ def windows_along(
         if areas[own].sum() > areas[~own].sum() and tissue.pixels([box])[0] >= size**2 / 2:
             found[box] = centres[cell]
     return list(found.items())
+
+
+def _well_covered(mark: Annotation, grid: Grid) -> np.ndarray:
+    """The cells that a mark covers at least a third as fully as its best one."""
+    cover = mark.cover(grid)
+    return cover.cells[cover.shares > cover.shares.max(initial=0) / 3]
 
 
 def without_glass(

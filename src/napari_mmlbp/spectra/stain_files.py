@@ -16,7 +16,7 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import make_folder, unguard_cell, write_csv
 from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.io.images.ome_writer import TILE, write_ome_tiff
-from napari_mmlbp.io.images.registry import files_of
+from napari_mmlbp.io.images.registry import is_file_of
 from napari_mmlbp.io.lazy import Computed, as_index
 from napari_mmlbp.io.tables import Row, Table, UnclearColumns, read_table
 from napari_mmlbp.spectra.stains import MOST_STAINS, Stains
@@ -128,7 +128,7 @@ def write_amounts(path: Path, amounts: Cube, image: Cube, progress: Progress = n
     InputError
         If `path` is one of the image's own files. Any other file there is replaced.
     """
-    if path.exists() and image.path and any(map(path.samefile, files_of(image.path))):
+    if is_file_of(path, image):
         raise InputError(f"{path} is the image itself. Choose another name for the amounts.")
     if image.bands <= 2 * amounts.bands:
         write_ome_tiff(path, amounts, progress=progress)

@@ -18,7 +18,7 @@ from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
-from napari_mmlbp.io.images.registry import files_of
+from napari_mmlbp.io.images.registry import is_file_of
 from napari_mmlbp.io.lazy import Computed, LazyArray
 from napari_mmlbp.spectra.bands import spectral_ranges
 from napari_mmlbp.spectra.colour import band_limits
@@ -101,11 +101,10 @@ def save_map(
     pixels, done = texture.data, 0
     if not isinstance(pixels, MapPixels):
         raise InputError("Only a map made by texture_map can be saved this way.")
-    if (path := Path(path)).exists():
-        if pixels.cube.path and any(map(path.samefile, files_of(pixels.cube.path))):
-            raise InputError(f"{path} is the image itself. Choose another name for the map.")
-        if not overwrite:
-            raise InputError(f"{path} already exists. Choose another name, or allow overwriting.")
+    if is_file_of(path := Path(path), pixels.cube):
+        raise InputError(f"{path} is the image itself. Choose another name for the map.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} already exists. Choose another name, or allow overwriting.")
 
     def advance(cells: int) -> None:
         nonlocal done

@@ -49,7 +49,7 @@ def read(path: Path, answers: Answers) -> Cube:
             for bands, number in zip(np.split(values, len(frames)), frames, strict=True):
                 frame = file.read_frame(number).reshape(tuple(in_frame.values()))[part]
                 frame = np.moveaxis(frame, -1, 0) if axis == _COLOURS else frame
-                # A frame's bands are interleaved; a few rows of them stay in the processor's cache.
+                # The bands are interleaved: a few rows at a time stay in the processor's cache.
                 for y in range(0, shape[1], _ROWS_AT_ONCE):
                     bands[:, y : y + _ROWS_AT_ONCE] = frame[..., y : y + _ROWS_AT_ONCE, :]
         return values[::-1] if axis == _COLOURS else values  # Blue is stored first.

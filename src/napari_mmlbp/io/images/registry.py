@@ -237,6 +237,12 @@ def files_of(path: Path) -> list[Path]:
     return [file for image in image_files(path) for file in files_of(image)]
 
 
+def is_file_of(path: Path, cube: Cube) -> bool:
+    """Whether `path` is, by any name, one of the files that `cube` is read from."""
+    own = files_of(cube.path) if cube.path and path.exists() else []
+    return any(file.exists() and path.samefile(file) for file in own)
+
+
 def read_format(path: Path, answers: Answers) -> Cube:
     """Open a file, or a folder such as a Zarr store, with the reader of its format.
 
