@@ -14,8 +14,9 @@ from slides import disc, slide
 import napari_mmlbp as mm
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.extraction import extract_tiles, read_tile_pixels
+from napari_mmlbp.features.extraction import extract_tiles
 from napari_mmlbp.features.resampling import resize
+from napari_mmlbp.features.tile_reading import read_tile_pixels
 from napari_mmlbp.features.tissue_detection import find_tissue
 from napari_mmlbp.io.images import tiff_pixels
 from napari_mmlbp.model.live_grading import predict_cells

@@ -18,10 +18,10 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.extraction import Batch, read_batches, read_windows
 from napari_mmlbp.features.input_spec import InputSpec, infer_input_spec
 from napari_mmlbp.features.quality import fill_missing
 from napari_mmlbp.features.tile_checks import find_copies
+from napari_mmlbp.features.tile_reading import Batch, read_batches, read_windows
 from napari_mmlbp.features.tileset import MIN_TILES, TileSet
 from napari_mmlbp.model.folds import assign_folds, group_tiles
 from napari_mmlbp.model.metrics import wilson_interval

@@ -19,14 +19,9 @@ from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map, single_t
 from napari_mmlbp.core.predictions import Doubt, Grades, Predictions, Status
 from napari_mmlbp.core.tissue_mask import Coverage, TissueMask
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.extraction import (
-    TASK_TILES,
-    FeatureExtractor,
-    Mapper,
-    extract,
-    grid_tasks,
-)
+from napari_mmlbp.features.extraction import FeatureExtractor, Mapper, extract
 from napari_mmlbp.features.instruments import model_bands
+from napari_mmlbp.features.tile_reading import TASK_TILES, grid_tasks
 from napari_mmlbp.features.tissue_detection import find_tissue
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.model.rejection import RejectionThresholds
