@@ -4,12 +4,9 @@ import hashlib
 import json
 import os
 import threading
-from bisect import bisect_right
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache, partial
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -21,17 +18,16 @@ from napari_mmlbp.core.grid import Box
 from napari_mmlbp.io.images import corrected, read_answered
 from napari_mmlbp.io.images.axes import Ambiguous, Answers, SeveralImages
 from napari_mmlbp.io.images.conversions import noting
+from napari_mmlbp.io.images.fingerprints import fingerprint
 from napari_mmlbp.io.images.folders import cube_in
 from napari_mmlbp.io.images.gaps import with_gaps
 from napari_mmlbp.io.images.grouping import (
     Confirmed,
-    band_files,
     find_reference,
     is_reference,
     possible_references,
 )
-from napari_mmlbp.io.images.registry import BY_ENDING, ZARR_MARKERS, files_of, is_zarr
-from napari_mmlbp.io.limits import refusing
+from napari_mmlbp.io.images.registry import BY_ENDING, files_of
 from napari_mmlbp.io.units import parse_pixel_size, parse_wavelengths
 from napari_mmlbp.spectra.calibration import as_float, calibrate, join
 from napari_mmlbp.spectra.colour import band_limits
@@ -41,11 +37,6 @@ _DIMMEST_GLASS = 0.6
 _TILE_SIDE, _TILE_BYTES = 512, 4 * 2**20
 _NO_FILE = Path("an image in memory")
 _REOPENING = threading.Lock()
-
-PREFIX = "2:"
-"""Starts each fingerprint, and tells it from those in projects of format 1."""
-_WHOLE_BYTES = 32 * 2**20
-_SAMPLES, _SAMPLE_BYTES = 512, 2**14
 
 
 @dataclass(frozen=True)
@@ -382,49 +373,3 @@ Source = ImageRef
 _IN_MEMORY = ImageRef(_NO_FILE, calibrate=False)
 _reopened = lru_cache(maxsize=2)(ImageRef.open)
 """Kept between a worker's tasks, since some formats can only be decoded whole."""
-
-
-def fingerprint(path: Path) -> str:
-    """A hash of an image's files, which survives moving and renaming.
-
-    Up to 32 MiB, every byte counts. Of more it takes each file's size, the headers, and 512 samples
-    of 16 KiB, which no change of 0.4 % in one piece can fall between.
-
-    Raises
-    ------
-    InputError
-        If a file cannot be read.
-    """
-    digest = hashlib.sha256()
-    with refusing(path):
-        in_store = is_zarr(path)
-        images = band_files(path) if path.is_dir() and not in_store else [path]
-        files = [file for image in images for file in files_of(image)]
-        sizes = [file.stat().st_size for file in files]
-        # A chunk's name is its place in the image.
-        places = [file.relative_to(path).as_posix() for file in files] if in_store else []
-        digest.update(repr((sizes, places)).encode())
-        for file, start, length in _parts(files, sizes, in_store):
-            with file.open("rb") as stream:
-                stream.seek(start)
-                digest.update(stream.read(length))
-    return PREFIX + digest.hexdigest()[:32]
-
-
-def _parts(files: list[Path], sizes: list[int], in_store: bool) -> Iterator[tuple[Path, int, int]]:
-    """The file, start and length of each piece to hash."""
-    *starts, total = accumulate(sizes, initial=0)
-    for file, size in zip(files, sizes, strict=True):
-        if total <= _WHOLE_BYTES or file.name in ZARR_MARKERS or file.suffix.lower() == ".hdr":
-            yield file, 0, size
-        elif not in_store:
-            yield file, 0, _SAMPLE_BYTES
-            yield file, max(0, size - _SAMPLE_BYTES), _SAMPLE_BYTES
-    if total > _WHOLE_BYTES:
-        stretch = total // _SAMPLES
-        for number in range(_SAMPLES):
-            # Evenly spaced samples could all fall on the same columns of the image.
-            shift = int.from_bytes(hashlib.sha256(str(number).encode()).digest()) % stretch
-            position = number * stretch + shift
-            index = bisect_right(starts, position) - 1
-            yield files[index], position - starts[index], _SAMPLE_BYTES

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from formats.writers import WRITERS, noise, ome_zarr, tiff
 
-from napari_mmlbp import image_ref as fingerprints
-from napari_mmlbp.image_ref import fingerprint
+from napari_mmlbp.io.images import fingerprints
+from napari_mmlbp.io.images.fingerprints import fingerprint
 
 
 @pytest.fixture(params=["whole", "sampled"])

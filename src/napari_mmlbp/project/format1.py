@@ -17,11 +17,10 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_mmlbp import image_ref as fingerprints
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.image_ref import ImageRef
-from napari_mmlbp.io.images import envi, read_answered, read_cube
+from napari_mmlbp.io.images import envi, fingerprints, read_answered, read_cube
 from napari_mmlbp.io.images.axes import Ambiguous, Answers
 from napari_mmlbp.io.images.conversions import FORMAT1_NOTE
 from napari_mmlbp.io.images.grouping import (
