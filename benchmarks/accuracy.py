@@ -18,25 +18,21 @@ def pixels(tile):
     return np.asarray(tile.image.open().data)
 
 
-def figures(result):
-    share, right = result.by_status()[mm.Status.OK]
+def figures(tiles, recipe):
+    result = mm.evaluate(tiles, recipe, robust=False)
     spread = f" ± {100 * result.accuracy_sd:.1f}" if result.protocol.repeats > 1 else ""
-    return (
-        f"{100 * result.accuracy:.1f}{spread}",
-        f"{result.scores.calibration_error:.3f}",
-        f"{100 * share:.0f} / {100 * right:.1f}",
-    )
+    return f"{100 * result.accuracy:.1f}{spread}", f"{result.scores.calibration_error:.3f}"
 
 
 def main(recipes):
     sets = {name: real_tiles(name) for name in ("colon-grades", "colon-tissues")}
-    columns = ("accuracy, %", "calibration error", "`ok` / right, %")
+    columns = ("accuracy, %", "calibration error")
     table(
         ["recipe", *(f"{name}: {column}" for name in sets for column in columns)],
         (
             [
                 f"`{recipe}`",
-                *(cell for t in sets.values() for cell in figures(mm.evaluate(t, recipe))),
+                *(cell for t in sets.values() for cell in figures(t, recipe)),
             ]
             for recipe in recipes
         ),

@@ -9,7 +9,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
-from accuracy import pixels, real_tiles
+from accuracy import real_tiles
 from timing import DATA, table
 
 import napari_mmlbp as mm
@@ -54,15 +54,15 @@ def ours(model, cubes):
         yield lesion, graded.status == mm.Status.OK
 
 
-def peer(model, folders, cubes):
+def peer(model, folders, cubes, taught=()):
+    """`taught` tiles are added to those of the folders."""
     from embedding import embeddings, svm
     from sklearn.calibration import CalibratedClassifierCV
 
-    tiles = [tile for folder in folders for tile in real_tiles(folder).tiles]
+    tiles = [*(tile for folder in folders for tile in real_tiles(folder).tiles), *taught]
     truth = [is_lesion([tile.label])[0] for tile in tiles]
-    fitted = CalibratedClassifierCV(svm(), ensemble=False).fit(
-        embeddings(map(pixels, tiles)), truth
-    )
+    rows = embeddings(tile.image.open().read(tile.box) for tile in tiles)
+    fitted = CalibratedClassifierCV(svm(), ensemble=False).fit(rows, truth)
     for cube in cubes:
         side = model.extractor.input_spec.window_size(cube) if cube.pixel_size else cube.height
         grid = Grid(cube.height, cube.width, side)
@@ -80,6 +80,15 @@ def rows():
             yield "", "DINOv2-small", *figures(list(peer(model, folders, cubes)), truth)
 
 
+def foreign():
+    """Each starter on the other organ, from a laboratory that it has not seen."""
+    for name, test in ("colorectal-he", "prostate-panda"), ("prostate-he", "colon-warwick"):
+        answers = ours(mm.load_model(name), images(test, None)[0])
+        ok = np.concatenate([is_ok for _, is_ok in answers])
+        yield f"`{test}`", f"`{name}`", f"{100 * ok.mean():.1f}"
+
+
 if __name__ == "__main__":
     columns = "images right, balanced, %", "lesions", "benign", "tiles `ok`", "right among those"
     table(["set", "model", *columns], rows())
+    table(["foreign tissue", "model", "tiles `ok`, %"], foreign())

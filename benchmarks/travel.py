@@ -1,7 +1,7 @@
 """Models that travel: other bands, other magnifications, and ten labels from another laboratory.
 
 Name the parts to run: `instruments`, `scale`, `cost`, `teaching`; by default all. `colon-warwick`
-is for measuring only: choose no design by it.
+is for measuring only: choose no design by it. `--peer` adds DINOv2-small to `teaching`.
 """
 
 import sys
@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 from accuracy import pixels, real_tiles
-from laboratories import images, is_lesion
+from laboratories import images, is_lesion, peer
 from timing import DATA, best, table
 
 import napari_mmlbp as mm
@@ -187,11 +187,14 @@ def teaching():
     home, found = real_tiles("colon-grades"), Counter()
     home = home.subset(range(0, len(home), 10))
 
-    def balanced(model, cubes, truth):
-        grades = graded(model, cubes, cache)
-        lesion = [each.probabilities[each.graded] @ is_lesion(model.classes) for each in grades]
-        right = np.array([each.mean() > 0.5 for each in lesion]) == truth
-        ok = np.concatenate([each.status[each.graded] == mm.Status.OK for each in grades])
+    def ours(model, cubes):
+        for each in graded(model, cubes, cache):
+            lesion = each.probabilities[each.graded] @ is_lesion(model.classes)
+            yield lesion, each.status[each.graded] == mm.Status.OK
+
+    def balanced(answers, truth):
+        lesion, ok = zip(*answers, strict=True)
+        right, ok = np.array([each.mean() > 0.5 for each in lesion]) == truth, np.concatenate(ok)
         hits = np.concatenate([(p > 0.5) == t for p, t in zip(lesion, truth, strict=True)])
         return (right[truth].mean() + right[~truth].mean()) / 2, ok.sum(), hits[ok].sum(), len(ok)
 
@@ -218,9 +221,13 @@ def teaching():
                     )
                     alone = train(mm.TileSet(tuple(square)), robust=False, cache=cache)
                     models["the labels alone"] = alone
-                for name, model in models.items():
-                    figures = balanced(model, [cubes[n] for n in rest], truth[rest])
-                    results.setdefault(name, []).append(figures)
+                others = [cubes[n] for n in rest]
+                answers = {name: ours(model, others) for name, model in models.items()}
+                if pixel_size and "--peer" in sys.argv:
+                    folders = "colon-grades", "colon-normal"
+                    answers["DINOv2-small, taught"] = peer(starter, folders, others, tiles)
+                for name, said in answers.items():
+                    results.setdefault(name, []).append(balanced(said, truth[rest]))
             if not pixel_size:
                 found.update(round(starter.scale(cube).factor, 1) for cube in cubes)
             for name, figures in results.items():
@@ -242,5 +249,5 @@ def teaching():
 
 if __name__ == "__main__":
     for part in instruments, scale, cost, teaching:
-        if part.__name__ in sys.argv or len(sys.argv) == 1:
+        if part.__name__ in sys.argv or not set(sys.argv[1:]) - {"--peer"}:
             part()

@@ -14,7 +14,7 @@ from napari_mmlbp.features import alterations, augmentation
 from napari_mmlbp.features.augmentation import Change, augment
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import extract_tiles
-from napari_mmlbp.model.training import train
+from napari_mmlbp.model.training import _copies_mislead, train
 
 SIDE, KINDS = 64, {"BH": "fine", "Ca": "fibres"}
 BOX = mm.Box(0, 0, SIDE, SIDE)
@@ -99,6 +99,21 @@ def test_classes_that_differ_in_colour_alone_are_learned_without_copies():
     model = train(tiles)
     assert "learned without them" in model.notes[-1]
     assert model.validation == train(tiles, robust=False).validation
+
+
+@pytest.mark.parametrize(
+    ("suspicion", "misgraded", "misleads"),
+    [(0.01, 10, False), (0.1, 10, True), (0.1, 0, False), (0.2, 0, True)],
+)
+def test_copies_that_pass_for_another_class_may_add_little_suspicion(
+    suspicion, misgraded, misleads
+):
+    """A probability s of the wrong class costs 2 s² of Brier score: 0.0002, 0.02 and 0.08."""
+    truth = np.arange(100) % 2
+    sure = np.eye(2)[truth]
+    copies = np.r_[1 - sure[:misgraded], sure[misgraded:]]
+    robust = np.r_[np.abs(sure - suspicion), copies]
+    assert _copies_mislead(sure, robust, np.r_[truth, truth]) == misleads
 
 
 def test_thresholds_and_screens_survive_the_file_whole_or_not_at_all(model, tmp_path):

@@ -9,6 +9,7 @@ from textures import TILE, field, labelled
 
 import napari_mmlbp as mm
 from napari_mmlbp.features.extraction import extract
+from napari_mmlbp.features.profile import Profile
 from napari_mmlbp.model.live_grading import predict_cells
 from napari_mmlbp.model.prediction import predict_images
 from napari_mmlbp.model.scale import at_scale
@@ -93,3 +94,31 @@ def test_the_models_own_extractor_measures_the_windows_of_a_found_grid(model):
     windows = {mm.ImageRef.of(cube): {n: grades.grid.window(n) for n in range(len(grades))}}
     again = model.predict_features(extract(model.extractor, windows))
     np.testing.assert_array_equal(again.probabilities, grades.probabilities)
+
+
+@pytest.mark.parametrize("octaves", [-1, 0, 1])
+def test_features_that_moved_along_the_pyramid_give_the_octaves(octaves):
+    """Two classes, whose features change evenly from level to level."""
+    start, slope = np.random.default_rng(0).normal(size=(2, 2, 1, 6))
+    levels = np.arange(5)[:, None]
+    profile = Profile(np.ones(30), (start + slope[0] * levels).reshape(2, 30))
+    rows = (start + slope[0] * (levels - octaves)).reshape(2, 30)
+    assert profile.octaves(rows, np.arange(30).reshape(5, 6)) == pytest.approx(octaves, abs=1e-4)
+
+
+def test_an_image_at_the_models_scale_is_measured_at_no_other(model, monkeypatch):
+    sides = set()
+
+    def noting(extractor, windows, *args, **how):
+        sides.update(box.height for boxes in windows.values() for box in boxes.values())
+        return extract(extractor, windows, *args, **how)
+
+    monkeypatch.setattr("napari_mmlbp.model.scale.extract", noting)
+    fields = [field(kind, seed) for kind in ("BH", "Ca") for seed in range(20, 25)]
+    assert {model.scale(cube).factor for cube in fields} == {1}
+    assert sides == {TILE}
+
+
+def test_a_recipe_without_a_pyramid_finds_the_scale_too():
+    plain = train(labelled(["BH", "Ca"], range(3)), "lbp")
+    assert [plain.scale(field("Ca", 9, zoom=zoom)).factor for zoom in (1, 2)] == [1, 2]

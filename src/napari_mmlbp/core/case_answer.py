@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
 
 from napari_mmlbp.core.classes import TissueClass
+from napari_mmlbp.core.odds import expit, logit
 from napari_mmlbp.core.predictions import Doubt, Grades, Predictions, Status
 
 NO_TISSUE = "No tissue"

@@ -7,7 +7,6 @@ import io
 
 import numpy as np
 import PIL.Image
-from scipy.ndimage import gaussian_filter
 
 MOST_ZOOM = 2.0
 _FILTERS = PIL.Image.Resampling.LANCZOS, PIL.Image.Resampling.BILINEAR
@@ -15,7 +14,7 @@ _STAINS = np.array([[0.29, 0.70, 0.65], [0.11, 0.99, 0.07]])
 """The blue, green and red absorbance of haematoxylin and of eosin (Ruifrok and Johnston, 2001)."""
 
 
-def _factor(random: np.random.Generator, least: float, most: float) -> float:
+def factor(random: np.random.Generator, least: float, most: float) -> float:
     """A factor that is uniform on a logarithmic scale."""
     return float(np.exp(random.uniform(np.log(least), np.log(most))))
 
@@ -25,7 +24,7 @@ def zoomed(tile: np.ndarray, zoom: float, random: np.random.Generator) -> np.nda
     side = tile.shape[-1]
     rim = side // 64  # often a dark line, which mirroring would draw across the tile
     tile = tile[:, rim : side - rim, rim : side - rim]
-    stretch = _factor(random, 0.88, 1 / 0.88)
+    stretch = factor(random, 0.88, 1 / 0.88)
     extent = side / zoom * np.array([stretch, 1 / stretch])
     lacking = np.ceil(extent - tile.shape[1:]).clip(min=0).astype(int)
     tile = np.pad(tile, [(0, 0), *((0, n) for n in lacking)], "symmetric")
@@ -37,9 +36,9 @@ def zoomed(tile: np.ndarray, zoom: float, random: np.random.Generator) -> np.nda
 def restained(tile: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """An RGB tile of values from 0 to 1, with other amounts and hues of its stains."""
     basis = np.vstack([_STAINS, np.cross(*_STAINS)]).T
-    amounts = [_factor(random, 0.6, 1.4), _factor(random, 0.4, 2), random.uniform(0, 1.2)]
+    amounts = [factor(random, 0.6, 1.4), factor(random, 0.4, 2), random.uniform(0, 1.2)]
     other = (basis + random.normal(0, 0.08, (3, 3))) * amounts
-    mixing = _factor(random, 0.5, 1.3) * other @ np.linalg.inv(basis)
+    mixing = factor(random, 0.5, 1.3) * other @ np.linalg.inv(basis)
     absorbance = -np.log(tile.clip(min=0) + 0.02)
     absorbance = np.tensordot(mixing.astype(np.float32), absorbance, 1)
     if random.random() < 0.5:  # exposed and balanced so that the palest tissue is white
@@ -47,16 +46,22 @@ def restained(tile: np.ndarray, random: np.random.Generator) -> np.ndarray:
         absorbance -= palest.astype(np.float32)[:, None, None]
     absorbance = absorbance.clip(min=0)
     usual = absorbance.mean() + np.float32(1e-6)
-    light = np.exp(-usual * (absorbance / usual) ** _factor(random, 0.8, 1.5))  # the tone curve
+    light = np.exp(-usual * (absorbance / usual) ** factor(random, 0.8, 1.5))  # the tone curve
     grey = light.mean(axis=0)
     lamp = random.uniform(0.88, 1, (3, 1, 1)).astype(np.float32)
-    return (grey + _factor(random, 0.6, 1.2) * (light - grey)) * lamp
+    return (grey + factor(random, 0.6, 1.2) * (light - grey)) * lamp
+
+
+def _blurred(tile: np.ndarray, sigma: float, truncate: float) -> np.ndarray:
+    from scipy.ndimage import gaussian_filter  # slow to import, and grading does without it
+
+    return gaussian_filter(tile, (0, sigma, sigma), truncate=truncate)
 
 
 def refocused(tile: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """The tile a little blurred or sharpened."""
     sigma = random.uniform(0.3, 1)
-    blurred = gaussian_filter(tile, (0, sigma, sigma), truncate=2.5)
+    blurred = _blurred(tile, sigma, 2.5)
     return tile + random.uniform(-1, 1) * (blurred - tile)
 
 
@@ -75,7 +80,7 @@ def inked(tile: np.ndarray, random: np.random.Generator) -> np.ndarray:
     side, angle = tile.shape[-1], random.uniform(0, np.pi)
     y, x = np.indices((side, side), np.float32) / side - 0.5
     across = np.abs(y * np.cos(angle) + x * np.sin(angle) - random.uniform(-0.35, 0.35))
-    edge = (random.uniform(0.1, 0.35) - across) / _factor(random, 0.005, 0.08)
+    edge = (random.uniform(0.1, 0.35) - across) / factor(random, 0.005, 0.08)
     cover = (random.uniform(0.6, 0.95) * edge.clip(0, 1)).astype(np.float32)
     colour = np.array([(0.3, 0.55, 0.1), (0.65, 0.2, 0.1), (0.08, 0.08, 0.08)])[random.integers(3)]
     colour = (colour + random.uniform(-0.08, 0.08, 3)).astype(np.float32)[:, None, None]
@@ -85,14 +90,14 @@ def inked(tile: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 def defocused(tile: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """The tile blurred past grading."""
-    sigma = _factor(random, 2, 3.5)
-    return gaussian_filter(tile, (0, sigma, sigma), truncate=3)
+    sigma = factor(random, 2, 3.5)
+    return _blurred(tile, sigma, 3)
 
 
 def noisy(tile: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """The tile under noise about as strong as its own contrast, alike in all bands or not."""
     noise = random.standard_normal(tile.shape if random.random() < 0.7 else tile.shape[1:], "f4")
-    return tile + _factor(random, 0.6, 2) * tile.std(axis=(1, 2), keepdims=True) * noise
+    return tile + factor(random, 0.6, 2) * tile.std(axis=(1, 2), keepdims=True) * noise
 
 
 def pasted(

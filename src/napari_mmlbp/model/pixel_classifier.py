@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import numpy as np
-from scipy.special import log_softmax, softmax
 
 from napari_mmlbp.core.jobs import kernel, parallel_map, single_threaded_algebra
+from napari_mmlbp.core.odds import log_softmax, softmax
 from napari_mmlbp.features.dense import SCALES, Block, DenseImage
 from napari_mmlbp.model.marked_cells import MarkedCells
 

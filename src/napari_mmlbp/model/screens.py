@@ -17,7 +17,9 @@ _MOST_EXAMPLES = 2500
 _PENALTY = 0.2
 """For each standardised feature."""
 _FALSE_ALARMS = 0.01
-"""The share of good held-out tiles that may be taken for spoilt or foreign, by each screen."""
+"""The share of good held-out tiles that may be taken for spoilt, by each screen."""
+_FALSE_FOREIGN = 0.03
+"""The same for foreign tissue, which the most altered copies come close to."""
 _FALSE_FOCI = 0.04
 """The share of held-out benign tiles that may lose `ok` to a focus that is not there."""
 _MOST_SUSPECTED = 0.15
@@ -105,7 +107,8 @@ def fit_screens(
     for doubt, bad in spoilt.items():
         if len(bad[0]) >= _FEWEST_EXAMPLES:
             weights, bias, of_good, of_bad = _fit(good, bad)
-            least = np.quantile(of_good, 1 - _FALSE_ALARMS, method="higher")
+            alarms = _FALSE_FOREIGN if doubt == Doubt.TEXTURE else _FALSE_ALARMS
+            least = np.quantile(of_good, 1 - alarms, method="higher")
             midway = (least + np.quantile(of_bad, _FALSE_ALARMS)) / 2
             screens[doubt] = weights, bias - max(least, midway)
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.special import softmax
 
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.core.odds import softmax
 from napari_mmlbp.learn.recipes import BaseLearnerPlan
 from napari_mmlbp.model.base_learners import (
     BaseLearner,
     BaseLearnerFit,
+    Space,
     fit_approximate,
     fit_exact,
     log_neighbour_distance,
@@ -170,7 +171,7 @@ def fit_stack(
     search: str = "coarse",
     progress: Progress = no_progress,
     most_exact: int | None = None,
-    scaled_by: np.ndarray | None = None,
+    spaces: Sequence[Space] | None = None,
     systems: dict[int, KernelSystem] | None = None,
 ) -> StackFit:
     """Fit the base learners, then the meta-learner to their out-of-fold scores.
@@ -186,8 +187,8 @@ def fit_stack(
     progress : Progress, optional
     most_exact : int, optional
         In place of `EXACT_TILES`.
-    scaled_by : ndarray, shape (tile, column), optional
-        The rows by which ridge members standardise, in place of `features`.
+    spaces : sequence of Space, optional
+        For ridge members, one for each plan, in place of standardising `features`.
     systems : dict, optional
         Makes it a live fit, which builds on the last one that was given this dict.
     """
@@ -197,8 +198,8 @@ def fit_stack(
     progress("Training", 0, len(plans))
     at_once = _LARGE_FITS_AT_ONCE if len(truth) > EXACT_TILES // 2 else len(plans)
     exact = len(truth) <= (most_exact or EXACT_TILES)
-    usual = features if scaled_by is None else scaled_by
-    work = partial(_fit, search, exact, usual, features, truth, folds)
+    given = dict(zip(plans, spaces, strict=True)) if spaces else {}
+    work = partial(_fit, search, exact, given, features, truth, folds)
     if systems is not None and all_ridge and len(truth) in TILE_COUNTS:
         work = partial(_fit_live, systems, steady_rows(features), features, truth, folds)
     for fit in parallel_map(work, plans, most_threads=at_once):
@@ -232,14 +233,14 @@ def _fit_live(
 def _fit(
     search: str,
     exact: bool,
-    usual: np.ndarray,
+    spaces: dict[BaseLearnerPlan, Space],
     features: np.ndarray,
     truth: np.ndarray,
     folds: np.ndarray,
     plan: BaseLearnerPlan,
 ) -> BaseLearnerFit:
     if plan.learner == "ridge":
-        space = standardise(usual, plan.columns)
+        space = spaces.get(plan) or standardise(features, plan.columns)
         return (fit_exact if exact else fit_approximate)(space, features, truth, folds)
     grid = SEARCHES[search]
     if plan.cost:

@@ -12,13 +12,13 @@ from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax
 
 from napari_mmlbp.core.annotations import Annotation, label_cells
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.geometry import rectangle
 from napari_mmlbp.core.grid import Grid
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map, single_threaded_algebra
+from napari_mmlbp.core.odds import log_softmax
 from napari_mmlbp.core.tissue_mask import Coverage
 from napari_mmlbp.features import quality
 from napari_mmlbp.features.cache import FeatureCache
@@ -43,7 +43,7 @@ MOST_TILES = 4000
 """The most tiles that teach a model at once. So many are enough to train one of their own."""
 _ANCHORS = 600
 """How many of the model's own tiles hold the correction near zero."""
-_ANCHOR_PENALTY = 10 * PENALTY
+_ANCHOR_PENALTY = 100 * PENALTY
 _WEIGHT_PULL = 2.0
 """How firmly each member's weight is held where it was."""
 _CONTRADICTED, _CONSISTENT = 0.8, 0.95

@@ -15,7 +15,7 @@ from napari_mmlbp.features.input_spec import infer_input_spec
 from napari_mmlbp.features.tile_checks import copy_notes, find_copies, preloaded, without_glass
 from napari_mmlbp.features.tileset import MIN_TILES, Tile, TileSet, numbered
 from napari_mmlbp.learn.recipes import Recipe, find_recipe
-from napari_mmlbp.model.base_learners import LANDMARKS, BaseLearner
+from napari_mmlbp.model.base_learners import LANDMARKS, BaseLearner, Space
 from napari_mmlbp.model.folds import group_tiles
 from napari_mmlbp.model.live_fitting import KernelSystem
 from napari_mmlbp.model.marked_cells import sample_marks
@@ -31,6 +31,8 @@ MOST_TILES = 200_000
 _MOST_OPEN = 32
 _MOST_BRIER_LOSS = 0.05
 """How much altered copies may worsen the held-out Brier score: about 3 points of accuracy."""
+_CONFUSED, _MOST_BRIER_LOSS_IF_CONFUSED = 0.03, 0.005
+"""The share of copies that may be misgraded beyond thrice that of tiles, and the loss past it."""
 _TOO_ALIKE = (
     "Altered copies of the tiles blurred the difference between the classes, so the model "
     "learned without them. Use it only at this magnification, and with this stain."
@@ -104,6 +106,7 @@ def fit_model(
     augmentation: Augmentation | None = None,
     other: OtherTissue | None = None,
     systems: dict[int, KernelSystem] | None = None,
+    spaces: list[Space] | None = None,
 ) -> Model:
     """Fit a model to a feature table. Its validation keeps cases, and copies, together.
 
@@ -121,6 +124,8 @@ def fit_model(
         what resembles the altered copies for familiar.
     systems : dict, optional
         As for `fit_stack`.
+    spaces : list of Space, optional
+        As for `fit_stack`. They count only with `other`.
     """
     extractor, tiles, rows, truth = table.extractor, table.tiles, table.rows, table.tiles.truth
     grouping, notes = group_tiles(tiles, table.copies), []
@@ -135,13 +140,13 @@ def fit_model(
                 kept = other.truth >= 0
                 parts.append((other.rows[kept], other.truth[kept], other.groups[kept] + count))
             rows, labels, held_with = map(np.concatenate, zip(*parts, strict=True))
-            scaled_by, held_with = None if other else table.rows, numbered(held_with)
+            if not other:  # the tiles are to stay familiar, in the same spaces
+                spaces = [member.space for member in fit.stack.members]
             robust = fit_stack(
-                rows, labels, held_with, plans, search, progress, LANDMARKS, scaled_by
+                rows, labels, numbered(held_with), plans, search, progress, LANDMARKS, spaces
             )
-            loss = _brier(robust.probabilities[:count], truth) - _brier(fit.probabilities, truth)
             wide = fit_thresholds(rows, labels, robust, count)
-            if loss > _MOST_BRIER_LOSS:
+            if _copies_mislead(fit.probabilities, robust.probabilities, labels):
                 notes.append(_TOO_ALIKE)
             elif other:
                 fit, thresholds = robust, wide
@@ -175,6 +180,19 @@ def _held_open(tiles: TileSet) -> TileSet:
         return tiles
     held = {image: image.held_open() for image in tiles.by_image}
     return replace(tiles, tiles=tuple(replace(t, image=held[t.image]) for t in tiles.tiles))
+
+
+def _copies_mislead(plain: np.ndarray, robust: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether copies cost too much, by held-out probabilities without them and with them.
+
+    `robust` and `labels` are for the tiles, then for the copies. Where copies of one class pass
+    for another, even a small loss shows as false suspicion in clean tissue.
+    """
+    truth, of_copies = np.split(labels, [count := len(plain)])
+    loss = _brier(robust[:count], truth) - _brier(plain, truth)
+    mistakes = np.mean(plain.argmax(axis=1) != truth)
+    confused = np.mean(robust[count:].argmax(axis=1) != of_copies) > _CONFUSED + 3 * mistakes
+    return loss > (_MOST_BRIER_LOSS_IF_CONFUSED if confused else _MOST_BRIER_LOSS)
 
 
 def _brier(probabilities: np.ndarray, truth: np.ndarray) -> float:
