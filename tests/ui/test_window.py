@@ -435,3 +435,30 @@ def test_an_image_fills_the_canvas_until_the_user_moves_it(working):
     assert share_after_resize(1366, 768) == pytest.approx(0.95, abs=0.02)
     camera.zoom *= 3
     assert share_after_resize(1300, 768) > 2
+
+
+def test_edges_drawn_as_a_picture_lie_where_the_lines_do(working, monkeypatch):
+    user, white = working, []
+    for most, cell in (300, 11), (0, 12):
+        monkeypatch.setattr("napari_mmlbp.ui.mark_outlines.MOST_LINED", most)
+        with user.controller.edit() as project:
+            label_tile(project, 1, cell, "Ca")
+        user.wait()
+        white.append(np.argwhere(user.viewer.screenshot(flash=False).min(axis=2) > 250))
+        user.controller.undo()
+    shift = user.on_screen(0, 32) - user.on_screen(0, 0)
+    blank = {tuple(each) for each in np.argwhere(user.viewer.screenshot(flash=False).min(2) > 250)}
+    lines, picture = (np.median([p for p in each if tuple(p) not in blank], 0) for each in white)
+    assert picture - lines == pytest.approx(shift, abs=12)
+
+
+def test_the_list_of_marks_follows_edits_and_undo(working):
+    controller, marks = working.controller, working.grade.marks
+    marks.show()
+    for cell, name in (1, "BH"), (2, "Ca"), (3, "IN"), (2, "BH"), (None, ""):
+        with controller.edit() as project:
+            label_tile(project, 1, cell, name) if cell else project.labels.undo()
+        pause(0.02)
+        rows = [marks.table.topLevelItem(n).text(0) for n in range(marks.table.topLevelItemCount())]
+        assert rows == [each.annotation.label for each in reversed(working.state.marks)]
+    assert rows == ["IN", "Ca", "BH"]

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import ome_types
@@ -50,6 +51,11 @@ def test_labels_and_grades_save(session, tmp_path):
     session.controller.jobs.finish()
     for ending in (".csv", ".geojson", ".ome.tif"):
         layers["Grades"].save(str(tmp_path / f"grades{ending}"), plugin=PLUGIN)
+    about = layers["Grades"].metadata
+    unfinished = replace(about["grade_map"].fine_map, is_complete=False)
+    about["grade_map"] = replace(about["grade_map"], fine_map=unfinished)
+    with pytest.raises(OSError, match="not fully graded"):
+        layers["Grades"].save(str(tmp_path / "early.csv"), plugin=PLUGIN)
     rows = read_rows(tmp_path / "grades.csv")
     tiles = json.loads((tmp_path / "grades.geojson").read_text())["features"]
     assert len(tiles) == sum(bool(row["grade"]) for row in rows) >= 18

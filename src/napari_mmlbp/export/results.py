@@ -124,9 +124,19 @@ class ImageGrader:
         InputError
             If the image cannot be read, or does not fit the model.
         """
-        cube = project.cubes.open(entry.id)
-        grades = self.model.predict(cube, overlap=self.overlap, cache=self.cache, progress=progress)
-        fine = fine_map_of(self.model, cube, grades, self.cache, progress)
+        from napari_mmlbp.features.tissue_detection import find_tissue
+        from napari_mmlbp.model.live_grading import KEPT_TILES
+
+        cube, cache = project.cubes.open(entry.id), self.cache
+        if cache:
+            self.model.check(cube)
+            tissue = find_tissue(cube, cache, progress)
+            if (
+                tissue.coverage_of(self.model.grid(cube, self.overlap, cache)) > 0
+            ).sum() > KEPT_TILES:
+                cache = cache.scratch()  # a slide's features would fill the disk
+        grades = self.model.predict(cube, overlap=self.overlap, cache=cache, progress=progress)
+        fine = fine_map_of(self.model, cube, grades, cache, progress)
         disputed = disputed_classes(project.labels.annotations(entry.id))
         return GradedImage(entry, cube, project.grade_map(entry.id, grades, fine=fine), disputed)
 

@@ -145,7 +145,7 @@ class AreaSummary:
         """
         pixels = np.array([round(a.pixels) or int(a.pixels > 0) for a in grade_map.areas()])
         names = [each.name for each in grade_map.classes]
-        marked = frozenset(mark.label for mark in grade_map.marks.on_tissue)
+        marked = frozenset(grade_map.marks.areas())
         grades = grade_map.grades or Grades.pending(grade_map.grid, names, 0)
         evidence = Evidence.of_image(grade_map.classes, grades, marked, grade_map.undecided)
         return cls(

@@ -290,11 +290,12 @@ def infer_input_spec(
         order.index(band) for image, order in orders.items() for band in headers[image].bad_bands
     }
     opened = lru_cache(maxsize=1)(ImageRef.open)  # an image's tiles follow one another
+    sampled = _sampled(tiles)
     patches = [
         _patch(tile, cache, keys[tile.image], opened).reshape(first.bands, _PATCH, _PATCH)[
             orders[tile.image]
         ]
-        for tile in _sampled(tiles)
+        for tile in sampled
     ]
 
     if chosen := tiles.settings.bands:
@@ -305,7 +306,11 @@ def infer_input_spec(
     elif band_count:
         chosen = tuple(select_from_patches(patches, band_count, sorted(bad)).indices)
     else:
-        rejected = {} if first.rgb else screen_bands(patches, sorted(bad))
+        places = [(keys[tile.image], tile.box, orders[tile.image]) for tile in sampled]
+        rejected = cache.memo(
+            f"screened {places} {sorted(bad)} {first.rgb}",
+            lambda: np.array([] if first.rgb else list(screen_bands(patches, sorted(bad)))),
+        )
         chosen = tuple(band for band in range(first.bands) if band not in rejected)
     spec = _spec_for(first, chosen, size, every.pixel_size, _value_spans(first, patches))
     return spec.remembering({i: spec.window_size(cube) for i, cube in headers.items()}, cache)

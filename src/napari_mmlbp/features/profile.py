@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import single_threaded_algebra
 
 _MOST_ROWS = 4000
 _MOST_VALUES = 2**18  # a model file's header has room for these
@@ -20,12 +21,19 @@ class Profile(NamedTuple):
     means: np.ndarray
 
     @classmethod
+    @single_threaded_algebra()
     def of(cls, rows: np.ndarray, truth: np.ndarray) -> "Profile":
         """The profile of `(tile, column)` features with `(tile,)` class indices."""
         step = 1 + len(rows) // _MOST_ROWS
         rows, truth = rows[::step], truth[::step]
-        means = np.array([rows[truth == label].mean(axis=0) for label in np.unique(truth)])
-        return cls(rows.std(axis=0), means)
+        in_class = np.equal.outer(np.unique(truth), truth).astype(np.float32)
+        sums, squares = in_class @ rows, np.zeros(rows.shape[1])
+        mean = sums.sum(axis=0) / len(rows)
+        for start in range(0, len(rows), 32):  # a few at a time stay in the processor's cache
+            gaps = rows[start : start + 32] - mean
+            squares += np.einsum("tf,tf->f", gaps, gaps)
+        spread = np.sqrt(squares / len(rows)).astype(np.float32)
+        return cls(spread, sums / in_class.sum(axis=1, keepdims=True))
 
     def encoded(self) -> str:
         """The profile as text, with as many of the means as there is room for."""

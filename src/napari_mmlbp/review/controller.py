@@ -6,12 +6,10 @@ once: it takes a new snapshot of the project, starts whatever jobs the change ca
 """
 
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from itertools import compress
 from pathlib import Path
 
 from psygnal import EmitLoopError, Signal
@@ -130,10 +128,8 @@ class ReviewController(Grading):
             )
         labels = project.cell_labels(entry.id)
         if state.tissue and state.on_tissue.get(entry.id, [None])[0] is not labels:
-            full = state.tissue.coverage_of(project.grid(entry.id)) == Coverage.FULL
-            counts = Counter(
-                each.label for each in compress(labels.annotations, full[labels.cells])
-            )
+            coverage = state.tissue.coverage_of(project.grid(entry.id))
+            counts = labels.counts_among(coverage[labels.cells] == Coverage.FULL)
             self._set(on_tissue={**state.on_tissue, entry.id: (labels, counts)})
         return self._state
 

@@ -115,10 +115,10 @@ def tile_state(grade_map: GradeMap, cell: int) -> str:
     """A cell's label or grade, and how far to trust it, in a sentence or two."""
     grades = grade_map.grades
     if grade_map.by_person[cell]:
-        mine = grade_map.classes[grade_map.grade[cell]].name
+        mine = grade_map.classes[grade_map.label_of(cell)].name
         if grades is None or not grades.graded[cell]:
             return f"You labelled this tile {mine}."
-        theirs = grades.classes[grades.grade[cell]]
+        theirs = grades.classes[grades.probabilities[cell].argmax()]
         opinion = "agrees" if theirs == mine else f"says {theirs}; your label stands"
         return f"You labelled this tile {mine}. The model {opinion}."
     if grades is None:
@@ -133,6 +133,7 @@ def tile_state(grade_map: GradeMap, cell: int) -> str:
 
 def _grade(grades: Grades, cell: int) -> str:
     """As in "BH, 90 %", or "Normal or BH (BH 60 %)" where several cannot be ruled out."""
-    name, sure = grades.classes[grades.grade[cell]], percent(grades.confidence[cell])
+    shares = grades.probabilities[cell]
+    name, sure = grades.classes[shares.argmax()], percent(shares.max())
     names = grades.candidate_names(cell)
     return f"{' or '.join(names)} ({name} {sure})" if len(names) > 1 else f"{name}, {sure}"

@@ -156,18 +156,16 @@ class ReviewState:
         return self.chosen_class if is_known else next(iter(names), None)
 
     @property
-    def marks(self) -> list[Mark]:
+    def marks(self) -> tuple[Mark, ...]:
         """The current image's marks, oldest first, without those of readers who are hidden."""
-        if self.entry is None:
-            return []
-        labels = self.project.labels
-        shown = {each.reader for each in labels.annotations(self.entry.id)}
-        return [each for each in labels.marks(self.entry.id) if each.annotation.reader in shown]
+        return self.project.labels.marks(self.entry.id) if self.entry else ()
 
     @property
     def mark(self) -> Mark | None:
         """The selected mark: the one whose shape is being inspected."""
-        marks = [] if self.region is None else self.marks
+        if self.entry is None or self.region is None:
+            return None
+        marks = self.project.labels.marks_near(self.entry.id, self.region)
         same = [each for each in marks if each.annotation.geometry == self.region]
         # Two readers may have marked the very same tile.
         return min(same, key=lambda m: m.annotation.geometry is not self.region, default=None)
@@ -207,11 +205,16 @@ class ReviewState:
 
     def tile_counts(self, image_id: int | None = None) -> Counter[str]:
         """The labelled tiles of each class, in one image or all, without those known as glass."""
-        total = Counter[str]()
-        for cube in [each.id for each in self.project.cubes] if image_id is None else [image_id]:
-            labels, known = self.project.cell_labels(cube), self.on_tissue.get(cube)
-            total.update(known[1] if known and known[0] is labels else labels.counts)
-        return total
+        project = self.project
+        if image_id is not None:
+            labels, known = project.cell_labels(image_id), self.on_tissue.get(image_id)
+            return (known[1] if known and known[0] is labels else labels.counts).copy()
+        total = project.tile_counts()
+        for cube, (labels, counts) in self.on_tissue.items():
+            if counts is not labels.counts and project.cubes.get(cube):
+                total.subtract(project.cell_labels(cube).counts)
+                total.update(self.tile_counts(cube))
+        return +total
 
     def area_drawn(self, path: PointerPath, zoom: float = 1) -> BaseGeometry:
         """What the tool covers along `path`, in (x, y), at `zoom` screen pixels to the pixel."""

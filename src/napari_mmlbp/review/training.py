@@ -90,6 +90,10 @@ def train_model(
     counts: dict[int, Counter[str]] = defaultdict(Counter)
     for tile in usable:
         counts[tile.entry.id][tile.annotation.label] += 1
+    on_tissue = {}
+    for entry in project.marked_images:
+        labels, own_counts = project.cell_labels(entry.id), counts[entry.id]
+        on_tissue[entry.id] = labels, labels.counts if own_counts == labels.counts else own_counts
     learned = TrainingSet.of(own, tiles.settings, project.folder, path, size)
     return NewModel(
         model,
@@ -97,9 +101,7 @@ def train_model(
         training_set=replace(learned, scale=scale),
         folder=folder._replace(tile_size=size) if folder else None,
         unread=tuple(project.unread_images().values()),
-        on_tissue={
-            each.id: (project.cell_labels(each.id), counts[each.id]) for each in project.cubes
-        },
+        on_tissue=on_tissue,
     )
 
 

@@ -74,7 +74,7 @@ def _find_answers(
         return
     yield Answers(own.answer, None, marked=own.marked)
     grader = ImageGrader(state.need_model(), state.overlap, cache)
-    keys = ResultKeys().of(project, grader)
+    keys = ResultKeys().of(project, grader, [entry, *others])
     known[keys[entry.id]] = own
     if not (may_grade or all(keys[each.id] in known for each in others)):
         stored = stored_results(project, grader)

@@ -161,7 +161,7 @@ class ClassList(PanelWidget):
             for column, text in enumerate((each.key, each.labelled, each.area), 1):
                 item.setText(column, text)
                 item.setTextAlignment(column, _RIGHT)
-        partial_grades = self.state.grades is not None and not self.state.grades.status.all()
+        partial_grades = self.state.grades is not None and not self.state.is_graded
         table.setHeaderLabels([*_COLUMNS, _PARTIAL_AREA if partial_grades else _AREA])
         table.setColumnHidden(2, not self.state.project.labels.used_names())
         table.setColumnHidden(3, self.state.model is None)

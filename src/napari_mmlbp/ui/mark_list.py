@@ -8,6 +8,7 @@ from qtpy.QtWidgets import QHeaderView, QMenu, QTreeWidget, QTreeWidgetItem
 
 from napari_mmlbp.core.classes import IGNORE
 from napari_mmlbp.core.wording import area_text
+from napari_mmlbp.project.label_tables import Mark
 from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.wording import counted
 from napari_mmlbp.ui.section import PanelWidget
@@ -38,6 +39,8 @@ class MarkList(PanelWidget):
         self.delete = self.button("Delete", controller.delete_mark, "Undo brings it back (Delete)")
         self.add(table, row(self.count, self.reclass, self.delete, stretch=0))
         self._items: dict[str, QTreeWidgetItem] = {}
+        self._marks: tuple[Mark, ...] = ()  # as listed; only the rows that differ are made again
+        self._listed_for: object = None
         self.follow(self._refresh, "labels", "cube", lazily=True)
         self.follow(self._select, "region", lazily=True)
 
@@ -45,17 +48,27 @@ class MarkList(PanelWidget):
         labels, cube, marks = self.state.project.labels, self.state.cube, self.state.marks
         icons = {each.name: swatch(each.colour) for each in (*labels.classes, IGNORE)}
         size = cube.pixel_size if cube else None
-        self._items = {}
-        self.table.clear()
-        for mark in reversed(marks):
+        if (labels.classes, size) != self._listed_for:
+            self._listed_for, self._marks, self._items = (labels.classes, size), (), {}
+            self.table.clear()
+        before, now = set(map(id, self._marks)), set(map(id, marks))
+        rows = [n for n, mark in enumerate(reversed(self._marks)) if id(mark) not in now]
+        for position in reversed(rows):
+            self.table.takeTopLevelItem(position)
+            del self._items[self._marks[-1 - position].id]
+        for position, mark in enumerate(reversed(marks)):
+            if id(mark) in before:
+                continue
             drawn, pixels = mark.annotation, mark.annotation.geometry.area
             area = area_text(pixels, size) if size else f"{pixels:,.0f} pixels"
             texts = [drawn.label, _KINDS.get(drawn.kind, drawn.kind), area, drawn.reader or ""]
-            item = self._items[mark.id] = QTreeWidgetItem(self.table, texts)
+            item = self._items[mark.id] = QTreeWidgetItem(texts)
             item.setIcon(0, icons[drawn.label])
             item.setToolTip(0, tooltip(drawn.comment))
             item.setData(0, _ID, mark.id)
-        self.table.setColumnHidden(3, not any(mark.annotation.reader for mark in marks))
+            self.table.insertTopLevelItem(position, item)
+        self._marks = marks
+        self.table.setColumnHidden(3, not any(labels.readers))
         self.count.setText(f"{counted(len(marks), 'mark')} on this image")
         self._select()
 

@@ -7,21 +7,25 @@ lines and hatches stay thin.
 
 import math
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from napari.layers import Surface
 from shapely.geometry.base import BaseGeometry
 
-from napari_mmlbp.core.annotations import CONFLICT, Annotation
+from napari_mmlbp.core.annotations import CONFLICT
 from napari_mmlbp.core.classes import IGNORE
 from napari_mmlbp.core.grade_map import GradeMap
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.look import PINK, Look, overlay_colours, rgb, sample_positions
+from napari_mmlbp.core.mark_set import MarkSet
 from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.state import PointerPath, ReviewState
 from napari_mmlbp.ui.cube_view import OVERLAY, CubeView
+from napari_mmlbp.ui.mark_outlines import PLAIN, MarkOutlines, dark
 from napari_mmlbp.ui.meshes import (
+    CASING,
+    LINE,
+    WHITE,
     Mesh,
     box_corners,
     convex,
@@ -35,10 +39,9 @@ from napari_mmlbp.ui.meshes import (
 from napari_mmlbp.ui.napari_internals import remove_layers, replace_mesh
 
 NAMES = {"grades": "Grades", "labels": "Your labels", "pointer": "Selection"}
-_WHITE, _BLACK = (1, 1, 1, 1), (0, 0, 0, 1)
-_LINE, _CASING = 1.5, 3.5  # screen pixels: a line, and the wider one that sets it off the tissue
+_BLACK = 0, 0, 0, 1
 _MARGIN = 100  # screen pixels of grades around the part in sight, so that panning shows no edge
-_LARGEST_PICTURE = 4096  # pixels a side; larger textures fail on some graphics cards
+_LARGEST_PICTURE = 4090  # pixels a side; larger textures fail on some graphics cards
 
 
 class Overlay:
@@ -47,7 +50,7 @@ class Overlay:
     def __init__(self, controller: ReviewController, cubes: CubeView) -> None:
         self._viewer, self._controller, self._cubes = cubes.viewer, controller, cubes
         self.layers: dict[str, Surface] = {}
-        self._drawn: WeakKeyDictionary[Annotation, tuple[object, Mesh]] = WeakKeyDictionary()
+        self._outlines = MarkOutlines()
         self._drawn_from: dict[str, object] = {}  # by layer, the values that its mesh shows
         self._wishes: dict[int, bool] = {}
         self._meshes: dict[str, Mesh] = {}
@@ -112,9 +115,9 @@ class Overlay:
         if self._is_stale("grades", grade_map, outdated, look, bare, self._window, self._zoom):
             self._draw_grades(grade_map, outdated, look, bare)
         tiles = (grid, grade_map.tissue) if look.tiles else None
-        if self._is_stale("labels", annotations, grade_map.classes, tiles):
-            framed = [_labelled_tiles(grade_map)] if tiles else []
-            self._draw("labels", join([*framed, *self._outlines(grade_map, annotations)]))
+        view = self._window, self._zoom
+        if self._is_stale("labels", annotations, grade_map.classes, tiles, view):
+            self._draw_labels(grade_map, annotations, framed=bool(tiles))
         if self._is_stale("pointer", state.region, state.point, state.corners, grid):
             self._draw("pointer", _selection(state))
         if self._zoom != zoom_before:
@@ -179,7 +182,7 @@ class Overlay:
                 down = slice(*np.searchsorted(rows, (bare.y, bare.y + bare.height)))
                 picture[down, slice(*np.searchsorted(columns, (bare.x, bare.x + bare.width)))] = 0
         places = np.array([(0, 0)] * 3 + [(0, 1), (1, 1), (1, 0), (0, 0)], np.float32)
-        self._show("grades", convex(box_corners(window), _WHITE), texture=picture, texcoords=places)
+        self._show("grades", convex(box_corners(window), WHITE), texture=picture, texcoords=places)
 
     def _outdated(self, state: ReviewState) -> GradeMap | None:
         """The last model's result, while the new one's does not cover what is in sight."""
@@ -188,16 +191,15 @@ class Overlay:
             return None
         return None if fine and fine.covers(self._controller.in_sight) else last.grade_map
 
-    def _outlines(self, grade_map: GradeMap, annotations: tuple[Annotation, ...]) -> list[Mesh]:
-        """Each mark's edge in its class's colour, cased in white."""
+    def _draw_labels(self, grade_map: GradeMap, marks: MarkSet, *, framed: bool) -> None:
         colours = {each.name: each.colour for each in (*grade_map.classes, IGNORE)}
-        for each in annotations:
-            colour = colours[each.label]
-            if each not in self._drawn or self._drawn[each][0] != colour:
-                shape = each.geometry.simplify(0.25)
-                edge = outline(shape, _CASING, _WHITE), outline(shape, _LINE, _dark(colour))
-                self._drawn[each] = colour, join(edge)
-        return [self._drawn[each][1] for each in annotations]
+        tall, wide = (
+            min(math.ceil(side * self._zoom), _LARGEST_PICTURE) for side in self._window[2:]
+        )
+        edges, texture, places = self._outlines.draw(marks, colours, self._window, (tall, wide))
+        mesh = join([_labelled_tiles(grade_map), edges]) if framed else edges
+        plain = np.full((3 + len(mesh.anchors) - len(places), 2), PLAIN, np.float32)
+        self._show("labels", mesh, texture=texture, texcoords=np.r_[plain, places])
 
     def _draw(self, kind: str, mesh: Mesh) -> None:
         self._meshes[kind] = mesh
@@ -278,44 +280,39 @@ def _fill_pending(
     np.copyto(picture, old, where=(is_pending & (picture[..., 3] == 0))[..., None])
 
 
-def _dark(colour: str) -> np.ndarray:
-    """RGBA of a class's colour, darkened so that a line shows on its tint."""
-    return np.append(0.7 * rgb(colour), 1)
-
-
 def _selection(state: ReviewState) -> Mesh:
     """A white line edged in black around the inspected region, or just outside the tile."""
     if state.corners:
         return _open_polygon(state.corners)
     if state.region is not None:
-        return join([outline(state.region, _CASING, _BLACK), outline(state.region, _LINE, _WHITE)])
+        return join([outline(state.region, CASING, _BLACK), outline(state.region, LINE, WHITE)])
     if state.point is None or state.tile is None:
         return join([])
     corners, point = box_corners(state.tile), np.array([state.point[::-1]]) + 0.5
-    parts = [frames(corners, -_CASING, 0, _BLACK), frames(corners, -1 - _LINE, -1, _WHITE)]
+    parts = [frames(corners, -CASING, 0, _BLACK), frames(corners, -1 - LINE, -1, WHITE)]
     return join(parts if state.is_at_offer else [*parts, *_handles(point)])
 
 
 def _handles(points: np.ndarray) -> list[Mesh]:
-    return [dots(points, 6, _BLACK), dots(points, 4, _WHITE)]
+    return [dots(points, 6, _BLACK), dots(points, 4, WHITE)]
 
 
 def _open_polygon(corners: PointerPath) -> Mesh:
     points = np.array(corners)[:, ::-1] + 0.5
-    sides = (lines(points[:-1], points[1:], *pen) for pen in ((_CASING, _BLACK), (_LINE, _WHITE)))
+    sides = (lines(points[:-1], points[1:], *pen) for pen in ((CASING, _BLACK), (LINE, WHITE)))
     return join([*sides, *_handles(points)])
 
 
 def _labelled_tiles(grade_map: GradeMap) -> Mesh:
     """A frame on each labelled tile, and a cross on each that is marked with two classes."""
     tiles, labels = grade_map.tiles, grade_map.tile_labels
-    palette = np.array([_dark(each.colour) for each in grade_map.classes]).reshape(-1, 4)
+    palette = np.array([dark(each.colour) for each in grade_map.classes]).reshape(-1, 4)
     framed = box_corners(tiles.cells(np.flatnonzero(labels >= 0)))
     crossed = box_corners(tiles.cells(np.flatnonzero(labels == CONFLICT)))
     return join(
         [
-            frames(framed, 0, _LINE, palette[labels[labels >= 0]]),
-            lines(crossed[:, 0], crossed[:, 2], _LINE, (*rgb(PINK), 1)),
-            lines(crossed[:, 1], crossed[:, 3], _LINE, (*rgb(PINK), 1)),
+            frames(framed, 0, LINE, palette[labels[labels >= 0]]),
+            lines(crossed[:, 0], crossed[:, 2], LINE, (*rgb(PINK), 1)),
+            lines(crossed[:, 1], crossed[:, 3], LINE, (*rgb(PINK), 1)),
         ]
     )

@@ -10,14 +10,13 @@ from qtpy.QtCore import QSize, Qt
 from qtpy.QtWidgets import QLabel, QLineEdit, QMenu, QTabWidget, QVBoxLayout, QWidget
 
 from napari_mmlbp.project import unnamed
-from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.state import ReviewState
-from napari_mmlbp.review.wording import counted
 from napari_mmlbp.study.survey import is_table
 from napari_mmlbp.ui import dialogs, readers, study_setup
 from napari_mmlbp.ui.cross_validation import CrossValidationView
 from napari_mmlbp.ui.grade_tab import GradeSection
+from napari_mmlbp.ui.image_list import ImageListModel
 from napari_mmlbp.ui.model_bar import ModelBar
 from napari_mmlbp.ui.section import Footer, PanelWidget, Section, ViewerParts
 from napari_mmlbp.ui.study_buttons import StudyButtons
@@ -134,6 +133,8 @@ class Header(PanelWidget):
         self.case.textEdited.connect(self.guarded(self._store_case))
         self.case.editingFinished.connect(self.case.clearFocus)
         self.cubes = ComboBox("The project's images")
+        self._images = ImageListModel(controller, self)
+        self.cubes.setModel(self._images)
         self.cubes.setMaxVisibleItems(25)
         self.cubes.activated.connect(
             self.guarded(lambda: controller.go_to(self.cubes.currentData()))
@@ -160,10 +161,10 @@ class Header(PanelWidget):
             "" if _is_empty(self.state) and name == "Unnamed" else f"{name} · saved ✓"
         )
         self.title.setToolTip(tooltip(f"Every edit is saved at once, in {project.folder}"))
-        listed = [
-            (self._listing(number, each), each.id) for number, each in enumerate(project.cubes, 1)
-        ]
-        self.cubes.offer(listed or [("No image yet", None)], entry.id if entry else None)
+        listed = project.cubes
+        self._images.show(listed)
+        self.cubes.setCurrentIndex(self._images.row_of(entry))
+        self.cubes.update()
         if not self.case.hasFocus() or self._case_of != (entry and entry.id):
             self.case.setText(entry.case or "" if entry else "")
         self._case_of = entry.id if entry else None
@@ -179,13 +180,6 @@ class Header(PanelWidget):
         self.reviewed.setEnabled(entry is not None)
         for widget in (self.back, self.on):
             widget.setVisible(len(listed) > (entry is not None))
-
-    def _listing(self, number: int, entry: ImageEntry) -> str:
-        project = self.state.project
-        labelled = self.state.tile_counts(entry.id).total()
-        notes = [entry.case, labelled and counted(labelled, "tile")]
-        start = f"{'✓' if entry.reviewed else '○'} {number}/{len(project.cubes)}  {entry.name}"
-        return " · ".join([start, *(str(note) for note in notes if note)])
 
     def _store_case(self) -> None:
         if self._case_of is not None:

@@ -149,9 +149,10 @@ class Remarks(PanelWidget):
     def _refresh(self) -> None:
         project, entry, region = self.state.project, self.state.entry, _selection(self.state)
         labels, is_shared = project.labels, len(project.labels.readers) > 1
-        marks = [each.annotation for each in labels.marks(entry.id)] if entry else []
-        if region is not None:
-            marks = [marks[index] for index in under(marks, region)]
+        marks = labels.commented(entry.id) if entry and region is None else []
+        if entry and region is not None:
+            near = [each.annotation for each in labels.marks_near(entry.id, region)]
+            marks = [near[index] for index in under(near, region)]
         said = dict.fromkeys(
             f"{reader_name(each.reader)}: {each.label}" + f", “{each.comment}”" * bool(each.comment)
             for each in marks

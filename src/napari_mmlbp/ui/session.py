@@ -86,8 +86,9 @@ def close_sessions() -> None:
 
 
 def _import_ahead(progress: Progress) -> None:
-    """Import what the first layers and the first plot would otherwise halt the window for."""
-    for done, name in enumerate(names := ("scipy.ndimage", "pandas", "napari_mmlbp.ui.plot")):
+    """Import what the first layers, the first plot and Train would otherwise wait for."""
+    names = "scipy.ndimage", "pandas", "napari_mmlbp.ui.plot", "sklearn.linear_model"
+    for done, name in enumerate(names):
         progress(name, done, len(names))
         import_module(name)
 

@@ -48,7 +48,8 @@ def write_overlay(path: str, data: Any, attributes: dict[str, Any]) -> list[str]
     if "grade_map" not in about:
         raise OSError("Only Grades can be saved in this way, and Your labels as .geojson.")
     grade_map = about["grade_map"]
-    if grade_map.grades is None or (grade_map.status == Status.PENDING).any():
+    is_mapping = grade_map.fine_map and not grade_map.fine_map.is_complete
+    if grade_map.grades is None or is_mapping or (grade_map.status == Status.PENDING).any():
         raise OSError("The image is not fully graded yet. Save the grades once it is.")
     if ending == ".geojson":
         write_grade_regions(file, grade_map, about["model"], **in_file)
