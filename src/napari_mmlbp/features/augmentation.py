@@ -17,8 +17,8 @@ from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map, single_t
 from napari_mmlbp.features import alterations
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import FeatureExtractor, FeatureTable, Mapper
-from napari_mmlbp.features.instruments import model_bands
 from napari_mmlbp.features.quality import fill_missing
+from napari_mmlbp.features.tile_reading import read_tile_pixels
 from napari_mmlbp.features.tileset import Tile
 
 FOCUS_SHARE = 0.25
@@ -187,9 +187,8 @@ def _measure(
     rgb = _is_colour(extractor)
 
     def pixels(tile: Tile) -> np.ndarray:
-        cube, bands, _ = model_bands(spec, tile.image.open())
-        values, _ = fill_missing(cube.read(tile.box, bands), cube.nodata)
-        return spec.resampled(values, spec.window_size(cube)).astype(np.float32) / white
+        values, side, nodata = next(read_tile_pixels(spec, tile.image.open(), [tile.box]))
+        return spec.resampled(fill_missing(values, nodata)[0], side).astype(np.float32) / white
 
     original, rows = pixels(source), {}
     for number, donor, seed in wanted:

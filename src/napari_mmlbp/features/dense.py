@@ -24,7 +24,7 @@ from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.geometry import bounding_box, rasterise
 from napari_mmlbp.core.grid import Box, Grid
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.input_spec import InputSpec
+from napari_mmlbp.features.input_spec import SAME_PIXEL_SIZE, InputSpec
 from napari_mmlbp.features.instruments import model_bands
 from napari_mmlbp.features.quality import fill_missing
 from napari_mmlbp.features.tissue_detection import find_tissue
@@ -75,13 +75,14 @@ class DenseImage:
         self._cube, self._bands, made = model_bands(spec, cube)
         self._spec, self._cache = spec, cache
         self._zoom = spec.window_size(cube) / spec.tile_size
+        self._level = self._cube.level(SAME_PIXEL_SIZE * self._zoom)
         self._tissue = find_tissue(cube, cache)
         self.step = CELL * self._zoom
         height, width = (max(1, round(side / self._zoom)) for side in (cube.height, cube.width))
         self.cells = Grid(height, width, CELL)
         self.blocks = Grid(*self.cells.shape, BLOCK)
         bands = spec.bands if made else self._bands
-        described = cube.key, bands, self._zoom, len(spec.ranges[0])
+        described = cube.key, self._level.width, bands, self._zoom, len(spec.ranges[0])
         self._key = hashlib.blake2b(repr(described).encode(), digest_size=12).hexdigest()
         self._has_tissue = cache.memo(f"blocks {self._key} {BLOCK}", self._find_blocks)
 
@@ -249,14 +250,15 @@ class DenseImage:
 
     def _planes(self, cells: Box) -> tuple[np.ndarray, np.ndarray]:
         """For a box of cells: the two stain planes by pixel, and the log spectrum by cell."""
-        cube, shape = self._cube, (self.cells.height, self.cells.width)
+        cube, shape = self._level, (self.cells.height, self.cells.width)
+        zooms = self._zoom * np.divide(cube.data.shape[1:], self._cube.data.shape[1:])
         wanted = [
             (CELL * span.start, min(CELL * span.stop, side))
             for span, side in zip((cells.rows, cells.columns), shape, strict=True)
         ]
         (top, bottom), (left, right) = (
-            (min(round(start * self._zoom), side - 1), min(round(stop * self._zoom), side))
-            for (start, stop), side in zip(wanted, (cube.height, cube.width), strict=True)
+            (min(round(start * zoom), side - 1), min(round(stop * zoom), side))
+            for (start, stop), zoom, side in zip(wanted, zooms, cube.data.shape[1:], strict=True)
         )
         read = cube.read(Box(top, left, max(bottom - top, 1), max(right - left, 1)), self._bands)
         values, first_range = fill_missing(read, cube.nodata)[0], len(self._spec.ranges[0])
