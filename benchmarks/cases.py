@@ -33,7 +33,7 @@ def rows(result):
 
 
 if __name__ == "__main__":
-    evaluation = mm.evaluate(DATA / "colon-grades" / "manifest.csv")
+    evaluation = mm.evaluate(DATA / "colon-grades" / "manifest.csv", robust=False)
     header = ["% right", "mean confidence", "% ok", "of those, % right", "highest ok tile: % right"]
     table([*header, "carcinoma called less as ok"], rows(evaluation))
     table(["cases learned from", "tiles right"], evaluation.learning_curve.items())

@@ -8,8 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-SCRIPTS = ("texture_kernels", "maps", "bands", "fitting", "viewer")
-SIZED_SCRIPTS = ("interfaces", "reading", "export", "scale")
+SCRIPTS = ("texture_kernels", "maps", "bands", "fitting", "unmixing", "growth", "study")
+SIZED_SCRIPTS = ("viewer", "interfaces", "slides", "reading", "export", "scale")
 
 if __name__ == "__main__":
     failed = []

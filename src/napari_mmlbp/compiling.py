@@ -4,17 +4,16 @@
 This module imports nothing slow, because the command loads it first.
 """
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 
 from napari_mmlbp.core.compile_helper import helper_on_call
-from napari_mmlbp.core.jobs import thread_count
 
 _HELPER = "from napari_mmlbp.compiling import compile_structure_maps as run; run()"
 
 
 def on_two_cores() -> AbstractContextManager[None]:
     """Let a second process help, should a kernel need compiling. Only for a program's `main`."""
-    return helper_on_call(_HELPER) if thread_count() > 1 else nullcontext()
+    return helper_on_call(_HELPER)
 
 
 def compile_structure_maps() -> None:

@@ -1,9 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import scipy.linalg  # noqa: F401
 from threadpoolctl import threadpool_info
 
-from napari_mmlbp.core.jobs import single_threaded_algebra
+from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.jobs import single_threaded_algebra, thread_count
 
 
 def blas_threads():
@@ -19,3 +21,11 @@ def test_the_limit_holds_and_is_lifted_whichever_thread_sets_or_lifts_it():
             assert blas_threads() <= {1}
             last.submit(limit.__exit__, None, None, None).result()
             assert blas_threads() == usual
+
+
+def test_a_thread_count_that_is_no_number_is_refused_by_name(monkeypatch):
+    monkeypatch.setenv("MMLBP_THREADS", " 3")
+    assert thread_count() == 3
+    monkeypatch.setenv("MMLBP_THREADS", "all")
+    with pytest.raises(InputError, match="MMLBP_THREADS"):
+        thread_count()

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from napari_mmlbp.core.jobs import thread_count
+
 _waiting: list[str] = []
 _helpers: list[subprocess.Popen[bytes]] = []
 
@@ -26,7 +28,7 @@ def helper_on_call(script: str) -> Iterator[None]:
 
 
 def start_helper() -> None:
-    """Start the script of `helper_on_call`, if there is one that has not been started.
+    """Start the script of `helper_on_call`, if there is one that has not been started, and a core.
 
     Nothing waits for it: whatever it has not cached in time is compiled here as usual.
     """
@@ -34,4 +36,5 @@ def start_helper() -> None:
         command, quiet = [sys.executable, "-P", "-c", _waiting.pop()], subprocess.DEVNULL
     except IndexError:
         return
-    _helpers.append(subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet))
+    if thread_count() > 1:
+        _helpers.append(subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet))

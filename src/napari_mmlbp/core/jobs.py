@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
+from napari_mmlbp.core.errors import InputError
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -28,6 +30,8 @@ def no_progress(task: str, done: int, total: int) -> None:
 def thread_count() -> int:
     """`MMLBP_THREADS` where set, otherwise the cores that this process may use."""
     if chosen := os.environ.get("MMLBP_THREADS"):
+        if not chosen.strip().isdecimal():
+            raise InputError(f"MMLBP_THREADS must be a whole number, not {chosen!r}.")
         return max(1, int(chosen))
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))

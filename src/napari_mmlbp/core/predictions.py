@@ -60,7 +60,7 @@ class Doubt(IntEnum):
         return (
             "",
             "much of the tile is glass, or marked to be ignored",
-            "some pixels have no data",
+            "some pixels have no data, or the image is smaller than one of the model's tiles",
             "the tissue looks more blurred, or more magnified, than in training",
             "the tissue looks sharper, noisier or less magnified than in training",
             "the colours differ from those in training: another stain, lamp or scanner",
