@@ -16,6 +16,7 @@ import napari_mmlbp as mm
 from napari_mmlbp.cli import main
 from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.geometry import stroke
+from napari_mmlbp.export.case_report import write_reports
 
 SHAPE = (384, 384)
 FRAGMENT = disc(SHAPE, 190, 200, 130)
@@ -160,10 +161,35 @@ def test_reports_and_tables_carry_the_panels_warnings(study, capsys):
     assert "IN intraepithelial neoplasia not assessed" in report
 
 
-def test_the_reason_why_all_tiles_are_unfamiliar_is_given(trained, tmp_path):
+def write_tinted(path):
     cube = slide(FRAGMENT, seed=8)
     tint = np.where(FRAGMENT, np.linspace(0.2, 1, 8)[:, None, None], 1).astype(np.float32)
-    mm.write_ome_tiff(tmp_path / "a.ome.tif", replace(cube, data=cube.data * tint))
+    mm.write_ome_tiff(path, replace(cube, data=cube.data * tint))
+    return mm.Source(path)
+
+
+def test_reports_give_unfamiliar_tissue_no_answer_and_no_confidence(study, tmp_path):
+    entry = study.cubes.add(write_tinted(tmp_path / "a.ome.tif"), "tinted")
+
+    def headline():
+        file = mm.write_report(study, tmp_path / "r.html", case="tinted", overwrite=True)
+        (box,) = html.parse(file).xpath("//div[@class='double']")
+        return " ".join(box.text_content().split())
+
+    assert headline().startswith("Answer No reliable answer the model's guess is")
+    assert "%" not in headline()
+    assert not html.parse(tmp_path / "r.html").xpath(
+        "//figcaption[contains(., 'unfamiliar')]/b[contains(., '%')]"
+    )
+    index = html.parse(write_reports(study, tmp_path / "all"))
+    cells = [each.text_content() for each in index.xpath("//tr[td/a='tinted']/td")]
+    assert cells[2:5] == ["No reliable answer", "–", "unfamiliar"]
+    study.labels.annotate(entry.id, [Annotation(shapely.box(190, 190, 210, 210), "Ca")])
+    assert headline().startswith("Answer Ca") and "marked by the pathologist" in headline()
+
+
+def test_the_reason_why_all_tiles_are_unfamiliar_is_given(trained, tmp_path):
+    write_tinted(tmp_path / "a.ome.tif")
     model = trained.versions.load(trained.version)
     assert "colours differ" in model.predict(mm.read_cube(tmp_path / "a.ome.tif")).notes[-1]
     for _ in ("graded", "resumed"):

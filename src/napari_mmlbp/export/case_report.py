@@ -351,8 +351,8 @@ def _thumbnails(
     grade_map, view, thumbnails = image.grade_map, colour_view(image.cube), []
     for cell in cells[np.argsort(rank[cells], kind="stable")[:_GALLERY]]:
         box, name = grade_map.grid.cell(cell), grade_map.classes[grade_map.grade[cell]].name
-        title = f"{name} {percent(grade_map.confidence[cell])}"
-        status = Status(grade_map.status[cell])
+        status, sure = Status(grade_map.status[cell]), percent(grade_map.confidence[cell])
+        title = f"{name}?" if status == Status.UNFAMILIAR else f"{name} {sure}"
         note = "model's grade" if status == Status.OK else str(status)
         lines = (note, f"x {box.x}, y {box.y}", *([image.entry.name] if named else ()))
         picture = embedded(tile_picture(view, grade_map.grid.window(cell)))

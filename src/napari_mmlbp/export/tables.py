@@ -195,6 +195,11 @@ class AreaSummary:
             return self.evidence.incomplete().answer()
         return answer
 
+    @property
+    def is_guess(self) -> bool:
+        """Whether the answer rests on unfamiliar tissue alone, and on no mark."""
+        return self.answer.status == Status.UNFAMILIAR and self.answer.name not in self.marked
+
     def incomplete(self) -> "AreaSummary":
         """The same, for a case of which something could not be graded."""
         return replace(self, evidence=self.evidence.incomplete())
