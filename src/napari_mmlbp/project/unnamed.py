@@ -41,7 +41,8 @@ def put_away(project: Project, *, copied: bool = False) -> None:
     spare = is_unnamed(project.folder) and (copied or not has_work(project))
     project.close()
     if spare:
-        shutil.rmtree(project.folder, ignore_errors=True)
+        with suppress(OSError):  # moved first, or a job that is still ending could write into it
+            shutil.rmtree(project.folder.rename(project.folder.with_suffix(".deleted")))
 
 
 def remember(folder: Path) -> None:
