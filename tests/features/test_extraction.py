@@ -10,7 +10,7 @@ from reviewing import TILE, two_textures
 
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box, Grid
-from napari_mmlbp.features import extraction as blocks
+from napari_mmlbp.features import tile_reading
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import extract_tiles
 from napari_mmlbp.features.tileset import Tile, TileSet
@@ -67,7 +67,7 @@ sides = st.integers(16, 700)
 @given(sides, sides, st.integers(32, 100), st.integers(1, 3), st.tuples(sides, sides))
 def test_tasks_hold_every_cell_once(height, width, size, overlap, chunk):
     grid = Grid(height, width, size, overlap)
-    tasks = blocks.grid_tasks(cube_of(Counted((height, width), chunk)), grid)
+    tasks = tile_reading.grid_tasks(cube_of(Counted((height, width), chunk)), grid)
     assert sorted(cell for task in tasks for cell in task) == list(range(len(grid)))
 
 
@@ -85,7 +85,7 @@ def test_each_chunk_is_decoded_once_though_a_row_of_them_outgrows_the_cache(
     monkeypatch, chunk, overlap, most
 ):
     """Windows that straddle chunks cost a second decoding along the seams between panels."""
-    for module in (blocks, stored):
+    for module in (tile_reading, stored):
         monkeypatch.setattr(module, "CACHE_BYTES", 3 * 2**20)
     monkeypatch.setenv("MMLBP_THREADS", "1")
     pixels = Counted((520, 4100 if overlap == 1 else 2100), chunk)

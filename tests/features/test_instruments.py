@@ -87,7 +87,7 @@ def test_resampling_does_not_pass_over_calibration(model):
 def test_the_fine_maps_features_come_from_the_resampled_bands(model):
     cache, spec = FeatureCache(), model.extractor.input_spec
     images = (DenseImage(stained(nm), spec, cache) for nm in (NM, np.arange(445.0, 670, 10)))
-    own, other = (image.features((0, 0))[1] for image in images)
+    own, other = (list(image.features((0, 0)))[1] for image in images)
     np.testing.assert_allclose(other, own, atol=0.05)
 
 

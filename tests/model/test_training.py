@@ -123,7 +123,14 @@ def test_a_finer_cube_is_resampled_to_the_models_pixel_size(model):
     fine = field("fine").data.repeat(3, axis=1).repeat(3, axis=2)
     grades = model.predict(Cube(fine, WAVELENGTHS, pixel_size=1 / 3))
     assert (grades.grid.size, grades.labels) == (144, ["fine"] * 4)
-    assert model.predict(Cube(fine, WAVELENGTHS)).labels == ["fine"] * 4  # the scale is found
+
+
+def test_an_unknown_scale_is_found_or_else_no_tile_is_ok(model):
+    """Enlarged three times, the fine texture has the grain of the coarse one."""
+    enlarged = Cube(field("fine").data.repeat(3, axis=1).repeat(3, axis=2), WAVELENGTHS)
+    grades = mm.train(tile_set(("fine", "fibres"))).predict(enlarged)
+    assert set(grades.labels) == {"fine"} and grades.grid.size == pytest.approx(144, rel=0.1)
+    assert set(model.predict(enlarged).status) == {mm.Status.UNFAMILIAR}
 
 
 @pytest.mark.parametrize(
