@@ -71,17 +71,21 @@ def test_spoilt_tiles_are_unfamiliar_and_say_why(model, spoil, doubt):
     assert np.bincount(grades.doubt).argmax() == doubt
 
 
-def test_a_focus_withholds_ok_and_a_seam_does_not(model):
+def test_a_focus_withholds_ok_and_a_seam_does_not(model, tiles):
+    # Which copies are drawn moves one model's share of ok seams from 0.5 to 0.9, so take several.
+    others = (train(mm.TileSet(tiles.tiles[left_out:])) for left_out in range(1, 5))
     # These textures vary so little that any mixture would be unfamiliar.
-    lenient = replace(model.thresholds, strangest=model.thresholds.strangest + 9)
-    model = replace(model, thresholds=lenient)
+    lenient = [
+        replace(m, thresholds=replace(m.thresholds, strangest=m.thresholds.strangest + 9))
+        for m in (model, *others)
+    ]
 
     def with_corner(label):
         corner = (np.indices((SIDE, SIDE)) < SIDE / 2).all(axis=0)
-        mixed = (
+        mixed = [
             np.where(corner, picture(label, 200 + n), picture("BH", 100 + n)) for n in range(30)
-        )
-        return said(model, mixed)
+        ]
+        return mm.Grades.concatenate([said(each, mixed) for each in lenient])
 
     focal, benign = with_corner("Ca"), with_corner("BH")
     assert np.mean((focal.status == mm.Status.OK) & (focal.grade == 0)) <= 0.1
