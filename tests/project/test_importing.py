@@ -13,8 +13,15 @@ from napari_mmlbp.core.classes import CLASS_SETS
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.geometry import stroke
 from napari_mmlbp.export.results import export_annotations
+from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.annotations import read_regions
-from napari_mmlbp.project.importing import apply_import, import_annotations, plan_import
+from napari_mmlbp.project.importing import (
+    apply_import,
+    find_image,
+    image_names,
+    import_annotations,
+    plan_import,
+)
 from napari_mmlbp.project.project import Project
 
 
@@ -207,3 +214,19 @@ def test_a_class_that_is_added_while_an_import_is_planned_stays(project, blank, 
     apply_import(project, plan)
     assert areas(project, blank) == {"Ca": 81}
     assert "Fat" in project.labels.names
+
+
+def test_images_of_one_name_are_listed_by_names_that_find_them(tmp_path):
+    stack = np.random.default_rng(0).integers(0, 999, (2, 4, 64, 64), np.uint16)
+    paths = [tmp_path / case / "a.ome.tif" for case in ("P1", "P2")]
+    with Project.create(tmp_path / "twins") as project:
+        for path, planes in zip(paths, [(1,), (1, 2)], strict=True):
+            path.parent.mkdir()
+            tifffile.imwrite(path, stack, photometric="minisblack", metadata={"axes": "ZCYX"})
+            for plane in planes:
+                project.cubes.add(ImageRef(path, plane=plane))
+        names = image_names(project)
+        assert names == {1: str(paths[0]), 2: f"{paths[1]} (2)", 3: f"{paths[1]} (3)"}
+        assert [find_image(project, name).id for name in names.values()] == [1, 2, 3]
+        with pytest.raises(InputError, match=r"Say which image.*P1.*P2"):
+            find_image(project, "a.ome.tif")

@@ -13,9 +13,11 @@ from reviewing import label_tile, label_top, labels_of, two_textures
 from napari_mmlbp.cli import main
 from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.export.results import export_annotations
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.model.training import train
 from napari_mmlbp.project.caveats import model_warnings
+from napari_mmlbp.project.importing import import_annotations
 from napari_mmlbp.project.project import Project
 from napari_mmlbp.study.agreement import measure_agreement, settle
 from napari_mmlbp.study.labelling import comment_on, label_images
@@ -180,3 +182,61 @@ def test_a_packed_image_keeps_its_calibration(project, tmp_path):
     shutil.rmtree(raw)
     with Project(tmp_path / "pack") as copy:
         np.testing.assert_allclose(copy.cubes.open(entry.id).data, values / 4000, rtol=1e-5)
+
+
+@pytest.mark.parametrize("anonymise", [False, True])
+def test_readers_who_change_their_names_are_not_merged_in_twice(project, tmp_path, anonymise):
+    project.cubes.remove(2)
+    read(project, None, "BH BH")
+    pack_project(project, tmp_path / "pack", anonymise=anonymise)
+    project.rename_reader("Ann")
+    with Project(tmp_path / "pack") as copy:
+        label_tile(copy, 1, 0, "Ca")
+        assert merge_labels(project, copy).marks == {"Second reader": 1}
+        copy.rename_reader("Bo")
+        label_tile(copy, 1, 1, "Ca")
+        merged = merge_labels(project, copy)
+        assert merged.marks == {"Second reader": 1}
+        assert merged.notes == ["The copy's reader Bo is Second reader here."]
+        assert work_of(project, "Second reader") == work_of(copy, "Bo")
+    assert project.labels.readers == ("Ann", "Second reader")
+
+
+@pytest.mark.parametrize(("reader", "stored_as"), [("Bo", "Bo"), ("Ann", "Ann (pack)")])
+def test_erasing_back_to_an_earlier_state_withdraws_the_marks(project, tmp_path, reader, stored_as):
+    read(project, "Ann", "BH")
+    pack_project(project, tmp_path / "pack", reader=reader)
+    with Project(tmp_path / "pack") as copy:
+        for cell in 1, 2:
+            copy.copy_to(tmp_path / f"before {cell}" / "pack")
+            label_tile(copy, 1, cell, "Ca")
+            merge_labels(project, copy)
+        with Project(tmp_path / "before 2" / "pack") as older:
+            assert merge_labels(project, older).withdrawn == 0
+        for cell in 2, 1:
+            copy.labels.erase(1, shapely.Point(32 * cell + 16, 16).buffer(3))
+            assert merge_labels(project, copy).withdrawn == 1
+            assert len(work_of(project, stored_as)) == cell - 1
+    assert labels_of(project) == {0: "BH"}
+
+
+def test_marks_erased_here_since_a_merge_do_not_come_back(project, tmp_path):
+    pack_project(project, tmp_path / "pack", reader="Bo")
+    with Project(tmp_path / "pack") as copy:
+        label_tile(copy, 1, 0, "Ca")
+        merge_labels(project, copy)
+        with project.labels.on_behalf_of("Bo"):
+            project.labels.erase(1, shapely.box(0, 0, 9, 9))
+        assert not merge_labels(project, copy).marks
+    assert not labels_of(project)
+
+
+def test_two_readers_exported_marks_count_once_when_one_reader_imports_them(project, tmp_path):
+    for reader, top in ("Ann", 40), ("Bo", 50):
+        read(project, reader, "Ca")
+        project.labels.annotate(1, [Annotation(shapely.box(0, top, 50, top + 20), "Ca", "brush")])
+    label_tile(project, 1, 1, "BH")
+    (file,) = export_annotations(project, tmp_path / "out")
+    import_annotations(project, file, project.cubes[2])
+    assert project.grade_map(2).marks.areas() == {"Ca": 32 * 32 + 50 * 30, "BH": 32 * 32}
+    assert project.labels.annotations(2)[-1].kind == "tile"

@@ -21,6 +21,9 @@ from napari_mmlbp.core.grid import Grid
 
 Kind = Literal["tile", "accepted", "brush", "outline", "imported"]
 
+REGION_KINDS = ("outline", "imported")
+"""Only marks of these kinds spare older ones, or overlap others of their own reader."""
+
 UNLABELLED, CONFLICT = -1, -2
 
 # A mark claims the tiles that it covers half as well as its best one, within these limits.
@@ -32,6 +35,7 @@ _LEFTOVER = 0.25  # an older class this much smaller than the newest is what pai
 
 _INSIDE_SHARE = 0.95  # a hand-drawn region may stray this little over the one around it
 _FOCUS_SHARE = 0.5  # an older mark under this share of a new outline's area is a focus within it
+_LEAST_OVERLAP = 0.5  # pixels; rounding leaves less than this between marks that only touch
 
 
 @dataclass(frozen=True, eq=False)
@@ -242,7 +246,8 @@ def paint(
 
     Of two new regions of different classes, one that lies inside the other is cut out of it.
     An outline or imported region spares a small older mark inside it, unless that mark is of
-    the same class or a less severe one. Everything else is painted over.
+    the same class or a less severe one. Everything else is painted over. New strokes and tile
+    labels that overlap other new marks, as in a file of several readers, become imported regions.
 
     Parameters
     ----------
@@ -263,7 +268,7 @@ def paint(
     spared = {
         (outer, inner)
         for outer, inner in _nested(new, older, _FOCUS_SHARE)
-        if new[outer].kind in ("outline", "imported")
+        if new[outer].kind in REGION_KINDS
         and not _less_severe(severity.get(older[inner].label), severity.get(new[outer].label))
     }
     for outer, inner in sorted(spared):
@@ -274,6 +279,9 @@ def paint(
         else each
         for index, each in enumerate(new)
     ]
+    for index in _overlapping(added) if len(added) > 1 else ():
+        if added[index].kind not in REGION_KINDS:
+            added[index] = replace(added[index], kind="imported")
     covering: defaultdict[int, list[BaseGeometry]] = defaultdict(list)
     for top, below in _meeting(_geometries(added), _geometries(older)).T.tolist():
         if (top, below) not in spared and added[top].reader == older[below].reader:
@@ -311,6 +319,23 @@ def _geometries(marks: Sequence[Annotation]) -> np.ndarray:
 def _meeting(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """`(2, pair)` indices of the geometries that intersect. Neither side is left prepared."""
     return shapely.STRtree(second).query(first, "intersects")
+
+
+def _overlapping(marks: Sequence[Annotation]) -> set[int]:
+    """The indices of the strokes and tile labels that share area with a mark of their reader."""
+    asked = np.flatnonzero([each.kind not in REGION_KINDS for each in marks])
+    shapes = _geometries(marks)
+    one, other = shapely.STRtree(shapes).query(shapes[asked])
+    one, bounds = asked[one], shapely.bounds(shapes)
+    # Tiles that lie side by side are told apart by their bounds, which is far quicker.
+    ends = np.minimum(bounds[one, 2:], bounds[other, 2:])
+    near = (one != other) & (np.maximum(bounds[one, :2], bounds[other, :2]) < ends).all(axis=1)
+    return {
+        a
+        for a, b in zip(one[near].tolist(), other[near].tolist(), strict=True)
+        if marks[a].reader == marks[b].reader
+        and shapes[a].intersection(shapes[b]).area > _LEAST_OVERLAP
+    }
 
 
 def _nested(

@@ -17,7 +17,7 @@ import shapely
 from numpy.typing import ArrayLike
 from shapely.geometry.base import BaseGeometry
 
-from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.annotations import REGION_KINDS, Annotation
 from napari_mmlbp.core.classes import IGNORE
 from napari_mmlbp.core.geometry import area_of, rasterise_all, within
 from napari_mmlbp.core.grid import Grid
@@ -201,7 +201,7 @@ def _clipped(mark: Annotation, tissue: TissueMask | None) -> Annotation:
 
 def _regions(marks: Sequence[Annotation]) -> list[Annotation]:
     """The marks that may overlap each other, as they can be imported together."""
-    return [mark for mark in marks if mark.kind in ("imported", "outline")]
+    return [mark for mark in marks if mark.kind in REGION_KINDS]
 
 
 def _without_overlaps(

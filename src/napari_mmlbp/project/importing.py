@@ -347,28 +347,27 @@ def find_image(project: ProjectReader, image: str | Path | ImageEntry | None) ->
     """
     if isinstance(image, ImageEntry):
         return image
+    names = image_names(project)
     matches = [
         entry
         for entry in project.cubes
         if image is None
-        or str(image) == entry.name
+        or str(image) in (entry.name, names[entry.id])
         or Path(image).resolve() == entry.source.path.resolve()
     ]
     if len(matches) != 1:
         problem = "Say which image" if matches or not image else f"There is no image '{image}'"
-        raise InputError(f"{problem}. {names_hint(project, image_names(project).values())}")
+        raise InputError(f"{problem}. {names_hint(project, names.values())}")
     return matches[0]
 
 
 def image_names(project: ProjectReader) -> dict[int, str]:
-    """A different name for each image: its own, or its path where two have the same."""
-    repeats = Counter(entry.name for entry in project.cubes)
-    return {
-        entry.id: entry.name
-        if repeats[entry.name] == 1
-        else ":".join(map(str, filter(None, entry.identity)))
-        for entry in project.cubes
-    }
+    """A different name for each image: its own, or else its path, or else that with its id."""
+    names = {entry.id: entry.name for entry in project.cubes}
+    repeats = Counter(names.values())
+    names |= {e.id: str(e.source.path) for e in project.cubes if repeats[e.name] > 1}
+    repeats = Counter(names.values())
+    return {cube: f"{name} ({cube})" if repeats[name] > 1 else name for cube, name in names.items()}
 
 
 def names_hint(project: ProjectReader, names: Iterable[str]) -> str:

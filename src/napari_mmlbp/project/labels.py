@@ -217,6 +217,11 @@ class Labels(LabelList):
         states = accumulate((changes[step] for step in sorted(changes)), xor, initial=0)
         return MarkHistory(list(states), ever)
 
+    def authors(self) -> dict[str, str | None]:
+        """By id, the reader of each mark that the project has or has had."""
+        query = "SELECT id, reader FROM annotations WHERE created <= ? ORDER BY number"
+        return dict(self._database.rows(query, (self._head.step,)))
+
     def rename_reader(self, old: str | None, new: str) -> None:
         """Give a reader a name that no other has, throughout the history."""
         if self._database.rows("SELECT 1 FROM annotations WHERE reader = ? LIMIT 1", (new,)):

@@ -63,7 +63,10 @@ def read_stains(path: str | PathLike[str]) -> Stains:
         raise InputError(f"{path}: needs a column for each stain, and 1 to {_MOST_ROWS:,} rows.")
     signals = {row[_SIGNAL].casefold() for row in table} - {""}
     if len(signals) > 1 or not signals <= set(_SIGNALS):
-        raise InputError(f"{path}: the column {_SIGNAL} must say {' or '.join(_SIGNALS)} alone.")
+        raise InputError(
+            f"{path}: the column {_SIGNAL} must say {' or '.join(_SIGNALS)} alone, "
+            f"but has {', '.join(map(repr, sorted(signals)[:3]))}."
+        )
     values = _numbers(path, table, list(columns) if first == _BAND else [*columns, first])
     bands = _band_names(path, table) if first == _BAND else _wavelengths(path, table, values[-1])
     names = tuple(map(unguard_cell, headings))

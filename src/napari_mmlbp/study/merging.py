@@ -4,6 +4,7 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.project.classes import ClassList
@@ -71,6 +72,7 @@ def merge_labels(project: Project, copy: Project, reader: str | None = None) -> 
     merged, matches = Merged(), _matches(project, copy)
     new, old = defaultdict[int, list[Mark]](list), list[Mark]()
     class_ids = _class_ids(project.labels.class_list, copy.labels.class_list)
+    readers = _readers(project, copy)
     for entry in copy.cubes:
         theirs = [
             m._replace(class_id=class_ids[m.class_id]) for m in copy.labels.all_marks(entry.id)
@@ -79,19 +81,26 @@ def merge_labels(project: Project, copy: Project, reader: str | None = None) -> 
             merged.unmatched += [entry.name] * bool(theirs)
             continue
         ours = project.labels.all_marks(own.id)
-        for who in dict.fromkeys(each.annotation.reader for each in (*theirs, *ours)):
+        for their_name, who in readers.items() if theirs or ours else ():
             here = project.labels.history(own.id, who, {})
-            there = copy.labels.history(entry.id, who, class_ids)
-            if there.states[-1] in here.states:
-                continue
-            wanted, present = _of(who, theirs), _of(who, ours)
+            there = copy.labels.history(entry.id, their_name, class_ids)
+            wanted, present = _of(their_name, theirs), _of(who, ours)
+            is_behind = _is_behind(there.states, here.states)
             if who in (None, project.labels.reader) or here.states[-1] not in there.states:
-                name = stand_in or f"{reader_name(who)} ({copy.folder.name})"
+                name = stand_in or f"{reader_name(their_name)} ({copy.folder.name})"
+                ids = {mark_id for mark_id, _ in there.marks}
+                if is_behind:  # It has nothing new, but may have lost what was merged before.
+                    wanted, ids = [], ids - {each.id for each in wanted}
                 wanted = [_given_to(name, each) for each in _news(wanted, present, here)]
-                earlier = {_id(mark_id, name) for mark_id, _ in there.marks}
+                earlier = {_id(mark_id, name) for mark_id in ids}
                 present = [each for each in ours if each.id in earlier]
-                note = f"Work done in the copy as {reader_name(who)} is kept apart, as {name}."
-                merged.notes += [note] * bool(wanted)
+                note = f"Work done in the copy as {reader_name(their_name)} is kept apart"
+                merged.notes += [f"{note}, as {name}."] * bool(wanted)
+            elif is_behind:
+                continue
+            elif their_name != who:
+                wanted = [m._replace(annotation=replace(m.annotation, reader=who)) for m in wanted]
+                merged.notes.append(f"The copy's reader {reader_name(their_name)} is {who} here.")
             same = {_content(each) for each in wanted} & {_content(each) for each in present}
             new[own.id] += [each for each in wanted if _content(each) not in same]
             old += [each for each in present if _content(each) not in same]
@@ -108,6 +117,24 @@ def merge_labels(project: Project, copy: Project, reader: str | None = None) -> 
         project.labels.put_marks(new, old, classes, "merge of a colleague's labels")
     merged.marks.update(reader_name(each.annotation.reader) for each in marks)
     return merged
+
+
+def _readers(project: Project, copy: Project) -> dict[str | None, str | None]:
+    """Our name for each of the copy's readers. A mark that both hold tells who was renamed."""
+    ours, theirs = project.labels.authors(), copy.labels.authors()
+    renamed = {reader: ours[mark_id] for mark_id, reader in theirs.items() if mark_id in ours}
+    return {reader: renamed.get(reader, reader) for reader in theirs.values()}
+
+
+def _is_behind(theirs: Sequence[int], ours: Sequence[int]) -> bool:
+    """Whether the copy's marks are as ours are or once were, given both `MarkHistory.states`.
+
+    Erasing can lead back to an earlier state. The side that has gone back and forth more often
+    between the two present states is then the newer.
+    """
+    ends = {theirs[-1], ours[-1]}
+    there, here = (len(list(groupby(s for s in states if s in ends))) for states in (theirs, ours))
+    return theirs[-1] in ours and there <= here
 
 
 def _news(theirs: Sequence[Mark], ours: Sequence[Mark], history: MarkHistory) -> Iterator[Mark]:
