@@ -83,9 +83,11 @@ def _project_tiles(path: Path, tile: int | None) -> TileSet:
             tiles.settings, classes=project.labels.names if more else tiles.settings.classes
         )
         tiles = replace(tiles, tiles=tiles.tiles + more, settings=settings)
+        folder = project.settings.tile_folder
+    outside = [f"The tiles in {folder}, which the panel adds, are not included."] * bool(folder)
     cubes = (image.open() for image in tiles.by_image)
     assumed = assumption_notes((cube.name, cube.assumptions) for cube in cubes)
-    return replace(tiles, notes=tuple(dict.fromkeys((*tiles.notes, *assumed))))
+    return replace(tiles, notes=tuple(dict.fromkeys((*tiles.notes, *outside, *assumed))))
 
 
 def train(

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from reviewing import TILE, label_tile, label_top, labels_of, two_textures, write_cube
 
+from napari_mmlbp.api import read_tiles
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
@@ -233,3 +234,10 @@ def test_a_copy_is_synced_before_it_gets_its_name_and_the_name_after(
 def test_commits_wait_for_the_disk(project):
     asked = [project._database.value(f"PRAGMA {name}") for name in ("synchronous", "fullfsync")]
     assert asked == [3, 1]
+
+
+def test_reading_a_projects_tiles_names_the_folder_that_only_the_panel_adds(project):
+    label_top(project)
+    project.configure(tile_folder="more/tiles")
+    note = "The tiles in more/tiles, which the panel adds, are not included."
+    assert note in read_tiles(project.folder).notes

@@ -168,3 +168,10 @@ def test_relinking_one_image_finds_the_others_under_its_root(tmp_path, add):
         project.cubes.relink(1, root / "P1/a.png")
     with Project(tmp_path / "p") as project:
         assert [project.cubes.is_missing(each) for each in (1, 2, 3)] == [False, False, True]
+
+
+def test_a_table_may_leave_out_endings_and_spell_a_case_in_two_ways(add, tmp_path):
+    root = write(tmp_path / "study", "one/a.png", "two/b.png")
+    (table := root / "list.csv").write_text("path,case\none/a,P 1\ntwo/b,p  1\none/a.png,p  1\n")
+    first, second = add(table).values()
+    assert first == second and first[0].casefold() == "p 1"

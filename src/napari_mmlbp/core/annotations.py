@@ -203,7 +203,7 @@ def label_cells(
     present = claimed | (share >= _RIVAL_SHARE)
     # The newest class leads; slivers that painting over has left of older ones do not count.
     leader = np.arange(len(cells)), np.where(present, newest, -1).argmax(axis=1)
-    # Nobody paints over another reader's mark, so none of that is a sliver.
+    # A reader cannot paint over another's mark, so that counts however small it is.
     author = np.unique([each.reader or "" for each in annotations], return_inverse=True)[1][newest]
     present &= (share >= _LEFTOVER * share[leader][:, None]) | (author != author[leader][:, None])
     # A cell is labelled if some class claims it, and in conflict if several are present.

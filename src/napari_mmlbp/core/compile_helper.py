@@ -28,7 +28,7 @@ def helper_on_call(script: str) -> Iterator[None]:
 
 
 def start_helper() -> None:
-    """Start the script of `helper_on_call`, if there is one that has not been started, and a core.
+    """Start the script of `helper_on_call`, once, if there is one and a second core to run it.
 
     Nothing waits for it: whatever it has not cached in time is compiled here as usual.
     """

@@ -456,9 +456,8 @@ def _without_ignored(grades: Grades, marks: Marks) -> Grades:
     if not len(cells):
         return grades
     areas = grades.grid.cells(cells)[:, 2:].prod(axis=1)
-    left = (marks.tissue.pixels_of(grades.grid)[cells] if marks.tissue else areas) - marks.ignored[
-        cells
-    ]
+    tissue = marks.tissue.pixels_of(grades.grid)[cells] if marks.tissue else areas
+    left = tissue - marks.ignored[cells]
     sparse, empty = (cells[left < share * areas] for share in (ENOUGH_TISSUE, LEAST_TISSUE))
     changing = "status", "doubt", "probabilities", "candidates"
     grades = replace(grades, **{name: getattr(grades, name).copy() for name in changing})

@@ -70,9 +70,8 @@ class Marks:
     @cached_property
     def unmarked(self) -> np.ndarray:
         """`(cell,)`: the tissue that no mark covers."""
-        left = (
-            self.tissue.pixels_of(self.grid) if self.tissue else self.grid.areas()
-        ) - self.pixels
+        tissue = self.tissue.pixels_of(self.grid) if self.tissue else self.grid.areas()
+        left = tissue - self.pixels
         return np.where(left > 0.5, left, 0)
 
     @cached_property

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from napari_mmlbp.core.classes import IGNORE, TissueClass, describe, free_colour, usual_spelling
 from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.names import name_key
 
 IGNORE_ID = "ignore"
 
@@ -41,18 +42,20 @@ class ClassList:
 
     @cached_property
     def _by_name(self) -> dict[str, ProjectClass]:
-        return {_key(each.tissue.name): each for each in (*self.members, _IGNORED)}
+        return {name_key(each.tissue.name): each for each in (*self.members, _IGNORED)}
 
     def __getitem__(self, name: str) -> ProjectClass:
-        return self._by_name[_key(name)]
+        return self._by_name[name_key(name)]
 
     def get(self, name: str) -> ProjectClass | None:
         """The class called `name`, whatever its capitals and spaces."""
-        return self._by_name.get(_key(name))
+        return self._by_name.get(name_key(name))
 
     def successor(self, name: str) -> ProjectClass | None:
         """The class called `name`, or else the one that was renamed or merged from it."""
-        heirs = (each for each in self.members if _key(name) in map(_key, each.former_names))
+        heirs = (
+            each for each in self.members if name_key(name) in map(name_key, each.former_names)
+        )
         return self.get(name) or next(heirs, None)
 
     def replaced_by(self, classes: Sequence[TissueClass]) -> "ClassList":
@@ -63,7 +66,7 @@ class ClassList:
             known = self.get(tissue.name) or ProjectClass(uuid.uuid4().hex, tissue)
             if known.id != IGNORE_ID:
                 members.append(known._replace(tissue=tissue))
-        if len({_key(each.tissue.name) for each in members}) < len(members):
+        if len({name_key(each.tissue.name) for each in members}) < len(members):
             raise InputError("Two classes cannot have the same name.")
         return ClassList(tuple(members))
 
@@ -108,7 +111,7 @@ class ClassList:
             if each == target:
                 members.append(heir)
             elif each != source:  # a name leads to the class that had it last
-                own = [name for name in each.former_names if _key(name) != _key(old)]
+                own = [name for name in each.former_names if name_key(name) != name_key(old)]
                 members.append(each._replace(former_names=tuple(own)))
         return ClassList(tuple(members))
 
@@ -118,7 +121,3 @@ def clean_name(name: str) -> str:
     if not (cleaned := " ".join(name.split())):
         raise InputError("A class needs a name.")
     return cleaned
-
-
-def _key(name: str) -> str:
-    return " ".join(name.split()).casefold()

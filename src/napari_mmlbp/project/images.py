@@ -15,6 +15,7 @@ from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.core.names import in_one_spelling
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images.axes import Ambiguous
 from napari_mmlbp.project.database import Database
@@ -259,15 +260,10 @@ class ProjectImages(ImageList):
 
     def set_cases(self, cases: Mapping[int, str | None]) -> None:
         """`set_case` for several images, by id, in one write."""
-        known = {e.case.casefold(): e.case for e in self if e.case and e.id not in cases}
-        tidy = {cube: " ".join((case or "").split()) for cube, case in cases.items()}
         with self._database.guard:
-            self._store(
-                [
-                    replace(self[cube], case=known.setdefault(case.casefold(), case) or None)
-                    for cube, case in tidy.items()
-                ]
-            )
+            known = (each.case for each in self if each.case and each.id not in cases)
+            spelled = in_one_spelling(cases, known)
+            self._store([replace(self[cube], case=case) for cube, case in spelled.items()])
 
     def set_reviewed(self, cube: int, reviewed: bool) -> None:
         """Mark an image as done with, so that the search for doubtful tiles passes it over."""

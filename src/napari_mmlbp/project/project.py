@@ -4,7 +4,8 @@ import json
 import shutil
 import sqlite3
 import uuid
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -93,7 +94,7 @@ class Project(ProjectReader):
     @classmethod
     def create(cls, folder: Path | str) -> Self:
         """Make a project with the colorectal classes, in a folder that is new or empty."""
-        refuse_occupied(Path(folder))
+        _refuse_occupied(Path(folder))
         database.create(Path(folder))
         project = cls(folder)
         project.labels.start_with(CLASS_SETS["Colorectal"])
@@ -222,13 +223,7 @@ class Project(ProjectReader):
         All of it is on the disk when this returns, so the original may then be deleted.
         """
         folder = Path(folder).resolve()
-        refuse_occupied(folder)
-        if folder.is_relative_to(self.folder):
-            raise InputError(f"{folder} is inside the project. Choose another place.")
-        scratch = folder.with_name(f".{uuid.uuid4().hex[:12]}.unfinished")
-        try:
-            make_folder(folder.parent)
-            scratch.mkdir()
+        with self.folder_for_copy(folder, "saved") as scratch:
             self._database.copy_to(scratch / database.FILE_NAME)
             with closing(sqlite3.connect(scratch / database.FILE_NAME)) as copy, copy:
                 copy.executemany(
@@ -245,13 +240,31 @@ class Project(ProjectReader):
                     )
             if (old := self.folder / database.OLD_FILE_NAME).is_file():
                 shutil.copyfile(old, scratch / old.name)
+
+    @contextmanager
+    def folder_for_copy(self, folder: Path, verb: str) -> Iterator[Path]:
+        """Yield an empty folder, which becomes `folder` once all that is in it is on the disk.
+
+        Raises
+        ------
+        InputError
+            If `folder` is taken or lies in this project, or the project could not be `verb` there.
+        """
+        _refuse_occupied(folder)
+        if folder.is_relative_to(self.folder):
+            raise InputError(f"{folder} is inside the project. Choose another place.")
+        scratch = folder.with_name(f".{uuid.uuid4().hex[:12]}.unfinished")
+        try:
+            make_folder(folder.parent)
+            scratch.mkdir()
+            yield scratch
             sync_tree(scratch)
             if folder.exists():
                 folder.rmdir()
             scratch.rename(folder)
             sync_folder(folder.parent)
         except (OSError, sqlite3.Error) as error:
-            raise InputError(f"The project could not be saved in {folder} ({error}).") from error
+            raise InputError(f"The project could not be {verb} in {folder} ({error}).") from error
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
@@ -270,7 +283,7 @@ class Project(ProjectReader):
         return band_layout(self.cubes.image(entry.id)) if entry else None
 
 
-def refuse_occupied(folder: Path) -> None:
+def _refuse_occupied(folder: Path) -> None:
     """Raise `InputError` unless `folder` is new or empty."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists already. Choose a new name or an empty folder.")

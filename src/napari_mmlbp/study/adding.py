@@ -9,6 +9,7 @@ from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.classes import CLASS_SETS, IGNORE, TissueClass, describe, in_order
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.core.names import name_key
 from napari_mmlbp.features.input_spec import LARGEST_TILE, SMALLEST_TILE
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.annotations.qupath import class_key
@@ -180,7 +181,7 @@ def add_study(
     cases, marks = {}, {}
     for entry, image in zip(entries, images, strict=True):
         path, case = entry.source.path, image.entry.case
-        if case and entry.case and case.casefold() != entry.case.casefold():
+        if case and entry.case and name_key(case) != name_key(entry.case):
             remarks.append((path, f"Moved from the case {entry.case} to {case}"))
         cases[entry.id] = case or entry.case
         new, notes = _annotations(project, entry, image, classes or {})

@@ -9,6 +9,7 @@ from napari_mmlbp.core.annotations import Annotation, under
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.geometry import rectangle
 from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.names import name_key
 from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.project.project import Project
 from napari_mmlbp.project.snapshot import ProjectReader
@@ -40,8 +41,8 @@ def label_images(project: Project, images: Iterable[int], label: str) -> list[An
 
 
 def images_of_case(project: ProjectReader, case: str) -> list[int]:
-    """The ids of a case's images, whatever the capitals of its name."""
-    return [each.id for each in project.cubes if (each.case or "").casefold() == case.casefold()]
+    """The ids of a case's images, whatever the capitals and spaces of its name."""
+    return [each.id for each in project.cubes if name_key(each.case or "") == name_key(case)]
 
 
 def comment_on(project: Project, image: int, region: BaseGeometry, comment: str) -> None:

@@ -2,18 +2,17 @@
 
 import random
 import shutil
-import uuid
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.core.files import make_folder, sync_folder, sync_tree, write_csv
+from napari_mmlbp.core.files import write_csv
 from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images.registry import files_of
 from napari_mmlbp.project.images import OWN_CUBES, ImageEntry, with_paths
-from napari_mmlbp.project.project import Project, refuse_occupied
+from napari_mmlbp.project.project import Project
 from napari_mmlbp.project.readers import find_reader
 from napari_mmlbp.spectra.stains import stains_for
 
@@ -58,30 +57,16 @@ def pack_project(
     """
     folder = Path(folder).resolve()
     key = folder.with_name(f"{folder.name}-key.csv")
-    refuse_occupied(folder)
-    if folder.is_relative_to(project.folder):
-        raise InputError(f"{folder} is inside the project. Choose another place.")
-    if anonymise and key.exists():
-        raise InputError(f"{key} exists already. Choose another name for the folder.")
-    colleague = find_reader(reader or suggested_reader(project.readers), project.readers)
-    sources = {entry.id: project.cubes.image(entry.id) for entry in project.cubes}
-    scratch = folder.with_name(f".{uuid.uuid4().hex[:12]}.unfinished")
-    try:
-        make_folder(folder.parent)
+    with project.folder_for_copy(folder, "packed") as scratch:
+        if anonymise and key.exists():
+            raise InputError(f"{key} exists already. Choose another name for the folder.")
+        colleague = find_reader(reader or suggested_reader(project.readers), project.readers)
+        sources = {entry.id: project.cubes.image(entry.id) for entry in project.cubes}
         rows = (_anonymised if anonymise else _copied)(project, sources, scratch, progress)
         with Project(scratch) as copy:
             copy.configure(reader=colleague, view="blind" if blind else "everyone")
-        sync_tree(scratch)
         if anonymise:
             write_csv(key, ["code", "case code", "name", "case", "path"], rows)
-        if folder.exists():
-            folder.rmdir()
-        scratch.rename(folder)
-        sync_folder(folder.parent)
-    except OSError as error:
-        raise InputError(f"The project could not be packed in {folder} ({error}).") from error
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
     account = f"Packed {len(sources):,} image(s) in {folder}, for {colleague}."
     if anonymise:
         account += (

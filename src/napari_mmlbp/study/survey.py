@@ -13,7 +13,8 @@ from pathlib import Path
 
 from napari_mmlbp.core.classes import CLASS_SETS
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.features.tile_files import is_held_back
+from napari_mmlbp.core.names import name_key
+from napari_mmlbp.features.tile_files import is_held_back, listed_image
 from napari_mmlbp.io.annotations import annotation_files_beside
 from napari_mmlbp.io.images.folders import describe_left_out, scan_folder
 from napari_mmlbp.io.tables import (
@@ -211,7 +212,7 @@ class _Finder:
         for row in table:
             if not row["path"]:
                 raise InputError(f"{path}, line {row.line}: the path is empty.")
-            file = resolve_path(path, row["path"])
+            file = listed_image(path, row["path"])
             if not file.exists() and (named := by_name[row["path"].casefold()]):
                 if len(named) > 1:
                     raise InputError(
@@ -232,7 +233,7 @@ class _Finder:
             self.left_out.append((specimen.path, "the label that a model gave"))
         for name in ("case", "label"):
             old = specimen.cells.get(name)
-            if old and cells.get(name, old).casefold() != old.casefold():
+            if old and name_key(cells.get(name, old)) != name_key(old):
                 raise InputError(
                     f"{path}, line {row.line}: {row['path']} is listed under two {name}s, "
                     f"{old} and {cells[name]}. Keep one."
@@ -243,7 +244,7 @@ class _Finder:
             file = _whole(resolve_path(path, row["annotations"]))
             specimen.annotations = list(dict.fromkeys([*specimen.annotations, file]))
         if row["infrared"]:
-            specimen.infrared = _whole(resolve_path(path, row["infrared"]))
+            specimen.infrared = _whole(listed_image(path, row["infrared"]))
 
     def with_annotations(self) -> list[Specimen]:
         """The specimens with their annotation files, less the files that belong to another."""
@@ -258,7 +259,7 @@ class _Finder:
 
 def _images_near(path: Path, table: Table) -> list[Path]:
     """The images beside and below a table, if it gives some by their bare names."""
-    if all(resolve_path(path, row["path"]).exists() for row in table):
+    if all(listed_image(path, row["path"]).exists() for row in table):
         return []
     with suppress(InputError):
         return scan_folder(path.parent).specimens
