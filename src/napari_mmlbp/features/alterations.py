@@ -8,8 +8,10 @@ import io
 import numpy as np
 import PIL.Image
 
+from napari_mmlbp.features.resampling import BILINEAR, LANCZOS, blur, resize_part
+
 MOST_ZOOM = 2.0
-_FILTERS = PIL.Image.Resampling.LANCZOS, PIL.Image.Resampling.BILINEAR
+_FILTERS = LANCZOS, BILINEAR
 _STAINS = np.array([[0.29, 0.70, 0.65], [0.11, 0.99, 0.07]])
 """The blue, green and red absorbance of haematoxylin and of eosin (Ruifrok and Johnston, 2001)."""
 
@@ -27,10 +29,8 @@ def zoomed(tile: np.ndarray, zoom: float, random: np.random.Generator) -> np.nda
     stretch = factor(random, 0.88, 1 / 0.88)
     extent = side / zoom * np.array([stretch, 1 / stretch])
     lacking = np.ceil(extent - tile.shape[1:]).clip(min=0).astype(int)
-    tile = np.pad(tile, [(0, 0), *((0, n) for n in lacking)], "symmetric")
-    y, x = random.uniform(0, tile.shape[1:] - extent)
-    box, kind = (x, y, x + extent[1], y + extent[0]), _FILTERS[random.integers(len(_FILTERS))]
-    return np.array([PIL.Image.fromarray(band).resize((side, side), kind, box) for band in tile])
+    corner = random.uniform(0, tile.shape[1:] + lacking - extent)
+    return resize_part(tile, corner, extent, side, _FILTERS[random.integers(len(_FILTERS))])
 
 
 def restained(tile: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -52,16 +52,9 @@ def restained(tile: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return (grey + factor(random, 0.6, 1.2) * (light - grey)) * lamp
 
 
-def _blurred(tile: np.ndarray, sigma: float, truncate: float) -> np.ndarray:
-    from scipy.ndimage import gaussian_filter  # slow to import, and grading does without it
-
-    return gaussian_filter(tile, (0, sigma, sigma), truncate=truncate)
-
-
 def refocused(tile: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """The tile a little blurred or sharpened."""
-    sigma = random.uniform(0.3, 1)
-    blurred = _blurred(tile, sigma, 2.5)
+    blurred = blur(tile, random.uniform(0.3, 1), 2.5)
     return tile + random.uniform(-1, 1) * (blurred - tile)
 
 
@@ -90,8 +83,7 @@ def inked(tile: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 def defocused(tile: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """The tile blurred past grading."""
-    sigma = factor(random, 2, 3.5)
-    return _blurred(tile, sigma, 3)
+    return blur(tile, factor(random, 2, 3.5), 3)
 
 
 def noisy(tile: np.ndarray, random: np.random.Generator) -> np.ndarray:
