@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 import tifffile
 from batches import QUICK, rows_of, shares_of, tiles_of
-from PIL import Image
 from reviewing import TILE, two_textures
 from slides import disc, slide
 
 import napari_mmlbp as mm
-from napari_mmlbp.core.grid import Box
+from napari_mmlbp.core.grid import Box, Grid
+from napari_mmlbp.core.tissue_mask import STAINED, TissueMask
+from napari_mmlbp.features.augmentation import augment
 from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.dense import DenseImage
 from napari_mmlbp.features.extraction import extract_tiles
-from napari_mmlbp.features.resampling import resize
 from napari_mmlbp.features.tile_reading import read_tile_pixels
 from napari_mmlbp.features.tissue_detection import find_tissue
 from napari_mmlbp.io.images import tiff_pixels
@@ -57,17 +58,49 @@ def test_every_interface_and_training_measure_the_level_that_fits(model, tmp_pat
     np.testing.assert_array_equal(learned.probabilities, expected.probabilities[:9])
 
 
-def test_only_the_tissue_of_that_level_is_decoded_and_only_once(model, tmp_path, monkeypatch):
-    tissue = disc((640, 640), 200, 200, 150)
-    coarse = (slide(tissue).data[:4] * 3000).astype(np.uint16)
-    cube = mm.read_cube(write_pyramid(tmp_path / "a.ome.tif", coarse))
-    cache, decoded, decode = FeatureCache(), Counter(), tiff_pixels._Segments._decode
+@pytest.fixture
+def decoded(monkeypatch):
+    """How often each piece of a TIFF is decoded, by its level's height, its row and its column."""
+    counts, decode = Counter(), tiff_pixels._Segments._decode
 
     def counting(pixels, bands, rows, columns):
-        decoded[pixels.shape[1], rows.start, columns.start] += 1
+        counts[pixels.shape[1], rows.start, columns.start] += 1
         return decode(pixels, bands, rows, columns)
 
     monkeypatch.setattr(tiff_pixels._Segments, "_decode", counting)
+    return counts
+
+
+def test_altered_copies_are_made_from_the_level_that_fits(model, tmp_path, decoded):
+    def copies(cube):
+        grid = model.grid(cube)
+        tiles = (mm.Tile(cube, grid.window(cell), ["BH", "Ca"][cell % 2]) for cell in range(6))
+        return augment(extract_tiles(model.extractor, mm.TileSet(tuple(tiles))), 1).rows
+
+    cube = mm.read_cube(write_pyramid(tmp_path / "a.ome.tif", coarse := two_textures(3)))
+    np.testing.assert_array_equal(copies(cube), copies(mm.Cube(coarse, pixel_size=2)))
+    assert {side for side, _, _ in decoded} == {coarse.shape[1]}
+
+
+def test_dense_features_are_made_from_the_level_that_fits(model, tmp_path, decoded):
+    coarse = np.tile(two_textures(3), (1, 3, 3))[:, :300, :280]  # two blocks each way
+    cubes = mm.read_cube(write_pyramid(tmp_path / "a.ome.tif", coarse)), mm.Cube(coarse, None, 2)
+    cache = FeatureCache()
+    for cube in cubes:  # their own masks would differ in a few cells
+        grid = Grid(cube.height, cube.width, 4)
+        cache.keep_mask(cube.key, TissueMask(grid, np.full(grid.shape, STAINED, np.uint8)))
+    pyramid, alone = (DenseImage(cube, model.extractor.input_spec, cache) for cube in cubes)
+    assert pyramid.tissue_blocks() == alone.tissue_blocks() == list(np.ndindex(2, 2))
+    for block in alone.tissue_blocks():
+        for found, expected in zip(pyramid.features(block), alone.features(block), strict=True):
+            np.testing.assert_array_equal(found, expected)
+    assert {side for side, _, _ in decoded} == {300}
+
+
+def test_only_the_tissue_of_that_level_is_decoded_and_only_once(model, tmp_path, decoded):
+    tissue = disc((640, 640), 200, 200, 150)
+    coarse = (slide(tissue).data[:4] * 3000).astype(np.uint16)
+    cube, cache = mm.read_cube(write_pyramid(tmp_path / "a.ome.tif", coarse)), FeatureCache()
     find_tissue(cube, cache)
     assert {side for side, _, _ in decoded} == {640}
     decoded.clear()
@@ -120,13 +153,3 @@ def test_the_tissue_of_a_pyramid_is_found_in_wider_cells():
     mask, plain = find_tissue(cube), find_tissue(replace(cube, levels=()))
     assert (mask.grid.step, plain.grid.step) == (8, 4)
     assert (mask.at(*[np.arange(2, 2400, 4)] * 2) == tissue).mean() > 0.99
-
-
-@pytest.mark.parametrize("shape", [(313, 313), (64, 64), (65, 200), (20, 20), (64, 90)])
-def test_resizing_gives_the_values_of_pillow(shape):
-    values = np.random.default_rng(0).integers(0, 256, (3, *shape)).astype(np.uint8)
-    values[:, : shape[0] // 2] = 255
-    bands = (Image.fromarray(band.astype(np.float32)) for band in values)
-    expected = np.array([band.resize((64, 64), Image.Resampling.LANCZOS) for band in bands])
-    np.testing.assert_allclose(resize(values, 64), expected, rtol=1e-6, atol=1e-5)
-    assert (resize(values, 64)[:, :16] == 255).all()

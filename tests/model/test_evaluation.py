@@ -151,3 +151,8 @@ def test_folds_learn_from_altered_copies_but_from_none_of_a_held_out_tile(monkey
     given.clear()
     assert not mm.evaluate(tiles, robust=False).robust
     assert [copies for _, copies in given] == [None] * 3
+
+
+def test_a_search_that_does_not_exist_is_refused():
+    with pytest.raises(mm.InputError, match="no search 'fine'"):
+        evaluation.CrossValidation(search="fine")

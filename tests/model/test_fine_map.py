@@ -19,6 +19,7 @@ from napari_mmlbp.core.predictions import Grades, Status
 from napari_mmlbp.export.results import ImageGrader
 from napari_mmlbp.features import dense
 from napari_mmlbp.features.cache import FeatureCache
+from napari_mmlbp.features.input_spec import infer_input_spec
 from napari_mmlbp.io.images.ome_writer import write_ome_tiff
 from napari_mmlbp.model.training import train
 from napari_mmlbp.review.training import training_tiles
@@ -173,3 +174,15 @@ def test_smoothing_never_hides_a_trusted_tile():
     smooth = FineMap.of(grades, smooth_tiles(grades))
     assert (smooth.best[72, 72], smooth.status[72, 72]) == (0, Status.UNCERTAIN)
     assert (smooth.best[8, 8], smooth.status[8, 8]) == (0, Status.OK)
+
+
+def test_models_that_see_a_cube_in_different_ways_share_no_dense_features():
+    values = np.random.default_rng(0).uniform(50, 200, (6, 64, 64))
+    known, cache = mm.Cube(values, np.arange(500, 801, 60)), FeatureCache()
+    maps = []
+    for learned_from in known, mm.Cube(values):
+        tiles = mm.TileSet((mm.Tile(learned_from, Box(0, 0, 64, 64), "Ca"),)).with_bands(range(6))
+        spec = infer_input_spec(tiles, FeatureCache())
+        maps.append(dense.DenseImage(known, spec, cache).maps((0, 0)))
+        assert np.array_equal(maps[-1], dense.DenseImage(known, spec, FeatureCache()).maps((0, 0)))
+    assert not np.allclose(*maps)

@@ -10,7 +10,7 @@ from tissues import texture
 
 import napari_mmlbp as mm
 from napari_mmlbp.core.predictions import Doubt
-from napari_mmlbp.features import alterations, augmentation
+from napari_mmlbp.features import alterations, augmentation, quality
 from napari_mmlbp.features.augmentation import Change, augment
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import extract_tiles
@@ -133,10 +133,24 @@ def test_thresholds_and_screens_survive_the_file_whole_or_not_at_all(model, tmp_
         mm.load_model(new.filename)
 
 
-def test_the_training_table_gives_back_the_tiles(live, tiles):
-    table, rows = live.training_table(), extract_tiles(live.extractor, tiles).rows
-    assert list(table.truth) == list(tiles.truth)
-    assert np.array_equal(live.stack(table.rows).probabilities, live.stack(rows).probabilities)
+def test_a_screen_lets_through_the_very_tile_that_it_was_eased_for(model):
+    screens, random, is_ca = model.thresholds.screens, np.random.default_rng(0), np.ones(1, int)
+    for seed in range(12):
+        noisy = alterations.noisy(picture("Ca", seed).astype(np.float32), random)
+        row = model.extractor.row(noisy, SIDE)[None]
+        assert screens(row, is_ca)[Doubt.GRAIN].all()
+        assert not np.any(list(screens.accepting(row)(row, is_ca).values()))
+
+
+@pytest.mark.parametrize("gain", [np.uint16(257), np.float32(1 / 255)])
+def test_pictures_of_another_bit_depth_get_copies_that_show_their_tissue(live, tiles, gain):
+    def contrasts(some):
+        copies, _ = augment(extract_tiles(live.extractor, some)).of(Change.ALTERED)
+        return copies[:, quality.CONTRAST]
+
+    usual = tiles.subset(range(12))
+    other = [replace(t, image=mm.Cube(t.image.open().data * gain, rgb=True)) for t in usual.tiles]
+    assert contrasts(mm.TileSet(tuple(other))).min() > np.median(contrasts(usual)) / 4
 
 
 def test_copies_are_repeatable_cached_and_never_cross_a_split(live, tiles, monkeypatch):

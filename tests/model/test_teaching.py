@@ -9,7 +9,9 @@ from textures import TILE, field, labelled
 
 import napari_mmlbp as mm
 from napari_mmlbp.cli import main
+from napari_mmlbp.features.profile import Profile
 from napari_mmlbp.model.external_validation import evaluate_model
+from napari_mmlbp.model.metrics import accuracy_in_words
 from napari_mmlbp.model.scale import at_scale
 from napari_mmlbp.model.teaching import teach
 from napari_mmlbp.model.training import train
@@ -59,6 +61,25 @@ def test_a_taught_models_accuracy_is_on_held_out_labels(base):
     taught = teach(base, mm.TileSet(tuple(map(lambda t, n: replace(t, label=n), tiles, coin))))
     assert taught.validation.groups == 6
     assert taught.validation.accuracy < 0.7
+
+
+def test_teaching_a_model_its_own_tiles_gives_no_figure_for_unseen_cases():
+    tiles = labelled(["BH"], range(10, 16)).tiles
+    coin = np.random.default_rng(0).choice(["BH", "Ca"], len(tiles)).tolist()
+    tiles = mm.TileSet(tuple(map(lambda t, n: replace(t, label=n), tiles, coin)))
+    taught = teach(train(tiles, robust=False), tiles)
+    assert taught.validation.caption == "on tiles that include its own training tiles"
+    assert accuracy_in_words(taught, "on those, held out").endswith(taught.validation.caption)
+    assert "The model learned from 48 of these tiles, which flatters it." in taught.notes
+
+
+def test_teaching_a_model_without_a_profile_gives_it_that_of_its_tiles(base):
+    spec, columns = base.extractor.input_spec, len(base.extractor.names)
+    bare = replace(base.extractor, input_spec=spec.model_copy(update={"profile": ""}))
+    taught = teach(replace(base, extractor=bare), labelled(["BH"], [10]))
+    found = Profile.decoded(taught.extractor.input_spec.profile, columns)
+    true, used = Profile.decoded(spec.profile, columns), base.stack.members[1].space.columns
+    assert (abs(found.means[:2] - true.means) < 0.1 * true.spread + 1e-3)[:, used].all()
 
 
 def test_labels_at_another_magnification_are_cut_to_the_models_tiles(base):

@@ -188,7 +188,11 @@ def _measure(
 
     def pixels(tile: Tile) -> np.ndarray:
         values, side, nodata = next(read_tile_pixels(spec, tile.image.open(), [tile.box]))
-        return spec.resampled(fill_missing(values, nodata)[0], side).astype(np.float32) / white
+        values = spec.resampled(fill_missing(values, nodata)[0], side).astype(np.float32)
+        # Restaining needs values from 0 to 1, also of a picture whose bit depth is not the model's.
+        brightest = values.max()
+        has_other_depth = rgb and brightest > 0 and not white / 8 < brightest < 2 * white
+        return values / (brightest if has_other_depth else white)
 
     original, rows = pixels(source), {}
     for number, donor, seed in wanted:

@@ -81,8 +81,10 @@ class DenseImage:
         height, width = (max(1, round(side / self._zoom)) for side in (cube.height, cube.width))
         self.cells = Grid(height, width, CELL)
         self.blocks = Grid(*self.cells.shape, BLOCK)
-        bands = spec.bands if made else self._bands
-        described = cube.key, self._level.width, bands, self._zoom, len(spec.ranges[0])
+        self._stain_bands = len(spec.ranges[0])
+        self._nm = None if spec.wavelengths is None else spec.wavelengths[: self._stain_bands]
+        bands = spec.bands if made else (self._bands, [band.nm for band in spec.bands])
+        described = cube.key, self._level.width, bands, self._zoom, self._stain_bands
         self._key = hashlib.blake2b(repr(described).encode(), digest_size=12).hexdigest()
         self._has_tissue = cache.memo(f"blocks {self._key} {BLOCK}", self._find_blocks)
 
@@ -261,11 +263,9 @@ class DenseImage:
             for (start, stop), zoom, side in zip(wanted, zooms, cube.data.shape[1:], strict=True)
         )
         read = cube.read(Box(top, left, max(bottom - top, 1), max(right - left, 1)), self._bands)
-        values, first_range = fill_missing(read, cube.nodata)[0], len(self._spec.ranges[0])
-        nm = None if self._spec.wavelengths is None else self._spec.wavelengths[:first_range]
-        planes = np.concatenate(
-            [stain_planes(values[:first_range], nm), merged(values, _MOST_COLOURS)]
-        )
+        values = fill_missing(read, cube.nodata)[0]
+        stains = stain_planes(values[: self._stain_bands], self._nm)
+        planes = np.concatenate([stains, merged(values, _MOST_COLOURS)])
         height, width = (stop - start for start, stop in wanted)
         if planes.shape[1:] != (height, width):
             pictures = map(PIL.Image.fromarray, planes)

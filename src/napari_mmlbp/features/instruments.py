@@ -14,7 +14,8 @@ from napari_mmlbp.spectra.colour import colour_view
 
 WIDEST_GAP_NM = 50
 """Eosin's absorption peak is about this wide, so a wider gap between bands could hide it."""
-_LAST_BLUE_NM = 470
+LAST_BLUE_NM = 470
+"""A cube with no band at or below this has no blue."""
 
 
 class ModelBands(NamedTuple):
@@ -54,7 +55,7 @@ def _true_colour(spec: InputSpec, cube: Cube) -> ModelBands | None:
     data = Computed(cube.data, 3, np.float32, compute)
     picture = Cube(data, pixel_size=cube.pixel_size, rgb=True, path=cube.path)
     notes = ["The model learned from RGB pictures, so it grades this cube through its true colour."]
-    if np.min(cube.wavelengths) > _LAST_BLUE_NM:
+    if np.min(cube.wavelengths) > LAST_BLUE_NM:
         notes.append("The cube has no blue band, so blue is estimated.")
     if not cube.calibrated:
         notes.append(

@@ -46,14 +46,19 @@ def preloaded(tiles: TileSet, progress: Progress = no_progress) -> TileSet:
     return replace(tiles, tiles=tuple(swapped), marked=tuple(marked))
 
 
-def shows_tissue(
-    tiles: Sequence[Tile], cache: FeatureCache | None = None, progress: Progress = no_progress
-) -> np.ndarray:
-    """For each tile, whether it shows enough tissue to learn from.
+def least_coverage(tile: Tile) -> Coverage:
+    """How much tissue a tile must show to be learned from.
 
     A tile that an export cut out was checked then, with its surroundings in view. Without those,
     its lumens may pass for glass, so any tissue is enough.
     """
+    return Coverage.FULL if tile.origin is None else Coverage.SPARSE
+
+
+def shows_tissue(
+    tiles: Sequence[Tile], cache: FeatureCache | None = None, progress: Progress = no_progress
+) -> np.ndarray:
+    """For each tile, whether it shows enough tissue to learn from."""
     cache, by_image = cache or FeatureCache(), TileSet(tuple(tiles)).by_image
 
     def has_tissue(image: ImageRef) -> np.ndarray:
@@ -61,8 +66,7 @@ def shows_tissue(
         if (vetted := np.array([tile.vetted for tile in own])).all():
             return vetted
         mask = cache.mask(image.key) or find_tissue(image.open(), cache)
-        least = Coverage.FULL if own[0].origin is None else Coverage.SPARSE
-        return vetted | (mask.coverage([tile.box for tile in own]) >= least)
+        return vetted | (mask.coverage([tile.box for tile in own]) >= least_coverage(own[0]))
 
     usable = np.zeros(len(tiles), bool)
     answers = zip(by_image.values(), parallel_map(has_tissue, by_image), strict=True)

@@ -1,6 +1,6 @@
 """How often a case's answer is right, and whether more cases would help."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -86,18 +86,17 @@ def score_cases(tiles: TileSet, probabilities: np.ndarray, status: np.ndarray) -
     rank = {each.name: -1 if each.severity is None else each.severity for each in classes}
     if tiles.case_count < 2 or max(rank.values()) < 0:
         return None
-    labels = defaultdict(list)
+    labels: dict[str | None, Counter[str]] = defaultdict(Counter)
     for tile in tiles.tiles:
-        labels[tile.case].append(tile.label)
+        labels[tile.case][tile.label] += 1
+
+    def highest(counts: Counter[str]) -> str:
+        return max(sorted(counts), key=lambda name: (rank[name], counts[name]))
+
     repeats = [
         case_answers(tiles, *each, classes) for each in zip(probabilities, status, strict=True)
     ]
-    truth = np.array(
-        [
-            max(sorted(set(own)), key=lambda name, own=own: (rank[name], own.count(name)))  # type: ignore[misc]
-            for own in map(labels.__getitem__, repeats[0])
-        ]
-    )
+    truth = np.array([highest(labels[case]) for case in repeats[0]])
     given = np.array([[each.name for each in answers.values()] for answers in repeats])
     is_ok = np.array([[a.status == Status.OK for a in answers.values()] for answers in repeats])
     worst = [name for name in rank if rank[name] == max(rank.values())]

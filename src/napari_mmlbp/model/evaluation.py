@@ -14,10 +14,7 @@ from napari_mmlbp.core.predictions import Status
 from napari_mmlbp.features.augmentation import Augmentation, augment
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import FeatureExtractor, FeatureTable, Mapper, extract_tiles
-from napari_mmlbp.features.input_spec import (
-    InputSpec,
-    infer_input_spec,
-)
+from napari_mmlbp.features.input_spec import InputSpec, infer_input_spec
 from napari_mmlbp.features.tile_checks import copy_notes, find_copies, without_glass
 from napari_mmlbp.features.tileset import TileSet
 from napari_mmlbp.learn.recipes import Recipe, find_recipe
@@ -39,6 +36,7 @@ from napari_mmlbp.model.metrics import (
     wilson_interval,
 )
 from napari_mmlbp.model.pixel_classifier import held_out_overlap
+from napari_mmlbp.model.svm import find_search
 from napari_mmlbp.model.training import check_classes, check_rows, fit_model
 
 MOST_REPEATS = 100
@@ -58,6 +56,7 @@ class CrossValidation:
             raise InputError(f"Split by 'case' or by 'tile', not by '{self.split}'.")
         if self.folds < 2 or not 1 <= self.repeats <= MOST_REPEATS:
             raise InputError(f"Use at least 2 folds, and 1 to {MOST_REPEATS} repeats.")
+        find_search(self.search)
 
 
 class CaseResult(NamedTuple):
@@ -365,7 +364,9 @@ def cross_validate(
     for done, (repeat, held, others) in enumerate(folds, 1):
         if len((known := tiles.subset(others)).classes) < 2:
             raise InputError("One fold holds all but one class. Add cases, or use more folds.")
-        table, altered = measured(infer_input_spec(known, cache, band_count))
+        # `learned_at` differs in every fold and changes no feature, so folds can share a table.
+        spec = infer_input_spec(known, cache, band_count).model_copy(update={"learned_at": ()})
+        table, altered = measured(spec)
         of_others = altered.subset(others) if altered else None
         model = fit_model(table.subset(others), protocol.search, augmentation=of_others)
         predictions = model.predict_features(table.rows[held])

@@ -6,17 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from napari_mmlbp.core.jobs import Progress, no_progress, single_threaded_algebra
+from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import Mapper
 from napari_mmlbp.features.tileset import TileSet, numbered
 from napari_mmlbp.model.evaluation import CrossValidation, Evaluation
-from napari_mmlbp.model.folds import UNSEEN_CASES, Grouping, joined
+from napari_mmlbp.model.folds import OWN_TILES, UNSEEN_CASES, Grouping, joined
 from napari_mmlbp.model.model import Model
-from napari_mmlbp.model.teaching import cut_for, measure
-
-_SAME_TILE = -10
-"""A log neighbour distance below which a tile is one of those that the model learned from."""
+from napari_mmlbp.model.teaching import cut_for, measure, own_tile_notes
 
 
 @dataclass(frozen=True)
@@ -74,11 +71,9 @@ def evaluate_model(
     notes = list(tiles.notes)
     if unknown := [name for name in tiles.classes if name not in given]:
         notes.append(f"The model never gives {', '.join(unknown)}, so those tiles count as wrong.")
-    with single_threaded_algebra():
-        nearest = model.stack(table.rows).log_neighbour_distance
-    if learned := np.count_nonzero((nearest < _SAME_TILE).all(axis=1)):
-        notes.append(f"The model learned from {learned:,} of these tiles, which flatters it.")
-        caption = "on tiles that include its own training tiles"
+    if flattered := own_tile_notes(model, table.rows):
+        notes += flattered
+        caption = OWN_TILES
     else:
         caption = UNSEEN_CASES if all(t.case for t in tiles.tiles) else "on the labelled images"
     settings = replace(tiles.settings, classes=tuple(dict.fromkeys([*given, *tiles.classes])))

@@ -9,6 +9,7 @@ from napari_mmlbp.features.tileset import Tile, TileSet, numbered
 
 UNSEEN_CASES = "on unseen cases"
 SPLIT_BY_TILE = "on held-out tiles, which may share a patient or image with training tiles"
+OWN_TILES = "on tiles that include its own training tiles"
 _IMAGES = "on held-out images, which may share a patient with training images"
 _BLOCKS = "on held-out parts of the training images"
 _MIN_GROUPS = 3

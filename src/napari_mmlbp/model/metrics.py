@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_mmlbp.core.classes import TissueClass, describe
+from napari_mmlbp.model.folds import OWN_TILES
 from napari_mmlbp.model.model import Model
 
 CALIBRATION_BINS = 10
@@ -264,6 +265,7 @@ def accuracy_in_words(model: Model, tested_on: str | None = None) -> str:
     model : Model
     tested_on : str, optional
         What it was measured on, as in "on unseen cases". By default, the model's own caption.
+        That always stands if it warns that the model had learned from the tiles.
 
     Returns
     -------
@@ -271,7 +273,8 @@ def accuracy_in_words(model: Model, tested_on: str | None = None) -> str:
         "91 % right (likely 84 to 96 %) on unseen cases", or "Too early to tell its accuracy ...".
     """
     validation = model.validation
-    tested_on = tested_on or validation.caption
+    if not tested_on or validation.caption == OWN_TILES:
+        tested_on = validation.caption
     if is_too_early(model):
         return f"Too early to tell its accuracy {tested_on}"
     likely = interval_in_words(_interval(model))

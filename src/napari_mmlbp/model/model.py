@@ -28,16 +28,12 @@ from napari_mmlbp.core.predictions import Doubt, Grades
 from napari_mmlbp.features import quality
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.dense import SCALES, map_count
-from napari_mmlbp.features.extraction import (
-    FeatureExtractor,
-    extract,
-    extract_tiles,
-)
+from napari_mmlbp.features.extraction import FeatureExtractor, extract, extract_tiles
 from napari_mmlbp.features.input_spec import InputSpec
 from napari_mmlbp.features.tileset import TileSet
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.learn.recipes import Recipe
-from napari_mmlbp.model.base_learners import LANDMARKS, BaseLearner, Space, squared_distances
+from napari_mmlbp.model.base_learners import BaseLearner, Space, squared_distances
 from napari_mmlbp.model.fine_mapping import fine_maps
 from napari_mmlbp.model.pixel_classifier import PixelClassifier
 from napari_mmlbp.model.prediction import Predictor
@@ -64,26 +60,13 @@ class Validation:
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """Each training tile's class, and its probabilities from members that had not seen it."""
+    """Each training tile's class, and its probabilities from members that had not seen it.
+
+    In a taught model, the tiles that taught it come first.
+    """
 
     truth: np.ndarray
     probabilities: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingTable:
-    """Rows of features that stand for what a model learned from.
-
-    Attributes
-    ----------
-    rows : ndarray of float32, shape (row, column)
-        In the columns of the model's extractor.
-    truth : ndarray of int, shape (row,)
-        Indices into the model's classes.
-    """
-
-    rows: np.ndarray
-    truth: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,25 +171,6 @@ class Model(Predictor):
     def fine_maps(self, cube: Cube, grades: Grades, **how: Any) -> Iterator[FineMap]:
         """`fine_map` step by step, for a viewer. See `fine_mapping.fine_maps`."""
         return fine_maps(self.pixel_classifier, self.extractor.input_spec, cube, grades, **how)
-
-    def training_table(self) -> TrainingTable:
-        """The model's support vectors as rows of features, with their classes.
-
-        They are its training tiles and their altered copies, or a sample where those are many.
-        Each member sees in a row what it saw in the tile, but the values are rounded or
-        projected, and the quality measures are mere typical values.
-
-        Unless they are exactly its training tiles, their classes are the model's own grades.
-        """
-        rows = np.zeros((len(self.stack.members[0].support), len(self.extractor.names)), "f4")
-        rows[:, quality.CONTRAST] = 2 * self.thresholds.least_contrast
-        rows[:, quality.DETAIL] = self.thresholds.detail.mean(axis=0)
-        for member in self.stack.members:
-            rows[:, member.space.columns] = member.space.inverse(member.support)
-        truth = self.held_out.truth
-        if len(truth) != len(rows) or len(rows) == LANDMARKS:
-            truth = self.stack(rows).probabilities.argmax(axis=1)
-        return TrainingTable(rows, truth)
 
     def most_alike(
         self, cube: Cube, window: Box, tiles: TileSet, count: int, cache: FeatureCache | None = None

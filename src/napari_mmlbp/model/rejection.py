@@ -17,7 +17,8 @@ _CLASS_ERROR = 0.05
 _TWIN_SHARE, _FEWEST_TWIN_TILES = 1 / 3, 5
 _USUAL_CONTRAST = 0.06
 _MOST_MISSING = 0.05
-_DETAIL_MARGIN = 0.2
+DETAIL_MARGIN = 0.2
+"""How far a tile's measures of detail may lie beyond those of the training tiles."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +121,7 @@ def fit_thresholds(
         confident=np.array(confident),
         strangest=strangest,
         influence=influence,
-        detail=np.array([least - _DETAIL_MARGIN, most + _DETAIL_MARGIN]),
+        detail=np.array([least - DETAIL_MARGIN, most + DETAIL_MARGIN]),
         plausible=tuple(map(tuple, plausible.tolist())),
     )
 

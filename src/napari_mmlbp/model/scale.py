@@ -21,16 +21,11 @@ from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.core.tissue_mask import Coverage
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import FeatureExtractor, extract
-from napari_mmlbp.features.input_spec import (
-    MOST_ENLARGEMENT,
-    MOST_REDUCTION,
-    InputSpec,
-)
+from napari_mmlbp.features.input_spec import MOST_ENLARGEMENT, MOST_REDUCTION, InputSpec
 from napari_mmlbp.features.instruments import model_bands
 from napari_mmlbp.features.profile import Profile
 from napari_mmlbp.features.tissue_detection import find_tissue
 from napari_mmlbp.image_ref import ImageRef
-from napari_mmlbp.model.stack import Stack
 
 FINDING_SCALE = "Finding the scale"
 SEARCHED = 2 ** (np.arange(-2, 7) / 2)
@@ -47,15 +42,11 @@ _FLOOR = 0.5
 
 
 class Grader(Protocol):
-    """The parts of a `Model` that its scale depends on."""
+    """The part of a `Model` that its scale depends on."""
 
     @property
     def extractor(self) -> FeatureExtractor:
         """What measures its tiles."""
-
-    @property
-    def stack(self) -> Stack:
-        """What classifies them."""
 
 
 _Model = TypeVar("_Model", bound=Grader)
@@ -207,7 +198,7 @@ def _search(model: Grader, cube: Cube, cache: FeatureCache, progress: Progress) 
     if not textures:  # colour alone says nothing of the scale
         return own
     tissue, image = find_tissue(cube, cache, progress), ImageRef.of(cube)
-    profile = profile_of(model)
+    profile = _profile(model)
     count = cube.height * cube.width // (own**2 * _TILES_PER_PROBE)
     count = min(max(count, _FEWEST_PROBES), _MOST_PROBES)
 
@@ -264,9 +255,5 @@ def _texture_columns(model: Grader) -> tuple[list[np.ndarray], list[np.ndarray]]
 
 
 @cached(WeakKeyDictionary(), key=lambda model: model, lock=threading.Lock())
-def profile_of(model: Grader) -> Profile:
-    """The profile of a model's training tiles; for format 1, that of its support vectors."""
-    if text := model.extractor.input_spec.profile:
-        return Profile.decoded(text, len(model.extractor.names))
-    table = cast(Any, model).training_table()
-    return Profile.of(table.rows, table.truth)
+def _profile(model: Grader) -> Profile:
+    return Profile.decoded(model.extractor.input_spec.profile, len(model.extractor.names))

@@ -25,6 +25,8 @@ _FALSE_FOCI = 0.04
 _MOST_SUSPECTED = 0.15
 """The same, counting those too that would not be `ok` anyway."""
 _FEWEST_EXAMPLES = 20
+_ROUNDING = 1e-4
+"""More than a score changes with the order of its sum."""
 _SPOILT = {Doubt.STAIN: Change.INKED, Doubt.BLUR: Change.BLURRED, Doubt.GRAIN: Change.NOISY}
 _Examples = tuple[np.ndarray, np.ndarray]
 """Rows of features, and the fold of each."""
@@ -63,7 +65,7 @@ class Screens:
     def accepting(self, rows: np.ndarray) -> "Screens":
         """These screens, eased until they take few of these good tiles for spoilt or foreign."""
         excess = np.quantile(rows @ self.weights.T + self.bias, 0.95, axis=0, method="higher")
-        eased = self.bias - excess.clip(min=0) * (self.doubts != Doubt.FOCUS)
+        eased = self.bias - (excess + _ROUNDING).clip(min=0) * (self.doubts != Doubt.FOCUS)
         return replace(self, bias=eased)
 
 

@@ -13,6 +13,7 @@ from napari_mmlbp.core.jobs import Progress, no_progress
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import Mapper
 from napari_mmlbp.features.input_spec import InputSpec, header, infer_input_spec
+from napari_mmlbp.features.instruments import LAST_BLUE_NM
 from napari_mmlbp.features.quality import fill_missing
 from napari_mmlbp.features.tileset import TileSet
 from napari_mmlbp.image_ref import ImageRef
@@ -36,7 +37,6 @@ MDI_BANDS = 5
 """The count that did best in the SSGLDM paper."""
 _SMALL_GAIN = 0.05
 _WHITE_TILES = 64
-_FIRST_BLUE_NM = 470
 
 
 def compare_spectra(
@@ -219,6 +219,6 @@ def _notes(spec: InputSpec, folds: Folds) -> tuple[str, ...]:
         notes.append(f"With {MDI_BANDS} bands or fewer, MDI has nothing to leave out.")
     if _has_true_colour(spec) and spec.wavelengths is not None:
         notes.append("True colour is computed from your bands; a colour camera may differ.")
-        if spec.wavelengths.min() > _FIRST_BLUE_NM:
+        if spec.wavelengths.min() > LAST_BLUE_NM:
             notes.append("There is no blue band, so a camera would see more than it does.")
     return tuple(notes)

@@ -20,7 +20,7 @@ from napari_mmlbp.model.base_learners import (
 )
 from napari_mmlbp.model.folds import assign_folds
 from napari_mmlbp.model.live_fitting import TILE_COUNTS, KernelSystem, fit_live, steady_rows
-from napari_mmlbp.model.svm import SEARCHES, SvmLearner
+from napari_mmlbp.model.svm import SvmLearner, find_search
 
 _TYPICAL_WEIGHT = 3.0
 """The total weight that members have before any tile is seen."""
@@ -67,16 +67,21 @@ def fit_free(scores: np.ndarray, truth: np.ndarray) -> MetaLearner:
     return MetaLearner(weights.reshape(members, classes, classes), bias)
 
 
+def smoothed_targets(truth: np.ndarray, classes: int) -> np.ndarray:
+    """`(tile, class)` probabilities that stop short of certainty, as in Platt's scaling."""
+    smoothing = 1 / (len(truth) + 2)
+    return np.eye(classes)[truth] * (1 - smoothing) + smoothing / classes
+
+
 def fit_tied(scores: np.ndarray, truth: np.ndarray) -> MetaLearner:
     """One weight per member, never negative, and no bias.
 
     So few parameters can be learned from five tiles a class. Out-of-fold scores lean away from
     the classes of the case that is held out; a bias or a negative weight would mistake that for
-    a signal. Targets stop short of certainty, as in Platt's scaling.
+    a signal.
     """
     tiles, members, classes = scores.shape
-    smoothing = 1 / (tiles + 2)
-    targets = np.eye(classes)[truth] * (1 - smoothing) + smoothing / classes
+    targets = smoothed_targets(truth, classes)
     design = np.ascontiguousarray(scores.transpose(1, 2, 0))  # (member, class, tile)
     flat = design.reshape(members, -1)
     prior = np.full(members, _TYPICAL_WEIGHT / members)
@@ -193,7 +198,7 @@ def fit_stack(
         Makes it a live fit, which builds on the last one that was given this dict.
     """
     all_ridge = all(plan.learner == "ridge" for plan in plans)
-    folds = assign_folds(groups, truth, _RIDGE_FOLDS if all_ridge else SEARCHES[search].folds)
+    folds = assign_folds(groups, truth, _RIDGE_FOLDS if all_ridge else find_search(search).folds)
     fits: list[BaseLearnerFit] = []
     progress("Training", 0, len(plans))
     at_once = _LARGE_FITS_AT_ONCE if len(truth) > EXACT_TILES // 2 else len(plans)
@@ -242,7 +247,7 @@ def _fit(
     if plan.learner == "ridge":
         space = spaces.get(plan) or standardise(features, plan.columns)
         return (fit_exact if exact else fit_approximate)(space, features, truth, folds)
-    grid = SEARCHES[search]
+    grid = find_search(search)
     if plan.cost:
         grid = replace(grid, costs=(plan.cost,))
     if plan.learner == "mrmr":

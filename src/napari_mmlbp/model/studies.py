@@ -10,14 +10,9 @@ from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.features.cache import FeatureCache
-from napari_mmlbp.features.input_spec import (
-    SMALLEST_TILE,
-    InputSpec,
-    header,
-    infer_input_spec,
-    resize,
-)
+from napari_mmlbp.features.input_spec import SMALLEST_TILE, InputSpec, header, infer_input_spec
 from napari_mmlbp.features.quality import fill_missing
+from napari_mmlbp.features.resampling import resize
 from napari_mmlbp.features.tileset import Tile, TileSet
 from napari_mmlbp.learn.families import Cooccurrence
 from napari_mmlbp.learn.recipes import RECIPES, FeatureSpec, Recipe

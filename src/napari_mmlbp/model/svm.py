@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.jobs import kernel
 from napari_mmlbp.model.base_learners import (
     BaseLearner,
@@ -98,6 +99,13 @@ SEARCHES = {
     "coarse": Search((10, 20, 40, 80), (0.003, 0.01, 0.03, 0.1), (1, 10, 100), folds=5),
     "full": Search(tuple(range(10, 501, 10)), _DECADES, _DECADES, folds=10),
 }
+
+
+def find_search(name: str) -> Search:
+    """The search of that name in `SEARCHES`; else an `InputError`."""
+    if name not in SEARCHES:
+        raise InputError(f"There is no search '{name}'. Choose from {', '.join(SEARCHES)}.")
+    return SEARCHES[name]
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,24 +19,23 @@ from napari_mmlbp.core.geometry import rectangle
 from napari_mmlbp.core.grid import Grid
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map, single_threaded_algebra
 from napari_mmlbp.core.odds import log_softmax
-from napari_mmlbp.core.tissue_mask import Coverage
 from napari_mmlbp.features import quality
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import FeatureExtractor, FeatureTable, Mapper, extract
 from napari_mmlbp.features.input_spec import header
 from napari_mmlbp.features.profile import Profile
-from napari_mmlbp.features.tile_checks import copy_notes, find_copies
+from napari_mmlbp.features.tile_checks import copy_notes, find_copies, least_coverage
 from napari_mmlbp.features.tileset import MIN_TILES, Tile, TileSet, assumption_notes
 from napari_mmlbp.features.tissue_detection import find_tissue
 from napari_mmlbp.image_ref import ImageRef
-from napari_mmlbp.model.base_learners import PENALTY, BaseLearner, rbf, squared_distances
-from napari_mmlbp.model.folds import assign_folds, group_tiles
+from napari_mmlbp.model.base_learners import LANDMARKS, PENALTY, BaseLearner, rbf, squared_distances
+from napari_mmlbp.model.folds import OWN_TILES, assign_folds, group_tiles
 from napari_mmlbp.model.marked_cells import sample_marks
 from napari_mmlbp.model.model import HeldOut, Model, Validation
 from napari_mmlbp.model.pixel_classifier import fit_pixel_classifier
-from napari_mmlbp.model.rejection import RejectionThresholds, conformal_thresholds
-from napari_mmlbp.model.scale import find_scale, grading_notes, profile_of
-from napari_mmlbp.model.stack import MetaLearner, Stack
+from napari_mmlbp.model.rejection import DETAIL_MARGIN, RejectionThresholds, conformal_thresholds
+from napari_mmlbp.model.scale import find_scale, grading_notes
+from napari_mmlbp.model.stack import MetaLearner, Stack, smoothed_targets
 from napari_mmlbp.model.training import MOST_CLASSES, check_rows
 
 MOST_TILES = 4000
@@ -51,7 +50,8 @@ _CONTRADICTED, _CONSISTENT = 0.8, 0.95
 _FOLDS = 5
 _FEWEST_TO_CALIBRATE = 20
 """Fewer tiles of a class cannot show whether 5 % of it is missed."""
-_DETAIL_MARGIN = 0.2
+_SAME_TILE = -10
+"""A log neighbour distance below which a tile is one of those that the model learned from."""
 
 
 def teach(
@@ -122,7 +122,7 @@ def cut_for(
         usable = [
             replace(tile, vetted=True)
             for tile, seen in zip(own, coverage, strict=True)
-            if seen >= (Coverage.FULL if tile.origin is None else Coverage.SPARSE)
+            if seen >= least_coverage(tile)
         ]
         return usable, len(own) - len(usable), (cube.name, grading_notes(model, cube, cache))
 
@@ -133,7 +133,7 @@ def cut_for(
     notes = list(assumption_notes(remarks for *_, remarks in parts))
     if glass := sum(count for _, count, _ in parts):
         notes.append(f"Left out {glass:,} tile(s) that are mostly glass.")
-    if small := sum(not usable and not glass for usable, glass, _ in parts):
+    if small := sum(not usable and not left_out for usable, left_out, _ in parts):
         notes.append(f"In {small:,} image(s), no label covers enough of one of the model's tiles.")
     every = tuple(tile for usable, *_ in parts for tile in usable)
     return replace(tiles, tiles=every, notes=(*tiles.notes, *notes))
@@ -199,6 +199,15 @@ def measure(
     return FeatureTable(model.extractor, tiles, rows, copies), sides
 
 
+def own_tile_notes(model: Model, rows: np.ndarray) -> tuple[str, ...]:
+    """A warning if the model has learned from any of the tiles that have these features."""
+    with single_threaded_algebra():
+        nearest = model.stack(rows).log_neighbour_distance
+    if learned := np.count_nonzero((nearest < _SAME_TILE).all(axis=1)):
+        return (f"The model learned from {learned:,} of these tiles, which flatters it.",)
+    return ()
+
+
 def fit_taught(
     model: Model,
     tiles: TileSet,
@@ -227,7 +236,8 @@ def fit_taught(
     known = np.pad(model.held_out.probabilities, [(0, 0), (0, len(classes) - len(model.classes))])
     counts, spec = Counter(model.tile_counts) + Counter(tiles.counts), model.extractor.input_spec
     extractor = FeatureExtractor(model.extractor.recipe, spec.remembering(sides, cache))
-    spread, means = profile_of(model)
+    flattered = own_tile_notes(model, table.rows)  # no fold can hold those out of the first model
+    spread, means = _profile_of(model)
     profile = Profile(spread, np.r_[means, Profile.of(table.rows, truth).means])
     taught = replace(
         model,
@@ -239,15 +249,28 @@ def fit_taught(
         validation=Validation(
             float(np.mean(held_out.argmax(axis=1) == truth)),
             grouping.count,
-            f"{grouping.caption}, among the labels that taught it",
+            OWN_TILES if flattered else f"{grouping.caption}, among the labels that taught it",
         ),
         held_out=HeldOut(
             np.r_[truth, model.held_out.truth], np.r_[held_out.astype(np.float32), known]
         ),
-        notes=(*tiles.notes, *copy_notes(tiles, table.copies)),
+        notes=(*tiles.notes, *copy_notes(tiles, table.copies), *flattered),
         pixel_classifier=None,
     )
     return _with_fine_map(taught, tiles, sides, cache, progress, model.pixel_classifier is not None)
+
+
+def _profile_of(model: Model) -> Profile:
+    """The profile of a model's tiles. Format 1 has none, so its support vectors stand in."""
+    columns, members = len(model.extractor.names), model.stack.members
+    if text := model.extractor.input_spec.profile:
+        return Profile.decoded(text, columns)
+    rows, truth = np.zeros((len(members[0].support), columns), np.float32), model.held_out.truth
+    for member in members:
+        rows[:, member.space.columns] = member.space.inverse(member.support)
+    if len(rows) != len(truth) or len(rows) == LANDMARKS:  # a sample, whose labels were not kept
+        truth = model.stack(rows).probabilities.argmax(axis=1)
+    return Profile.of(rows, truth)
 
 
 def _with_fine_map(
@@ -358,9 +381,8 @@ def _with_classes(blend: MetaLearner, classes: int) -> MetaLearner:
 
 def _reweighted(blend: MetaLearner, scores: np.ndarray, truth: np.ndarray) -> MetaLearner:
     """Shift weight to the members that get the new tiles right, as far as their number warrants."""
-    tiles, members, classes = scores.shape
-    smoothing = 1 / (tiles + 2)
-    targets = np.eye(classes)[truth] * (1 - smoothing) + smoothing / classes
+    _, members, classes = scores.shape
+    targets = smoothed_targets(truth, classes)
     logits = np.einsum("tmc,mck->tk", scores, blend.weights) + blend.bias
 
     def loss(shift: np.ndarray) -> tuple[float, np.ndarray]:
@@ -391,8 +413,8 @@ def _taught_thresholds(
         least_contrast=np.array(min(thresholds.least_contrast, faintest), np.float32),
         detail=np.array(
             [
-                np.minimum(thresholds.detail[0], least - _DETAIL_MARGIN),
-                np.maximum(thresholds.detail[1], most + _DETAIL_MARGIN),
+                np.minimum(thresholds.detail[0], least - DETAIL_MARGIN),
+                np.maximum(thresholds.detail[1], most + DETAIL_MARGIN),
             ]
         ),
     )

@@ -24,7 +24,7 @@ from napari_mmlbp.model.pixel_classifier import fit_pixels
 from napari_mmlbp.model.rejection import fit_thresholds
 from napari_mmlbp.model.screens import fit_screens
 from napari_mmlbp.model.stack import fit_stack
-from napari_mmlbp.model.svm import SEARCHES
+from napari_mmlbp.model.svm import find_search
 
 MOST_CLASSES = 64
 MOST_TILES = 200_000
@@ -73,8 +73,7 @@ def train(
         If the tiles cannot give a model. It says what to add or mend.
     """
     recipe = find_recipe(recipe or tiles.settings.recipe)
-    if search not in SEARCHES:
-        raise InputError(f"There is no search '{search}'. Choose from {', '.join(SEARCHES)}.")
+    find_search(search)  # refuses a wrong name before any work
     check_classes(tiles)
     if cache is None and mapper is None:  # with either, few of the pixels are needed again here
         tiles = preloaded(tiles, progress)
