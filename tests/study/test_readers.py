@@ -240,3 +240,14 @@ def test_two_readers_exported_marks_count_once_when_one_reader_imports_them(proj
     import_annotations(project, file, project.cubes[2])
     assert project.grade_map(2).marks.areas() == {"Ca": 32 * 32 + 50 * 30, "BH": 32 * 32}
     assert project.labels.annotations(2)[-1].kind == "tile"
+
+
+def test_marks_on_a_removed_image_do_not_move_to_its_twin(project, tmp_path):
+    file = shutil.copyfile(project.cubes[1].source.path, tmp_path / "twin.ome.tif")
+    twin = project.cubes.add(ImageRef(file), "another patient")
+    pack_project(project, tmp_path / "pack", reader="Bo")
+    project.cubes.remove(twin.id)
+    with Project(tmp_path / "pack") as copy:
+        label_tile(copy, twin.id, 0, "Ca")
+        assert merge_labels(project, copy).unmatched == ["twin.ome.tif"]
+    assert not labels_of(project)

@@ -171,11 +171,13 @@ def _matches(project: Project, copy: Project) -> dict[int, ImageEntry]:
     for entry in project.cubes:
         alike[entry.digest()].append(entry)
     originals = {coded: (number, digest) for coded, number, digest in copy.settings.originals}
-    matches = {}
+    theirs = {e.id: originals.get(e.id) or (e.id, e.digest()) for e in copy.cubes}
+    matches, repeats = {}, Counter(digest for _, digest in theirs.values())
     for entry in copy.cubes:
-        number, digest = originals.get(entry.id) or (entry.id, entry.digest())
-        # A project may hold one picture twice; in a copy, each keeps its id.
-        found = [each for each in alike[digest] if each.id == number] or alike[digest]
+        number, digest = theirs[entry.id]
+        found = alike[digest]
+        if len(found) > 1 or repeats[digest] > 1:  # One picture is there twice; each keeps its id.
+            found = [each for each in found if each.id == number]
         if len(found) == 1 and (found[0].height, found[0].width) == (entry.height, entry.width):
             matches[entry.id] = found[0]
     return matches
