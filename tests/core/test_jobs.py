@@ -5,7 +5,8 @@ import scipy.linalg  # noqa: F401
 from threadpoolctl import threadpool_info
 
 from napari_mmlbp.core.errors import InputError
-from napari_mmlbp.core.jobs import single_threaded_algebra, thread_count
+from napari_mmlbp.core.jobs import single_threaded_algebra
+from napari_mmlbp.core.threads import thread_count
 
 
 def blas_threads():

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from napari_mmlbp.core.jobs import thread_count
+from napari_mmlbp.core.threads import thread_count
 
 _waiting: list[str] = []
 _helpers: list[subprocess.Popen[bytes]] = []

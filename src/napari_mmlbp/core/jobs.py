@@ -1,6 +1,5 @@
 """Long work: reporting progress, cancelling, using every core, and compiling numba kernels."""
 
-import os
 import sys
 import threading
 from collections import deque
@@ -10,7 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
-from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.threads import thread_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -25,17 +24,6 @@ class Cancelled(Exception):
 
 def no_progress(task: str, done: int, total: int) -> None:
     """The progress callback for callers that do not watch."""
-
-
-def thread_count() -> int:
-    """`MMLBP_THREADS` where set, otherwise the cores that this process may use."""
-    if chosen := os.environ.get("MMLBP_THREADS"):
-        if not chosen.strip().isdecimal():
-            raise InputError(f"MMLBP_THREADS must be a whole number, not {chosen!r}.")
-        return max(1, int(chosen))
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def parallel_map(

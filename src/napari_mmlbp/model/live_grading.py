@@ -16,9 +16,9 @@ from napari_mmlbp.core.jobs import (
     no_progress,
     parallel_map,
     single_threaded_algebra,
-    thread_count,
 )
 from napari_mmlbp.core.predictions import Grades, Predictions, Status
+from napari_mmlbp.core.threads import thread_count
 from napari_mmlbp.core.tissue_mask import Coverage
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import extract
