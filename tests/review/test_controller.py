@@ -14,10 +14,11 @@ from napari_mmlbp.core.predictions import Status
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.io.images.ome_writer import write_ome_tiff
+from napari_mmlbp.model.model import load_model
 from napari_mmlbp.project.project import Project
 from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.exploring import alike_tiles, class_patterns, class_spectra
-from napari_mmlbp.review.readout import tile_state
+from napari_mmlbp.review.readout import NextStep, next_step, tile_state
 from napari_mmlbp.review.state import Tool
 from napari_mmlbp.review.wording import model_state
 from napari_mmlbp.texture.maps import texture_map
@@ -352,3 +353,87 @@ def test_class_means_follow_the_wavelengths_of_the_image_on_show(review):
     shares = class_patterns(project, reverse, 3, review.cache)["Ca"]
     names = texture_map(Cube(pixels), "patterns").data[0, :96:4, BORDER : 2 * BORDER : 4]
     np.testing.assert_allclose(shares, [np.mean(names == n) for n in range(3)])
+
+
+def test_an_image_kept_for_testing_keeps_its_count_of_labelled_tiles(trained):
+    with trained.edit() as project:
+        label_top(project, 2)
+        project.configure(held_back=(2,))
+        label_tile(project, 1, 27, "BH")
+    trained.jobs.finish()
+    assert len(trained.state.model.held_out.truth) == 25
+    assert trained.state.tile_counts() == {"BH": 25, "Ca": 24}
+
+
+def test_with_a_brush_in_hand_a_key_never_labels_the_tile_that_was_offered(trained):
+    trained.next_doubt()
+    trained.jobs.finish()
+    before = trained.state.project.labels
+    trained.pick_class("BH")
+    trained.press_class(2)
+    assert (trained.state.project.labels, trained.state.label) == (before, "Ca")
+    assert not trained.state.is_at_offer
+
+
+def test_a_search_that_ends_after_a_brush_was_taken_up_leaves_the_view_alone(trained):
+    journeys = []
+    trained.travelled.connect(journeys.append)
+    trained.next_doubt()
+    trained.set_tool(Tool.BRUSH)
+    trained.jobs.finish()
+    assert (journeys, trained.state.image_id, trained.state.tool) == ([], 1, Tool.BRUSH)
+
+
+def test_a_key_pressed_before_the_offered_tile_shows_does_nothing(trained):
+    before = trained.state.project.labels
+    trained.next_doubt()
+    trained.press_class(2)
+    trained.jobs.finish()
+    assert trained.state.is_at_offer and trained.state.project.labels is before
+
+
+def test_labels_that_nothing_has_trained_on_lead_to_train(project):
+    label_top(project)
+    review = ReviewController(project)
+    review.jobs.finish()
+    assert (review.state.model, next_step(review.state)[0]) == (None, NextStep.TRAIN)
+    assert "Press Train" in model_state(review.state, review.jobs)[0]
+    review.close()
+
+
+def test_the_warning_of_an_unread_image_goes_with_its_model(trained):
+    trained.state.project.cubes[2].source.path.unlink()
+    with trained.edit() as project:
+        label_top(project, 2)
+    trained.jobs.finish()
+    assert "is missing" in model_state(trained.state, trained.jobs)[0]
+    trained.restore(trained.state.project.versions.get(1))
+    trained.jobs.finish()
+    assert "is missing" not in model_state(trained.state, trained.jobs)[0]
+
+
+def test_saving_a_live_model_saves_what_train_gives(trained, tmp_path):
+    with trained.edit() as project:
+        project.configure(recipe="default")  # which learns from altered copies, but not under Live
+    trained.jobs.finish()
+    live = trained.state.model
+    trained.save_model(tmp_path / "m.mmlbp")
+    trained.jobs.finish()
+    saved, said = load_model(tmp_path / "m.mmlbp"), trained.state.notice.text
+    assert saved.id == trained.state.model.id != live.id and "trained in full" in said
+    trained.train()
+    trained.jobs.finish()
+    assert trained.state.model.id == saved.id
+
+
+def test_a_restored_model_is_saved_as_it_is(trained, tmp_path):
+    first = trained.state.model
+    with trained.edit() as project:
+        label_tile(project, 1, 27, "BH")
+    trained.jobs.finish()
+    trained.restore(trained.state.project.versions.get(1))
+    trained.jobs.finish()
+    trained.save_model(tmp_path / "m.mmlbp")
+    trained.jobs.finish()
+    assert load_model(tmp_path / "m.mmlbp").id == trained.state.model.id == first.id
+    assert "quick Live model" in trained.state.notice.text

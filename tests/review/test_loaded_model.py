@@ -6,6 +6,7 @@ from textures import TILE, field, labelled
 from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.geometry import rectangle
 from napari_mmlbp.core.grid import Box
+from napari_mmlbp.model.model import load_model
 from napari_mmlbp.model.training import train
 from napari_mmlbp.project.project import Project
 from napari_mmlbp.review.controller import ReviewController
@@ -130,3 +131,24 @@ def test_marks_of_every_class_give_a_taught_model_a_pixel_classifier(review):
     assert "taught with 6 tiles" in words(review)
     assert review.state.model.pixel_classifier.second_bias.shape == (3,)
     assert review.state.is_graded
+
+
+def test_a_count_in_the_models_own_tile_size_says_so(review):
+    with review.edit() as project:
+        project.configure(tile_size=TILE)
+    correct(review, [0], "Ca")
+    assert review.state.tile_counts() == {"Ca": 4}
+    assert "taught with 1 tile of yours (in its own tile size, not the project's)" in words(review)
+    with review.edit() as project:
+        project.configure(tile_size=2 * TILE)
+    review.jobs.finish()
+    assert "taught with 1 tile of yours." in words(review)
+
+
+def test_a_taught_model_is_saved_as_it_is(review, tmp_path):
+    correct(review, [0], "Ca")
+    taught = review.state.model
+    review.save_model(path := tmp_path / "taught.mmlbp")
+    review.jobs.finish()
+    assert load_model(path).id == review.state.model.id == taught.id
+    assert review.state.notice.text == f"The model is saved as {path}."

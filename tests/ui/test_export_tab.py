@@ -11,8 +11,8 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QFileDialog, QMessageBox
 
-from napari_mmlbp.ui.dialogs import ClassDialog
 from napari_mmlbp.ui.export_tab import ExportSection
+from napari_mmlbp.ui.importing import ClassDialog
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from formats.writers import envi, noise, npy
 from napari.components import ViewerModel
 from npe2 import PluginManager
 from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QApplication, QLabel
+from qtpy.QtWidgets import QApplication, QLabel, QMenu
 
 from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.geometry import rectangle
@@ -76,6 +76,18 @@ def test_corrections_are_kept_and_serve_a_batch(section, tmp_path):
     assert section.view.viewer.layers[1].name == "a.hdr (true colour)"
     controller.reread_others("wavelengths")
     assert settle(section).state.project.cubes[other.id].source.wavelengths == (450, 500, 550, 620)
+
+
+def test_what_is_typed_goes_to_all_images_without_apply(section, tmp_path):
+    controller = drop(section, envi(tmp_path / "a", VALUES, extra=""))
+    with controller.edit() as project:
+        project.cubes.add(ImageRef(envi(tmp_path / "b", VALUES + 1, extra="")))
+    section.corrections.pixel_size.setText("0.23")
+    section.corrections._fill_menu(menu := QMenu())
+    (item,) = [each for each in menu.actions() if "all images" in each.text()]
+    item.trigger()
+    cubes = settle(section).state.project.cubes
+    assert [cubes.open(each.id).pixel_size for each in cubes] == [0.23, 0.23]
 
 
 def test_a_layer_without_a_file_can_be_corrected(section):

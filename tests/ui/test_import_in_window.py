@@ -17,7 +17,8 @@ from shapely.geometry import mapping
 
 from napari_mmlbp.io.tables import UnclearColumns, read_table
 from napari_mmlbp.project.labels import Labels
-from napari_mmlbp.ui.dialogs import ClassDialog, ask_columns
+from napari_mmlbp.ui.dialogs import ask_columns
+from napari_mmlbp.ui.importing import ClassDialog
 from napari_mmlbp.ui.session import close_sessions
 
 pytestmark = pytest.mark.skipif(

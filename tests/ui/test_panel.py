@@ -1,5 +1,6 @@
 """The panel on a viewer that has no window, so these run with no display."""
 
+from dataclasses import fields
 from pkgutil import resolve_name
 
 import numpy as np
@@ -10,11 +11,13 @@ from npe2 import PluginManifest
 from qtpy.QtWidgets import QInputDialog
 from reviewing import label_top, labels_of, make_project, two_textures
 
+from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.review.state import Tool
 from napari_mmlbp.ui import reader
 from napari_mmlbp.ui.panel import SECTIONS, ReviewPanel
 from napari_mmlbp.ui.reader import read_layers
+from napari_mmlbp.ui.section import JOBS, PanelWidget
 from napari_mmlbp.ui.session import close_sessions, session_of
 from napari_mmlbp.ui.window import open_window
 
@@ -185,3 +188,37 @@ def test_the_starter_model_says_its_limits_and_refuses_a_cube(panel, viewer):
     settle(panel.controller)
     assert "several crypts" in panel.footer.notice.text()
     assert "of Normal as BH" in bar.summary.text()
+
+
+@pytest.mark.parametrize("tab", ["Bands", "Grade"])
+def test_hidden_layers_take_the_size_of_the_next_image(panel, viewer, tab):
+    controller = panel.controller
+    for seed, side in enumerate((256, 64)):
+        controller.visit(Cube(two_textures(seed, side, side)), name=f"Side {side}")
+        settle(controller)
+        assert viewer.layers.extent.world[1, -2:] == pytest.approx((side, side), abs=1)
+        panel.open(tab)
+        if tab == "Grade":
+            controller.set_look(visible=False)
+            viewer.layers[1].visible = False  # the colour
+
+
+def test_a_saved_look_of_one_classs_probability_comes_back(panel, tmp_path):
+    controller = panel.controller
+    controller.use_project(make_project(tmp_path))
+    with controller.edit() as project:
+        label_top(project)
+    settle(controller)
+    controller.set_look(mode="probability", of_class="Ca")
+    controller.use_project(make_project(tmp_path / "other"))
+    controller.open_project(tmp_path / "study")
+    settle(controller)
+    assert panel.open("Grade").look.mode.currentText() == "Probability of Ca"
+
+
+def test_widgets_follow_only_topics_that_exist(panel):
+    for title in SECTIONS:
+        panel.open(title)
+    followers = [each for part in panel.findChildren(PanelWidget) for each in part._followers]
+    known = {each.name for each in (*fields(panel.state), *fields(panel.state.project))}
+    assert {topic for each in followers for topic in each._topics} - known == {JOBS}

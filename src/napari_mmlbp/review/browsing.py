@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import sys
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -107,8 +108,8 @@ class Browsing(Drawing):
                     cubes.relink(other.id, near)
         self.go_to(entry.id)
 
-    def reread(self, **settings: Any) -> None:
-        """Read the current image with other fields of its `ImageRef`. Its labels stay."""
+    def reread(self, then: Callable[[], object] = lambda: None, /, **settings: Any) -> None:
+        """Read the current image with other fields of its `ImageRef`, and `then` do something."""
         entry, cubes = self._state.entry or self._state.need_cube()[0], self._state.project.cubes
         source = replace(entry.source, **settings)
 
@@ -120,6 +121,8 @@ class Browsing(Drawing):
         def done(result: tuple[ImageEntry, Cube]) -> None:
             self._project.cubes.set_reading(entry.id, result[0])
             self._show(entry.id, result[1])
+            self._refresh()
+            then()
 
         self.jobs.start(OPENING, work, done)
 
@@ -178,6 +181,7 @@ class Browsing(Drawing):
             return
         self._set(image_id=image_id, cube=cube, tissue=None, grades=None, fine_map=None)
         self._set(regraded=None, point=None, region=None, corners=())
+        # What was assumed of the new image replaces that of the old one, but no other notice.
         if old.notice.text in ("", " ".join(old.cube.assumptions) if old.cube else ""):
             self.say(" ".join(cube.assumptions) if cube else "")
         if cube and cube.height * cube.width > _SLIDE_PIXELS:
@@ -216,11 +220,13 @@ class Browsing(Drawing):
 
 
 def _return_freed_memory() -> None:
-    """Have glibc give large arrays back to the system once they are freed.
+    """From now on, have the process give large arrays back to the system once they are freed.
 
-    Left alone it keeps them for each thread, which with a slide comes to hundreds of megabytes.
+    Linux's usual allocator, glibc's, keeps freed memory for each thread to use again: about 150 MB
+    while a slide is graded. Asking anew is slower, so only a slide is worth it. Other allocators
+    have no such setting, and are left alone.
     """
-    if platform.libc_ver()[0] == "glibc":
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)
-        mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)
+        mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)  # larger blocks go back as soon as they are freed
+        mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)  # of smaller ones, this much is kept

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -26,7 +27,6 @@ from napari_mmlbp.project.versions import TrainingFingerprint, Version
 from napari_mmlbp.review import training
 from napari_mmlbp.review.actions import action
 from napari_mmlbp.review.active_learning import DoubtQueue
-from napari_mmlbp.review.grading import GRADING as GRADING
 from napari_mmlbp.review.grading import Grading
 from napari_mmlbp.review.job_runner import JobRunner, plain_words
 from napari_mmlbp.review.state import Notice, ReviewState
@@ -202,6 +202,7 @@ class ReviewController(Grading):
         self._queue = DoubtQueue()
         self._tile_folder: training.TileFolder | None = None
         self._tried: TrainingFingerprint | None = project.fingerprint()
+        """What training last began on. Live trains when the project differs from it."""
         if not unnamed.is_unnamed(project.folder):
             unnamed.remember(project.folder)
         last = project.cubes.get(project.settings.cube) or next(iter(project.cubes), None)
@@ -264,7 +265,7 @@ class ReviewController(Grading):
             return
 
         def done(new: training.NewModel) -> None:
-            self._use_model(new)
+            self._use_model(replace(new, unread=state.unread), live=state.is_live_model)
             if state.is_loaded:
                 self._tried = None
             elif self._base():  # The labels must teach it again, at the new scale.
@@ -289,6 +290,24 @@ class ReviewController(Grading):
         work = partial(training.restore_model, project, version, learned, self.cache)
         self.jobs.start(TRAINING, work, done, task=_LOADING)
 
+    def save_model(self, path: Path) -> None:
+        """Write the model to a file. An up-to-date Live model first gives way to Train's."""
+        state = self._state
+        state.need_model()
+        is_current = not state.project.stale_parts() or self.jobs.is_running(TRAINING)
+        if state.is_live_model and is_current:
+            write = partial(self._write_model, path, "It was first trained in full, as by Train.")
+            self._train(state.project.settings.tile_folder, live=False, then=write)
+        else:
+            self._write_model(path)
+
+    def _write_model(self, path: Path, remark: str = "") -> None:
+        state = self._refresh()
+        if state.is_live_model:
+            remark = f"It is a quick Live model, not trained in full. {state.training_problem}"
+        model, said = state.need_model(), f"The model is saved as {path}. {remark}".strip()
+        self.jobs.start(f"Saving {path.name}", lambda _: model.save(path), lambda _: self.say(said))
+
     def _train_if_stale(self) -> None:
         # A run under way ends first, or steady clicking would never see a result.
         project = self._state.project
@@ -299,7 +318,15 @@ class ReviewController(Grading):
             self._train(project.settings.tile_folder, live=True, base=self._base())
 
     @action
-    def _train(self, path: str | None, *, live: bool, base: Version | None = None) -> None:
+    def _train(
+        self,
+        path: str | None,
+        *,
+        live: bool,
+        base: Version | None = None,
+        then: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Teach `base`, or train with the tile folder at `path`. `then` follows, even a failure."""
         project, read = self._refresh().project, self._tile_folder
         self._tried = project.fingerprint()
         is_read = live and read and read[:2] == (path, project.settings.tile_size)
@@ -325,15 +352,17 @@ class ReviewController(Grading):
                 self._adopt_classes(new.model.classes, new.model.tile_size)
                 self.say(" ".join(new.model.notes))
             self._tried, self._tile_folder = new.fingerprint, new.folder
-            self._set(unread=new.unread, on_tissue=new.on_tissue or self._state.on_tissue)
+            self._set(on_tissue=new.on_tissue or self._state.on_tissue)
             self._project.configure(tile_folder=path)
             self._use_model(new, live=live)
             show()
+            then()
 
         def failed(message: str) -> None:
             self._set(training_problem=message)
             if not live:
                 self.complain(message)
+            then()
             self._train_if_stale()
 
         self.jobs.start(TRAINING, work, done, failed=failed, urgent=live)
@@ -344,7 +373,7 @@ class ReviewController(Grading):
         self._project.configure(model=version.number)
         if live:
             versions.thin_out(version)
-        self._set(model=new.model, training_problem="")
+        self._set(model=new.model, training_problem="", unread=new.unread)
 
     def _adopt_classes(self, classes: tuple[str, ...], tile_size: int) -> None:
         """Add a model's classes after the project's, so that each class keeps its key.

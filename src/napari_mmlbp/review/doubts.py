@@ -7,7 +7,7 @@ from functools import partial
 from napari_mmlbp.project.versions import Place
 from napari_mmlbp.review.actions import action
 from napari_mmlbp.review.active_learning import SEARCHING, DoubtQueue, Ranking, search
-from napari_mmlbp.review.browsing import Browsing
+from napari_mmlbp.review.browsing import OPENING, Browsing
 from napari_mmlbp.review.state import Tool
 
 _AHEAD = "Ranking the doubtful tiles"
@@ -53,7 +53,19 @@ class Doubts(Browsing):
         else:
             self._search(SEARCHING, self._offer_or_search_on)
 
+    def press_class(self, position: int) -> None:
+        """As for any tile; but a key that comes before the next doubtful one shows does nothing."""
+        is_opening = self._state.offer is not None and self.jobs.is_running(OPENING)
+        if not (is_opening or (self.jobs.is_running(SEARCHING) and self._is_waiting())):
+            super().press_class(position)
+
+    def _is_waiting(self) -> bool:
+        """False once the user has turned to other work, which the view must not jump away from."""
+        return self._state.tool == Tool.INSPECT and self._state.point is None
+
     def _offer_or_search_on(self) -> None:
+        if not self._is_waiting():
+            return
         place = self._queue.next_place(self._refresh().project)
         if place or self._queue.ranking.is_complete:
             self._offer(place, then=lambda: None)

@@ -78,7 +78,7 @@ class Drawing(Actions):
         state = self._state
         inspecting = state.cell is not None or state.region is not None
         for name in state.project.labels.names[position : position + 1]:
-            if state.is_at_offer or (inspecting and not state.tool.labels):
+            if inspecting and not state.tool.labels:
                 self.label_selection(name)
             else:
                 self.pick_class(name)

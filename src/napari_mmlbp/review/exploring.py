@@ -119,7 +119,7 @@ def _class_means(
             return None if None in order else (cube, [band or 0 for band in order])
         return None
 
-    by_class: dict[str, list[LabelledTile]] = defaultdict(list)
+    by_class: dict[str, list[LabelledTile]] = {name: [] for name in project.labels.names}
     for tile in project.usable_tiles(features, progress, top_up=False):
         by_class[tile.annotation.label].append(tile)
     means = {}

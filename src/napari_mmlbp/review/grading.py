@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 GRADING = "Grading"
 _GRADING_ONE, _READING_AHEAD = "Grading one tile", "Reading ahead"
 _PATIENCE = 1.0  # seconds for which the last model's result stays, rather than a part of the next
-_REPAINT = 0.2  # seconds in which the window has the cores, before what is out of sight
+_REPAINT = 0.2  # seconds left to the window for drawing, before what is out of sight is graded
 
 
 class Grading(Doubts):

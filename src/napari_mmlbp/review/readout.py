@@ -46,7 +46,7 @@ def next_step(state: ReviewState, is_training: bool = False) -> tuple[NextStep, 
             NextStep.ANSWER,
             "Press A to accept this grade, a class's key to correct it, or N to skip.",
         )
-    if not is_training and _needs_train(state):
+    if not is_training and needs_train(state):
         return (
             NextStep.TRAIN,
             "Press Train, and the model learns from your labels." if is_idle else how,
@@ -70,13 +70,16 @@ def next_step(state: ReviewState, is_training: bool = False) -> tuple[NextStep, 
     return NextStep.LABEL, first if is_idle else how
 
 
-def _needs_train(state: ReviewState) -> bool:
-    """Whether there are labels that the model has not learned, and that Live will not teach it."""
+def needs_train(state: ReviewState) -> bool:
+    """Whether, with no training under way, there are labels that Train would learn."""
     project = state.project
-    if state.model is None or state.is_loaded:
-        least = 1 if state.model else 2
-        return not project.settings.live and len(project.labels.used_names()) >= least
-    return bool(project.stale_parts()) and not (project.settings.live and state.training_problem)
+    if project.settings.view == "blind" or (project.settings.live and state.training_problem):
+        return False
+    if state.model is None:
+        return len(project.labels.used_names()) >= 2
+    if state.is_loaded:
+        return not project.settings.live and bool(project.labels.used_names())
+    return bool(project.stale_parts())
 
 
 def next_unreviewed(state: ReviewState) -> ImageEntry | None:
@@ -84,6 +87,11 @@ def next_unreviewed(state: ReviewState) -> ImageEntry | None:
     entries = list(state.project.cubes)
     at = next((n for n, each in enumerate(entries) if each.id == state.image_id), 0)
     return next((each for each in entries[at:] + entries[:at] if not each.reviewed), None)
+
+
+def with_confidence(grade: str, confidence: float, status: Status) -> str:
+    """As in "Ca 80 %". For unfamiliar tissue the figure means nothing, and is left out."""
+    return grade if status == Status.UNFAMILIAR else f"{grade} {percent(confidence)}"
 
 
 def point_readout(grade_map: GradeMap, y: float, x: float) -> str:
@@ -96,9 +104,10 @@ def point_readout(grade_map: GradeMap, y: float, x: float) -> str:
         is_glass = grade_map.tissue and not grade_map.tissue.at(row, column).item()
         is_left_out = grade_map.status[grade_map.grid.under(row, column)] == Status.BACKGROUND
         return "background" if is_glass or is_left_out else ""
-    grade = f"{grade_map.classes[best - 1].name} {percent(confidence / 255)}"
     doubt = number - len(grade_map.classes) - 1
-    return f"{grade}, {list(DOUBTS)[doubt]}" if doubt >= 0 else grade
+    status = list(DOUBTS)[doubt] if doubt >= 0 else Status.OK
+    grade = with_confidence(grade_map.classes[best - 1].name, confidence / 255, status)
+    return grade if status == Status.OK else f"{grade}, {status}"
 
 
 def point_state(grade_map: GradeMap, y: float, x: float) -> str:
@@ -135,5 +144,7 @@ def _grade(grades: Grades, cell: int) -> str:
     """As in "BH, 90 %", or "Normal or BH (BH 60 %)" where several cannot be ruled out."""
     shares = grades.probabilities[cell]
     name, sure = grades.classes[shares.argmax()], percent(shares.max())
+    if grades.status[cell] == Status.UNFAMILIAR:
+        return name
     names = grades.candidate_names(cell)
     return f"{' or '.join(names)} ({name} {sure})" if len(names) > 1 else f"{name}, {sure}"

@@ -126,8 +126,11 @@ class ReviewState:
     """All that failed, was left out or was assumed when images were last added."""
 
     def __post_init__(self) -> None:
-        if self.tool != Tool.POLYGON:  # however the tool was put down
+        # An unfinished polygon, and the question about a doubtful tile, end with their tools.
+        if self.tool != Tool.POLYGON:
             object.__setattr__(self, "corners", ())
+        if self.tool != Tool.INSPECT:
+            object.__setattr__(self, "offer", None)
 
     def changes_since(self, old: "ReviewState") -> frozenset[str]:
         """The topics in which this state differs from an older one."""
@@ -200,8 +203,14 @@ class ReviewState:
 
     @property
     def is_loaded(self) -> bool:
-        """Whether the model came from a file. Live leaves it be: a few labels cannot replace it."""
+        """Whether the model is just as it came from a file, with no label having taught it."""
         return self.project.version is not None and self.project.version.fingerprint is None
+
+    @property
+    def is_live_model(self) -> bool:
+        """Whether Live trained the model from the project's labels alone: quickly, not in full."""
+        version = self.project.version
+        return version is not None and version.live and not self.project.versions.base(version)
 
     def tile_counts(self, image_id: int | None = None) -> Counter[str]:
         """The labelled tiles of each class, in one image or all, without those known as glass."""
@@ -210,7 +219,7 @@ class ReviewState:
             labels, known = project.cell_labels(image_id), self.on_tissue.get(image_id)
             return (known[1] if known and known[0] is labels else labels.counts).copy()
         total = project.tile_counts()
-        for cube, (labels, counts) in self.on_tissue.items():
+        for cube, (labels, counts) in self.on_tissue.items():  # correct those that have glass
             if counts is not labels.counts and project.cubes.get(cube):
                 total.subtract(project.cell_labels(cube).counts)
                 total.update(self.tile_counts(cube))

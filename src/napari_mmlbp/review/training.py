@@ -53,6 +53,7 @@ class NewModel:
     folder: TileFolder | None = None
     unread: tuple[str, ...] = ()
     on_tissue: dict[int, tuple[CellLabels, Counter[str]]] = field(default_factory=dict)
+    """This and `unread` become the `ReviewState`'s."""
 
 
 def train_model(
@@ -90,17 +91,21 @@ def train_model(
     counts: dict[int, Counter[str]] = defaultdict(Counter)
     for tile in usable:
         counts[tile.entry.id][tile.annotation.label] += 1
-    on_tissue = {}
-    for entry in project.marked_images:
-        labels, own_counts = project.cell_labels(entry.id), counts[entry.id]
-        on_tissue[entry.id] = labels, labels.counts if own_counts == labels.counts else own_counts
+    unread, on_tissue = project.unread_images(), {}
+    unseen = {*unread, *project.settings.held_back}  # nobody has looked for glass in these
+    for image in (entry.id for entry in project.marked_images if entry.id not in unseen):
+        labels = project.cell_labels(image)
+        on_tissue[image] = (
+            labels,
+            labels.counts if counts[image] == labels.counts else counts[image],
+        )
     learned = TrainingSet.of(own, tiles.settings, project.folder, path, size)
     return NewModel(
         model,
         fingerprint=project.fingerprint(tile_folder=path, tile_size=size),
         training_set=replace(learned, scale=scale),
         folder=folder._replace(tile_size=size) if folder else None,
-        unread=tuple(project.unread_images().values()),
+        unread=tuple(unread.values()),
         on_tissue=on_tissue,
     )
 

@@ -1,11 +1,13 @@
 """The state of a review in words for a pathologist."""
 
 from napari_mmlbp.core.grade_map import Area, GradeMap
-from napari_mmlbp.core.wording import area_text
+from napari_mmlbp.core.wording import area_text, share_text
 from napari_mmlbp.project.caveats import is_guessing, never_given, weakness
 from napari_mmlbp.review.browsing import FINDING_TISSUE
-from napari_mmlbp.review.controller import GRADING, TRAINING
+from napari_mmlbp.review.controller import TRAINING
+from napari_mmlbp.review.grading import GRADING
 from napari_mmlbp.review.job_runner import JobRunner
+from napari_mmlbp.review.readout import needs_train
 from napari_mmlbp.review.state import ReviewState
 
 _MAKERS = "on its makers' data"
@@ -19,9 +21,7 @@ def counted(count: int, noun: str) -> str:
 def model_state(state: ReviewState, jobs: JobRunner) -> tuple[str, bool]:
     """How good the model is and what is amiss with it; and whether that deserves a warning."""
     if state.model is None:
-        wait = "it trains by itself" if state.project.settings.live else "press Train"
-        how = f"No model yet: label two classes, and {wait}. Or choose a ready-made one."
-        return state.training_problem or how, False
+        return state.training_problem or _why_no_model(state, jobs), False
     if state.grading_problem:
         return state.grading_problem, True
     from napari_mmlbp.model.metrics import accuracy_in_words
@@ -36,9 +36,29 @@ def model_state(state: ReviewState, jobs: JobRunner) -> tuple[str, bool]:
     change = [] if state.regraded is None else [f"{counted(state.regraded, 'tile')} changed grade."]
     accuracy = f"{accuracy_in_words(state.model, tested_on(state))}."
     if taught := taught_tiles(state):
-        accuracy = f"{accuracy_in_words(state.model, 'on those, held out')}."
-        accuracy = f"Loaded model, taught with {counted(taught, 'tile')} of yours. {accuracy}"
+        size = " (in its own tile size, not the project's)" * _has_other_tiles(state)
+        accuracy = (
+            f"Loaded model, taught with {counted(taught, 'tile')} of yours{size}. "
+            f"{accuracy_in_words(state.model, 'on those, held out')}."
+        )
     return " ".join([accuracy, *(warnings or change), *notes]), bool(warnings)
+
+
+def _why_no_model(state: ReviewState, jobs: JobRunner) -> str:
+    settings = state.project.settings
+    if settings.view == "blind":
+        return "You work blind: the model is hidden."
+    if needs_train(state) and not jobs.is_running(TRAINING):
+        return "No model yet. Press Train, or choose a ready-made one."
+    wait = "it trains by itself" if settings.live else "press Train"
+    return f"No model yet: label two classes, and {wait}. Or choose a ready-made one."
+
+
+def _has_other_tiles(state: ReviewState) -> bool:
+    """Whether the model learned from tiles of another size than the project counts labels in."""
+    project = state.project
+    tiles = project.versions.training_set(project.version).tiles if project.version else []
+    return bool({height for _, (_, _, height, _), _ in tiles} - {project.tile_size})
 
 
 def taught_tiles(state: ReviewState) -> int:
@@ -86,7 +106,7 @@ def region_state(grade_map: GradeMap, areas: list[Area], pixel_size: float | Non
         return "There is no graded tissue in this region."
     size = f" of {area_text(tissue, pixel_size)}" if pixel_size else ""
     mixed = "mixed; its largest part is " * (largest.share < 0.5)
-    text = f"Region: {mixed}{largest.name}, {largest.share * 100:.0f} %{size}."
+    text = f"Region: {mixed}{largest.name}, {share_text(largest.share)}{size}."
     found = [each for each, area in zip(grade_map.classes, areas, strict=False) if area.pixels]
     worst = max(found, key=lambda each: each.severity or 0, default=None)
     if worst and worst.severity and worst.name != largest.name:

@@ -119,7 +119,7 @@ class AnswerCard(PanelWidget):
         self.card.add(self.detail)
         self.add(self.card)
         self.follow(self._known.clear, "model", "folder")
-        topics = "model", "grade_map", "cubes", "labels", "mapped_by", "overlap", "grading_problem"
+        topics = "model", "grade_map", "cubes", "labels", "overlap", "grading_problem"
         self.follow(self._start, *topics)
         self.follow(self._start_after_training, JOBS)
 

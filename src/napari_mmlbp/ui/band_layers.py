@@ -13,7 +13,8 @@ from napari_mmlbp.io.lazy import Computed, window
 from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.spectra.bands import positions
 from napari_mmlbp.ui.cube_layers import CUBE
-from napari_mmlbp.ui.cube_view import CubeView, Preview
+from napari_mmlbp.ui.cube_view import CubeView
+from napari_mmlbp.ui.preview import Preview
 
 Looks = Mapping[int, dict[str, Any]]
 """For each band to show, the arguments of its napari `Image`."""

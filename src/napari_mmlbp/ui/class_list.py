@@ -12,7 +12,6 @@ from qtpy.QtWidgets import (
     QAbstractItemView,
     QColorDialog,
     QHeaderView,
-    QInputDialog,
     QListWidget,
     QListWidgetItem,
     QMenu,
@@ -26,10 +25,11 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grade_map import Area
 from napari_mmlbp.core.look import PINK, rgb
 from napari_mmlbp.core.predictions import Status
-from napari_mmlbp.core.wording import area_text
+from napari_mmlbp.core.wording import area_text, share_text
 from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.wording import counted
 from napari_mmlbp.ui.controls import CLASS_KEYS
+from napari_mmlbp.ui.dialogs import ask_text
 from napari_mmlbp.ui.section import PanelWidget
 from napari_mmlbp.ui.widgets import TABLE_ROW, TABLE_STYLE, Text, row, swatch, tooltip
 
@@ -192,16 +192,12 @@ class ClassList(PanelWidget):
         if item.text(0) in (_OWN, _MORE):
             self._add(instead=item.text(0) == _OWN)
 
-    def _ask(self, question: str, text: str = "") -> str | None:
-        answer, given = QInputDialog.getText(self, "Classes", question, text=text)
-        return answer if given else None
-
     def _set_classes(self, classes: Sequence[TissueClass]) -> None:
         with self.controller.edit() as project:
             project.labels.set_classes(classes)
 
     def _add(self, instead: bool = False) -> None:
-        if (answer := self._ask(_QUESTION)) is None:
+        if (answer := ask_text(self, "Classes", _QUESTION)) is None:
             return
         if not (names := [name.strip() for name in answer.split(",") if name.strip()]):
             raise InputError("A class needs a name.")
@@ -214,7 +210,9 @@ class ClassList(PanelWidget):
 
     def _rename(self) -> None:
         old, count = self.state.label, len(self.state.project.labels.classes)
-        if old and old != IGNORE.name and (new := self._ask("New name:", old)) is not None:
+        if not old or old == IGNORE.name:
+            return
+        if (new := ask_text(self, "Classes", "New name:", old)) is not None:
             self._merge(old, new)
             if len(self.state.project.labels.classes) < count:
                 self.controller.say(f"{old} is merged into {self.state.label}. Undo parts them.")
@@ -296,7 +294,7 @@ def _heading(severity: int | None) -> str:
 
 
 def _area(area: Area, pixel_size: float | None) -> str:
-    share = f"{area.share * 100:.0f} %" if not 0 < area.share < 0.01 else "<1 %"
+    share = share_text(area.share)
     return (
         f"  {area_text(area.pixels, pixel_size)} · {share}" if pixel_size and area.pixels else share
     )

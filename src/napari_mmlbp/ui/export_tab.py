@@ -17,7 +17,9 @@ from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.project.unnamed import is_unnamed
 from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.state import Notice
+from napari_mmlbp.review.wording import counted
 from napari_mmlbp.ui import dialogs
+from napari_mmlbp.ui.importing import import_from_file
 from napari_mmlbp.ui.section import Section, ViewerParts
 from napari_mmlbp.ui.widgets import (
     SPACING,
@@ -71,7 +73,7 @@ class ExportSection(Section):
         )
         self.importer = self.button(
             "Import annotations…",
-            partial(dialogs.import_from_file, self, controller),
+            partial(import_from_file, self, controller),
             "In QuPath: File > Export objects as GeoJSON. A mask has a number or colour per class.",
         )
         self.opener = self.button("Open what was just exported", self._open)
@@ -102,7 +104,7 @@ class ExportSection(Section):
             button.setEnabled(controller.state.entry is not None)
         count = self.state.tile_counts().total()
         self.tiles_hint.tell(
-            f"{count} tiles that you drew or accepted, in all images."
+            f"{counted(count, 'tile')} that you drew or accepted, in all images."
             if count
             else "No tiles are labelled yet: label some under Grade, or import annotations."
         )

@@ -43,7 +43,7 @@ from napari_mmlbp.ui.tile_grid import (
     TileView,
     tile_description,
 )
-from napari_mmlbp.ui.widgets import ComboBox, Line, Text, row, swatch, tooltip
+from napari_mmlbp.ui.widgets import ComboBox, Line, Text, row, tooltip
 
 _ASIDE = 270
 _COMPARING = "Comparing tiles"
@@ -332,9 +332,7 @@ class Gallery(ReviewWindow):
     # Actions
 
     def _fill_labels(self, menu: QMenu) -> None:
-        for each in (*self.state.project.labels.classes, IGNORE):
-            item = self.menu_item(menu, each.name, partial(self._label, each.name))
-            item.setIcon(swatch(each.colour))
+        self.class_items(menu, self._label)
 
     def _press_class(self, position: int) -> None:
         for name in self.state.project.labels.names[position : position + 1]:

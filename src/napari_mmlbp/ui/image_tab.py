@@ -16,8 +16,8 @@ from napari_mmlbp.image_ref import ImageRef
 from napari_mmlbp.review.adding import annotations_beside
 from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.spectra.facts import PixelCheck, in_words, is_quick_to_check, survey_pixels
-from napari_mmlbp.ui import dialogs
 from napari_mmlbp.ui.cube_layers import CUBE, display_of
+from napari_mmlbp.ui.importing import import_file
 from napari_mmlbp.ui.reading_forms import CalibrationForm, CorrectionsForm
 from napari_mmlbp.ui.scale import ScaleControl
 from napari_mmlbp.ui.section import PanelWidget, Section, ViewerParts
@@ -147,10 +147,8 @@ class AnnotationsBeside(PanelWidget):
         self.setVisible(bool(files))
 
     def _import(self) -> None:
-        dialogs.import_file(self, self.controller, self.files[0])
+        import_file(self, self.controller, self.files[0])
 
     def _fill_menu(self, menu: QMenu) -> None:
         for file in self.files:
-            self.menu_item(
-                menu, file.name, partial(dialogs.import_file, self, self.controller, file)
-            )
+            self.menu_item(menu, file.name, partial(import_file, self, self.controller, file))

@@ -60,10 +60,12 @@ class LookBar(PanelWidget):
         self._modes += [("tissue", None)]
         texts = [f"Probability of {name}" if name else mode.title() for mode, name in self._modes]
         chosen = look.mode, look.of_class if look.mode == "probability" else None
-        if chosen not in self._modes:
+        is_model_loading = model is None and self.state.project.version is not None
+        if chosen not in self._modes and not is_model_loading:
             self.controller.set_look(mode="grade")
             return
-        self.mode.offer([(text, i) for i, text in enumerate(texts)], self._modes.index(chosen))
+        position = self._modes.index(chosen) if chosen in self._modes else None
+        self.mode.offer([(text, i) for i, text in enumerate(texts)], position)
         self.visible.setChecked(look.visible)
         self.least.setText(f" Hide below {look.threshold * 100:.0f} %")
         for label in self.scale:

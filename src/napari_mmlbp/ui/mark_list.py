@@ -59,8 +59,7 @@ class MarkList(PanelWidget):
         for position, mark in enumerate(reversed(marks)):
             if id(mark) in before:
                 continue
-            drawn, pixels = mark.annotation, mark.annotation.geometry.area
-            area = area_text(pixels, size) if size else f"{pixels:,.0f} pixels"
+            drawn, area = mark.annotation, area_text(mark.annotation.geometry.area, size)
             texts = [drawn.label, _KINDS.get(drawn.kind, drawn.kind), area, drawn.reader or ""]
             item = self._items[mark.id] = QTreeWidgetItem(texts)
             item.setIcon(0, icons[drawn.label])
@@ -79,6 +78,4 @@ class MarkList(PanelWidget):
         self.delete.setEnabled(mark is not None)
 
     def _fill_menu(self, menu: QMenu) -> None:
-        for each in (*self.state.project.labels.classes, IGNORE):
-            item = self.menu_item(menu, each.name, partial(self.controller.reclass_mark, each.name))
-            item.setIcon(swatch(each.colour))
+        self.class_items(menu, self.controller.reclass_mark)

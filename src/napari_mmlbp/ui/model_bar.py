@@ -21,6 +21,7 @@ from napari_mmlbp.ui.widgets import (
     spin_box,
 )
 
+TRAIN_TIP = "Learn from the labels on all images, more thoroughly than Live does."
 _MODEL_FILES = "Models (*.mmlbp)"
 _STARTERS = {
     "colorectal-he": (
@@ -34,6 +35,7 @@ _STARTERS = {
 }
 """Each starter model's tissue, and what its user must know."""
 _VERSIONS_PER_MENU = 15
+_TILE_SIZES = 32, 1024
 
 
 class ModelBar(PanelWidget):
@@ -96,13 +98,8 @@ class ModelBar(PanelWidget):
             self.controller.load_model(path)
 
     def _save(self) -> None:
-        model = self.state.need_model()
         if path := dialogs.save_file(self, "Save the model", "model.mmlbp", _MODEL_FILES):
-            self.controller.jobs.start(
-                f"Saving {path.name}",
-                lambda _: model.save(path),
-                lambda _: self.controller.say(f"The model is saved as {path}."),
-            )
+            self.controller.save_model(path)
 
     def _train_on_folder(self) -> None:
         if folder := dialogs.open_folder(self, "A folder with a manifest, or one folder per class"):
@@ -115,12 +112,12 @@ class Advanced(PanelWidget):
     def __init__(self, controller: ReviewController) -> None:
         super().__init__(controller)
         self.recipe, self.description = ComboBox(), Text()
-        self.tile_size = spin_box(32, 1024, 32, "Your labels stay, and are cut into the new tiles.")
+        self.tile_size = spin_box(*_TILE_SIZES, 32, "Your labels stay, and are cut into new tiles.")
         self.tile_size.setSingleStep(16)
         form = QFormLayout()
         form.addRow("Tile size in pixels", self.tile_size)
         form.addRow("Method", self.recipe)
-        self.train = self.button("Train", controller.train, "Learn from the labels on all images.")
+        self.train = self.button("Train", controller.train, TRAIN_TIP)
         self.live = check_box("Live: train after every label", "Key: L")
         self.live.clicked.connect(self.guarded(lambda: controller.set_live(self.live.isChecked())))
         self.add(row(self.live, self.train), form, self.description)
@@ -144,6 +141,7 @@ class Advanced(PanelWidget):
         recipe = project.settings.recipe if project.settings.recipe in RECIPES else "default"
         self.recipe.offer([(name, name) for name in RECIPES], recipe)
         with signals_blocked(self.tile_size):
-            self.tile_size.setMinimum(min(self.tile_size.minimum(), project.tile_size))
+            least, most = _TILE_SIZES
+            self.tile_size.setRange(min(least, project.tile_size), max(most, project.tile_size))
             self.tile_size.setValue(project.tile_size)
         self.description.setText(RECIPES[recipe].description)

@@ -159,9 +159,16 @@ def replace_mesh(
             setattr(layer, name, value)
         layer.data = data
     if resized:
-        layer.data = data
+        _set_data(layer, data)
     else:
         layer.events.set_data()
+
+
+def _set_data(layer: Layer, data: Any) -> None:
+    """Left alone, a hidden layer keeps its old extent, and napari fits the view to that."""
+    layer.data = data
+    if not layer.visible:
+        layer._clear_extent()
 
 
 def remove_layers(layers: LayerList, leaving: Sequence[Layer]) -> None:
@@ -188,7 +195,7 @@ def refill(layer: Image, pixels: Any, look: Mapping[str, Any]) -> None:
     Its units are left as they are.
     """
     layer.metadata, layer.name = look["metadata"], look["name"]
-    layer.data = pixels
+    _set_data(layer, pixels)
     if tuple(layer.scale) != tuple(look["scale"]):
         layer.scale = look["scale"]
     if not look["rgb"]:

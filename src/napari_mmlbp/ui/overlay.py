@@ -206,7 +206,7 @@ class Overlay:
         self._show(kind, mesh)
 
     def _show(self, kind: str, mesh: Mesh, **looks: np.ndarray) -> None:
-        # With the cube's corners in every mesh, no layer's extent ever changes.
+        # With the cube's corners in every mesh, a layer's extent changes only with the image.
         entry = self._controller.state.need_cube()[0]
         size = np.array([entry.width, entry.height], np.float32)
         mesh = join([convex(np.array([[(0, 0), (0, 0), size]]), (0, 0, 0, 0)), mesh])

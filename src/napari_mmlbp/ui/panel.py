@@ -14,9 +14,9 @@ from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.state import ReviewState
 from napari_mmlbp.study.survey import is_table
 from napari_mmlbp.ui import dialogs, readers, study_setup
-from napari_mmlbp.ui.cross_validation import CrossValidationView
 from napari_mmlbp.ui.grade_tab import GradeSection
 from napari_mmlbp.ui.image_list import ImageListModel
+from napari_mmlbp.ui.importing import import_from_file
 from napari_mmlbp.ui.model_bar import ModelBar
 from napari_mmlbp.ui.section import Footer, PanelWidget, Section, ViewerParts
 from napari_mmlbp.ui.study_buttons import StudyButtons
@@ -48,14 +48,6 @@ _GRADE = list(SECTIONS).index("Grade")
 
 def _is_empty(state: ReviewState) -> bool:
     return not (len(state.project.cubes) or state.model or state.project.settings.tile_folder)
-
-
-def _make_section(title: str, controller: ReviewController, view: ViewerParts) -> Section:
-    section = resolve_name(SECTIONS[title])(controller, view)
-    if title == "Validate":
-        section.column.insertWidget(0, readers.AgreementView(controller))
-        section.column.insertWidget(1, CrossValidationView(controller))
-    return section
 
 
 class ReviewPanel(PanelWidget):
@@ -100,8 +92,8 @@ class ReviewPanel(PanelWidget):
         """Bring a section to the front, and return it."""
         position = list(SECTIONS).index(title)
         if title not in self._sections:
-            section = self._sections[title] = _make_section(title, self.controller, self.view)
-            self._pages[title].addWidget(section)
+            self._sections[title] = resolve_name(SECTIONS[title])(self.controller, self.view)
+            self._pages[title].addWidget(self._sections[title])
         self.tabs.setCurrentIndex(position)
         self._show_tabs()
         return self._sections[title]
@@ -129,16 +121,15 @@ class Header(PanelWidget):
             "", partial(readers.fill_reader_menu, self), "Who is at work"
         )
         self.study_buttons = StudyButtons(controller)
-        self._case_of: int | None = None
+        self._case_of: object = None  # the project and the image that `case` shows
         self.case.textEdited.connect(self.guarded(self._store_case))
         self.case.editingFinished.connect(self.case.clearFocus)
         self.cubes = ComboBox("The project's images")
         self._images = ImageListModel(controller, self)
         self.cubes.setModel(self._images)
         self.cubes.setMaxVisibleItems(25)
-        self.cubes.activated.connect(
-            self.guarded(lambda: controller.go_to(self.cubes.currentData()))
-        )
+        self.cubes.setPlaceholderText("Choose an image")
+        self.cubes.activated.connect(self.guarded(self._go_to_chosen))
         self.back = self.button("◂", partial(controller.step_image, -1), "Previous image (Page Up)")
         self.on = self.button("▸", partial(controller.step_image, +1), "Next image (Page Down)")
         self.reviewed = check_box("Reviewed", "Done with this image: the queue passes it over.")
@@ -165,9 +156,9 @@ class Header(PanelWidget):
         self._images.show(listed)
         self.cubes.setCurrentIndex(self._images.row_of(entry))
         self.cubes.update()
-        if not self.case.hasFocus() or self._case_of != (entry and entry.id):
+        before, self._case_of = self._case_of, (project.folder, self.state.image_id)
+        if not self.case.hasFocus() or before != self._case_of:
             self.case.setText(entry.case or "" if entry else "")
-        self._case_of = entry.id if entry else None
         self.reviewed.setChecked(bool(entry and entry.reviewed))
         self.cubes.setToolTip(tooltip(self.cubes.currentText()))
         for part in (self.image_row, self._case_label, self.case):
@@ -181,10 +172,14 @@ class Header(PanelWidget):
         for widget in (self.back, self.on):
             widget.setVisible(len(listed) > (entry is not None))
 
+    def _go_to_chosen(self) -> None:
+        self.controller.go_to(self.cubes.currentData())
+        self._refresh()  # The list names the image on show, until the chosen one has opened.
+
     def _store_case(self) -> None:
-        if self._case_of is not None:
+        if entry := self.state.entry:
             with self.controller.edit() as project:
-                project.cubes.set_case(self._case_of, self.case.text())
+                project.cubes.set_case(entry.id, self.case.text())
 
     def _store_reviewed(self) -> None:
         if entry := self.state.entry:
@@ -210,7 +205,7 @@ class Header(PanelWidget):
         self.menu_item(
             menu,
             "Import annotations…",
-            partial(dialogs.import_from_file, self, controller),
+            partial(import_from_file, self, controller),
         )
         remove = self.menu_item(menu, "Take this image off the list", controller.remove_image)
         testing = self.menu_item(menu, "Keep this image for testing", self._toggle_testing)

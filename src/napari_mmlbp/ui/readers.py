@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import shapely
-from qtpy.QtWidgets import QInputDialog, QMenu, QWidget
+from qtpy.QtWidgets import QMenu, QWidget
 
 from napari_mmlbp.core.annotations import under
 from napari_mmlbp.core.errors import InputError
@@ -25,6 +25,7 @@ from napari_mmlbp.study.labelling import comment_on
 from napari_mmlbp.study.merging import merge_labels
 from napari_mmlbp.study.packing import pack_project, suggested_reader
 from napari_mmlbp.ui import dialogs
+from napari_mmlbp.ui.dialogs import ask_text
 from napari_mmlbp.ui.section import PanelWidget
 from napari_mmlbp.ui.widgets import Line, Text, row, rule, tooltip
 
@@ -81,19 +82,14 @@ def fill_reader_menu(part: PanelWidget, menu: QMenu) -> None:
     part.menu_item(menu, "Comment on the selected tile or region…", partial(_comment, part))
 
 
-def _ask(parent: QWidget, title: str, question: str, text: str = "") -> str | None:
-    answer, is_given = QInputDialog.getText(parent, title, question, text=text)
-    return answer if is_given else None
-
-
 def _add_reader(part: PanelWidget) -> None:
-    if (name := _ask(part, "Add a reader", "The new reader's name:")) is not None:
+    if (name := ask_text(part, "Add a reader", "The new reader's name:")) is not None:
         change_reader(part.controller, find_reader(name, part.state.project.readers), "blind")
 
 
 def _rename(part: PanelWidget) -> None:
     old = part.state.project.settings.reader or ""
-    if (name := _ask(part, "Your name", "The name on your labels:", old)) is not None:
+    if (name := ask_text(part, "Your name", "The name on your labels:", old)) is not None:
         with part.controller.edit() as project:
             project.rename_reader(name)
 
@@ -105,10 +101,10 @@ def _selection(state: ReviewState) -> shapely.Geometry | None:
 def _comment(part: PanelWidget) -> None:
     entry, project = part.state.need_cube()[0], part.state.project
     if (region := _selection(part.state)) is None:
-        raise InputError("Click a tile, or draw around a region with the Region tool, first.")
+        raise InputError("Click a tile, or draw around a region with the Measure tool, first.")
     own = project.labels.made_by(project.settings.reader, entry.id)
     old = "".join(own[index].comment for index in under(own, region)[-1:])
-    if (text := _ask(part, "Comment", "Your comment on this place:", old)) is not None:
+    if (text := ask_text(part, "Comment", "Your comment on this place:", old)) is not None:
         with part.controller.edit() as now:
             comment_on(now, entry.id, region, text.strip())
 
@@ -116,7 +112,7 @@ def _comment(part: PanelWidget) -> None:
 def pack(part: PanelWidget, *, anonymise: bool) -> None:
     """Ask for a colleague's name and a folder, and pack the project there in the background."""
     folder, offer = part.state.project.folder, suggested_reader(part.state.project.readers)
-    if (name := _ask(part, "Pack the project", "Who will read the copy?", offer)) is None:
+    if (name := ask_text(part, "Pack the project", "Who will read the copy?", offer)) is None:
         return
     if out := dialogs.save_file(part, "Name the folder of the copy", "Copy for a colleague"):
 

@@ -71,15 +71,25 @@ class CorrectionsForm(PanelWidget):
             field.setText(text)
             field.setCursorPosition(0)
 
-    def _apply(self) -> None:
+    def _edits(self) -> dict[str, Any]:
+        """What is typed but not yet applied, by the field of `ImageRef` that it is for."""
         typed = {"wavelengths": self.wavelengths.text(), "pixel_size": self.pixel_size.text()}
-        changed = {
+        return {
             name: text.strip() or None
             for (name, text), shown in zip(typed.items(), self._shown, strict=True)
             if text != shown
         }
-        if changed:
-            self.controller.reread(**changed)
+
+    def _apply(self) -> None:
+        if edits := self._edits():
+            self.controller.reread(**edits)
+
+    def _apply_to_all(self, names: list[str]) -> None:
+        to_others = partial(self.controller.reread_others, *names)
+        if edits := self._edits():
+            self.controller.reread(to_others, **edits)
+        else:
+            to_others()
 
     def _fill_menu(self, menu: QMenu) -> None:
         entry, cube = self.state.need_cube()
@@ -95,9 +105,10 @@ class CorrectionsForm(PanelWidget):
         source = entry.source
         if source.axes or source.variable or source.plane:
             self.menu_item(menu, "Read the file another way…", self._ask_again)
-        typed = [name for name in ("wavelengths", "pixel_size") if getattr(source, name)]
+        values = {"wavelengths": source.wavelengths, "pixel_size": source.pixel_size}
+        typed = [name for name, value in (values | self._edits()).items() if value]
         self.menu_item(
-            menu, "Use what I typed for all images", lambda: self.controller.reread_others(*typed)
+            menu, "Use what I typed for all images", partial(self._apply_to_all, typed)
         ).setEnabled(bool(typed))
 
     def _load_wavelengths(self) -> None:

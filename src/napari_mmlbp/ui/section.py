@@ -1,6 +1,7 @@
 """The base classes of the panel: a widget that follows the controller, and a section."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from qtpy.compat import isalive
@@ -17,13 +18,14 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from napari_mmlbp.core.classes import IGNORE
 from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.state import ReviewState
-from napari_mmlbp.ui.controls import Controls
+from napari_mmlbp.ui.controls import CLASS_KEYS, Controls
 from napari_mmlbp.ui.cube_view import CubeView
 from napari_mmlbp.ui.navigator import Navigator
 from napari_mmlbp.ui.overlay import Overlay
-from napari_mmlbp.ui.widgets import SPACING, Line, Text, caption, row, tooltip
+from napari_mmlbp.ui.widgets import SPACING, Line, Text, caption, row, swatch, tooltip
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
@@ -109,6 +111,15 @@ class PanelWidget(QWidget):
         item: Any = menu.addAction(caption(text))
         item.triggered.connect(self.guarded(action))
         return item
+
+    def class_items(self, menu: QMenu, choose: Callable[[str], object]) -> None:
+        """Add an item for each class, with its colour and key, and one for Ignore."""
+        classes = self.state.project.labels.classes
+        keys = CLASS_KEYS[: len(classes)]
+        for position, each in enumerate((*classes, IGNORE)):
+            text = f"{each.name}\t{keys[position : position + 1]}".rstrip("\t")
+            item = self.menu_item(menu, text, partial(choose, each.name))
+            item.setIcon(swatch(each.colour))
 
     def submenu(self, menu: QMenu, title: str) -> QMenu:
         """Add a menu within `menu`, and return it."""

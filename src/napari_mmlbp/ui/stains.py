@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from napari.utils.colormaps import Colormap
-from qtpy.QtWidgets import QInputDialog, QMenu, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QMenu, QVBoxLayout, QWidget
 
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
@@ -136,10 +136,8 @@ class StainPanel(PanelWidget):
     def pick(self, name: str | None, emission: bool = False) -> None:
         """Take the next click on the image for the stain `name`. None asks for the name."""
         self.state.need_cube()
-        if name is None:
-            typed, agreed = QInputDialog.getText(self, "Stains", "Its name:")
-            if not (agreed and (name := typed.strip())):
-                return
+        if not (name := name or (dialogs.ask_text(self, "Stains", "Its name:") or "").strip()):
+            return
         self.go_back()
         self._make_room()
         self._picking = name, emission

@@ -7,9 +7,8 @@ from qtpy.QtCore import QSize, Qt
 from qtpy.QtGui import QIcon
 from qtpy.QtWidgets import QMenu, QToolButton
 
-from napari_mmlbp.core.classes import IGNORE
 from napari_mmlbp.core.grade_map import GradeMap
-from napari_mmlbp.core.wording import percent
+from napari_mmlbp.core.wording import percent, share_text
 from napari_mmlbp.review.controller import TRAINING, ReviewController
 from napari_mmlbp.review.exploring import Alike, alike_tiles
 from napari_mmlbp.review.readout import (
@@ -20,7 +19,7 @@ from napari_mmlbp.review.readout import (
     tile_state,
 )
 from napari_mmlbp.review.wording import region_state
-from napari_mmlbp.ui.controls import CLASS_KEYS
+from napari_mmlbp.ui.model_bar import TRAIN_TIP
 from napari_mmlbp.ui.section import JOBS, PanelWidget
 from napari_mmlbp.ui.widgets import (
     Bar,
@@ -30,7 +29,6 @@ from napari_mmlbp.ui.widgets import (
     caption,
     emphasise,
     row,
-    swatch,
     thumbnail,
     tooltip,
 )
@@ -60,7 +58,7 @@ class StepCard(PanelWidget):
         self.next = self.button(
             "Next doubtful tile", controller.next_doubt, "Where a label teaches the model most (N)"
         )
-        self.train = self.button("Train", controller.train, "Learn from the labels on all images.")
+        self.train = self.button("Train", controller.train, TRAIN_TIP)
         self.next_image = self.button("Next image to review", self._go_on)
         self.open = self.button("Open images…", add_images)
         self.report = self.button("Go to the report", report)
@@ -104,7 +102,7 @@ class StepCard(PanelWidget):
             areas = grade_map.areas(region)
             text = region_state(grade_map, areas, cube.pixel_size)
             bars = [
-                Bar(each.name, [(each.colour, each.share)], f"{each.share * 100:.0f} %")
+                Bar(each.name, [(each.colour, each.share)], share_text(each.share))
                 for each in areas
                 if each.pixels
             ]
@@ -119,14 +117,7 @@ class StepCard(PanelWidget):
         self.correct.setVisible(cell is not None or region is not None)
 
     def _fill_menu(self, menu: QMenu) -> None:
-        for position, each in enumerate(self.state.project.labels.classes):
-            text = f"{each.name}\t{CLASS_KEYS[position : position + 1]}"
-            item = self.menu_item(menu, text, partial(self.controller.label_selection, each.name))
-            item.setIcon(swatch(each.colour))
-        item = self.menu_item(
-            menu, IGNORE.name, partial(self.controller.label_selection, IGNORE.name)
-        )
-        item.setIcon(swatch(IGNORE.colour))
+        self.class_items(menu, self.controller.label_selection)
 
 
 def _probabilities(grade_map: GradeMap, cell: int) -> list[Bar]:

@@ -16,7 +16,6 @@ from qtpy.QtCore import (
 from qtpy.QtGui import QColor, QFont, QKeyEvent
 from qtpy.QtWidgets import (
     QHeaderView,
-    QInputDialog,
     QLineEdit,
     QMenu,
     QStyledItemDelegate,
@@ -30,7 +29,7 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grade_map import DOUBTS
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.predictions import Status
-from napari_mmlbp.core.wording import percent
+from napari_mmlbp.core.wording import percent, share_text
 from napari_mmlbp.export.results import ImageGrader
 from napari_mmlbp.export.study_table import (
     GRADING_STUDY,
@@ -47,6 +46,7 @@ from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.thumbnails import Thumbnail
 from napari_mmlbp.review.wording import counted
 from napari_mmlbp.study.labelling import label_images
+from napari_mmlbp.ui.dialogs import ask_text
 from napari_mmlbp.ui.gallery import open_gallery
 from napari_mmlbp.ui.review_window import ReviewWindow, Thumbnails
 from napari_mmlbp.ui.section import JOBS
@@ -98,7 +98,9 @@ def _answer_columns(classes: Sequence[TissueClass]) -> list[Column]:
     ranks = {e.name: (-1 if e.severity is None else e.severity, e.name) for e in classes}
 
     def confidence(r: Row) -> float | None:
-        return r.answer.confidence if r.answer and r.answer.status != Status.BACKGROUND else None
+        """None for glass, and for unfamiliar tissue, where the figure would mean nothing."""
+        is_given = r.answer and r.answer.status in (Status.OK, Status.UNCERTAIN)
+        return r.answer.confidence if r.answer and is_given else None
 
     return [
         Column(
@@ -111,7 +113,7 @@ def _answer_columns(classes: Sequence[TissueClass]) -> list[Column]:
         Column(
             "Confidence",
             92,
-            lambda r: "" if (value := confidence(r)) is None else percent(value),
+            lambda r: percent(confidence(r)) if r.answer else "",
             confidence,
         ),
         Column("Status", 88, _status_text, lambda r: r.answer and (r.is_outdated, r.answer.status)),
@@ -143,7 +145,7 @@ def _share(name: str, r: Row) -> float | None:
 def _share_text(name: str, r: Row) -> str:
     if not (share := _share(name, r)):
         return "" if share is None else "n/a" if r.result and name in r.result.never_given else "–"
-    return "<1 %" if share < 0.01 else ">99 %" if 0.99 < share < 1 else f"{share * 100:.0f} %"
+    return share_text(share)
 
 
 def _labels_text(r: Row) -> str:
@@ -452,8 +454,7 @@ class StudyView(ReviewWindow):
     def _set_case(self) -> None:
         images = self.selected_images()
         question = f"The patient code of {counted(len(images), 'image')}:"
-        case, is_given = QInputDialog.getText(self, "Set the case", question)
-        if is_given and case.strip():
+        if (case := ask_text(self, "Set the case", question)) and case.strip():
             with self.controller.edit() as project:
                 project.cubes.set_cases(dict.fromkeys(images, case))
 

@@ -30,8 +30,8 @@ from napari_mmlbp.texture.map_settings import (
 from napari_mmlbp.texture.maps import plane_showing, save_map, texture_map
 from napari_mmlbp.ui import dialogs
 from napari_mmlbp.ui.class_texture import DifferencesView, PatternBars
-from napari_mmlbp.ui.cube_view import Preview
 from napari_mmlbp.ui.map_look import legend, look_of
+from napari_mmlbp.ui.preview import Preview
 from napari_mmlbp.ui.section import PanelWidget, Section, ViewerParts
 from napari_mmlbp.ui.stains import current_stains
 from napari_mmlbp.ui.widgets import ComboBox, Text, row, rule, spin_box

@@ -15,12 +15,12 @@ from qtpy.QtWidgets import (
 
 from napari_mmlbp.core.grade_map import GREY
 from napari_mmlbp.core.predictions import Status
-from napari_mmlbp.core.wording import percent
 from napari_mmlbp.review.gallery import (
     GalleryTile,
     Query,
     Show,
 )
+from napari_mmlbp.review.readout import with_confidence
 from napari_mmlbp.review.thumbnails import Thumbnail
 from napari_mmlbp.ui.review_window import Thumbnails
 from napari_mmlbp.ui.widgets import tooltip
@@ -37,8 +37,11 @@ def tile_description(tile: GalleryTile, label: str) -> str:
     origin = "" if tile.place else " in the tile folder"
     lines.append(f"Labelled {label}{origin}." if label else "Not labelled.")
     if given := tile.suggestion:
-        how = "while left out of training" if given.held_out else str(given.status)
-        lines.append(f"Model: {given.grade} {percent(given.confidence)}, {how}.")
+        grade = with_confidence(given.grade, given.confidence, given.status)
+        is_held_out = given.held_out and given.status != Status.UNFAMILIAR
+        lines.append(
+            f"Model: {grade}, {'while left out of training' if is_held_out else given.status}."
+        )
     return "\n".join(lines)
 
 
@@ -108,7 +111,8 @@ class TileCell(QStyledItemDelegate):
             painter.fillRect(area.x(), area.y(), 6, _CAPTION, QColor(self.colours.get(given.grade)))
             area = area.adjusted(6, 0, 0, 0)
             doubt = {Status.UNCERTAIN: "?", Status.UNFAMILIAR: "!"}.get(given.status, "")
-            text = f"{given.grade}{doubt} {percent(given.confidence) * is_wide}"
+            text = given.grade + doubt
+            text = with_confidence(text, given.confidence, given.status) if is_wide else text
         else:
             return
         area = area.adjusted(2, 0, 0, 0)

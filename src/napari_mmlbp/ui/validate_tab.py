@@ -19,7 +19,9 @@ from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.state import ReviewState
 from napari_mmlbp.review.training import evaluate_base
 from napari_mmlbp.review.wording import counted, taught_tiles, tested_on
+from napari_mmlbp.ui.cross_validation import CrossValidationView
 from napari_mmlbp.ui.plot import Plot
+from napari_mmlbp.ui.readers import AgreementView
 from napari_mmlbp.ui.section import Section, ViewerParts
 from napari_mmlbp.ui.widgets import ComboBox, Line, Text, row
 
@@ -122,6 +124,7 @@ class ValidateSection(Section):
             "Curves", self._fold, "ROC curves, and how honest its confidence is"
         )
         self.more.setCheckable(True)
+        self.add(AgreementView(controller), CrossValidationView(controller))
         self.add(self.which, self.summary, self.confusion)
         self.add(row(self.visiting, self.back, self.on, self.more, stretch=0))
         self.add(self.curve, self.curves, self.alone)

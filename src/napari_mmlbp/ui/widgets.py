@@ -123,7 +123,7 @@ class ComboBox(QComboBox):
         self.initStyleOption(option)
         room = self.width() - _ARROW_AND_PADDING
         option.currentText = self.fontMetrics().elidedText(
-            option.currentText, Qt.TextElideMode.ElideRight, room
+            option.currentText or self.placeholderText(), Qt.TextElideMode.ElideRight, room
         )
         with QStylePainter(self) as painter:
             painter.drawComplexControl(QStyle.ComplexControl.CC_ComboBox, option)
