@@ -38,7 +38,7 @@ CARD_FOLDS = 3
 
 
 class Borrowed(NamedTuple):
-    """Tiles of another set, which are joined into mosaics with one of `across` tiles a side."""
+    """Tiles of another set, joined into square mosaics. `across` lists their sides, in tiles."""
 
     folder: str
     labels: tuple[str, ...]
@@ -48,6 +48,8 @@ class Borrowed(NamedTuple):
 
 
 class Starter(NamedTuple):
+    """What one starter model learns from, and how."""
+
     folders: tuple[str, ...]
     renamed: dict[str, str]
     pixel_size: float
@@ -60,7 +62,7 @@ class Starter(NamedTuple):
     axes: int | None
     """With few tiles, each texture member keeps only so many dimensions: see `spaces`."""
     confident: float | None
-    """The least confidence of an `ok` tile, where that which the copies ask for is needless."""
+    """The least confidence of an `ok` tile, in place of the higher one that the copies lead to."""
     borrowed: tuple[Borrowed, ...]
 
 
@@ -135,7 +137,9 @@ def own_tiles(plan: Starter, data: Path) -> mm.TileSet:
     return mm.TileSet(tuple(map(prepared, source_tiles(plan, data))))
 
 
-def mosaics(source: Borrowed, data: Path, random: np.random.Generator):
+def mosaics(
+    source: Borrowed, data: Path, random: np.random.Generator
+) -> Iterator[tuple[np.ndarray, str]]:
     """`source.count` mosaics of one class of one slide each, with the slide's name."""
     tiles = mm.read_tiles(data / source.folder / "manifest.csv").tiles
     chosen, alike = [tile for tile in tiles if tile.label in source.labels], defaultdict(list)
@@ -230,7 +234,9 @@ def eased(model: mm.Model, confident: float) -> mm.Model:
     return replace(model, thresholds=replace(old, **new))
 
 
-def trained(plan: Starter, table: FeatureTable, copies: Augmentation, other: OtherTissue):
+def trained(
+    plan: Starter, table: FeatureTable, copies: Augmentation, other: OtherTissue
+) -> mm.Model:
     reduced = list(spaces(table, copies, plan.axes)) if plan.axes else None
     model = fit_model(table, augmentation=copies, other=other, spaces=reduced)
     if model.notes:
@@ -242,7 +248,9 @@ def trained(plan: Starter, table: FeatureTable, copies: Augmentation, other: Oth
     return replace(model, extractor=FeatureExtractor(model.extractor.recipe, spec))
 
 
-def print_card(plan: Starter, table, copies, other: OtherTissue) -> None:
+def print_card(
+    plan: Starter, table: FeatureTable, copies: Augmentation, other: OtherTissue
+) -> None:
     """Cross-validate all of training, thresholds and screens included."""
     tiles, said, foreign_ok = table.tiles, [], []
     folds = assign_folds(group_tiles(tiles).groups, tiles.truth, CARD_FOLDS)

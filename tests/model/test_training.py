@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -196,3 +197,13 @@ def plus(**changes):
 def test_unusable_training_sets_are_refused_with_the_remedy(tiles, message):
     with pytest.raises(InputError, match=message):
         mm.train(tiles())
+
+
+def test_a_pixel_size_that_is_assumed_for_some_images_is_named(model):
+    known = tile_set(pixel_size=0.5).tiles
+    bare = replace(known[0].image.open(), pixel_size=None, path=Path("bare.tif"))
+    tiles = TileSet((replace(known[0], image=bare), *known[1:]))
+    note = "No pixel size is known for bare.tif, so it is taken to be 0.5 µm"
+    assert note in " ".join(mm.train(tiles, robust=False).notes)
+    assert note in " ".join(mm.evaluate(tiles, folds=2, repeats=1, robust=False).notes)
+    assert not model.notes

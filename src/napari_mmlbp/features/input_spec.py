@@ -34,6 +34,7 @@ from napari_mmlbp.spectra.screening import screen_bands
 
 SMALLEST_TILE, LARGEST_TILE = 32, 1024
 SAME_PIXEL_SIZE = 1.02
+"""Pixel sizes within this ratio count as one, so no tile is resampled between them."""
 MOST_ENLARGEMENT, MOST_REDUCTION = 4, 16
 
 _SAMPLED_TILES = 24
@@ -314,6 +315,17 @@ def infer_input_spec(
         chosen = tuple(band for band in range(first.bands) if band not in rejected)
     spec = _spec_for(first, chosen, size, every.pixel_size, _value_spans(first, patches))
     return spec.remembering({i: spec.window_size(cube) for i, cube in headers.items()}, cache)
+
+
+def pixel_size_notes(tiles: TileSet, spec: InputSpec, cache: FeatureCache) -> tuple[str, ...]:
+    """A warning if only some of the training images give a pixel size."""
+    cubes = (header(image, cache, image.key) for image in tiles.by_image)
+    if not spec.pixel_size or not (unknown := [c.name for c in cubes if not c.pixel_size]):
+        return ()
+    return (
+        f"No pixel size is known for {_some(unknown)}, so it is taken to be {spec.pixel_size:.3g} "
+        "µm, the finest of the other images. Give it if the magnification differs.",
+    )
 
 
 def image_digest(image: ImageRef, cache: FeatureCache) -> str:

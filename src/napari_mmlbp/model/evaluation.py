@@ -14,7 +14,7 @@ from napari_mmlbp.core.predictions import Status
 from napari_mmlbp.features.augmentation import Augmentation, augment
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import FeatureExtractor, FeatureTable, Mapper, extract_tiles
-from napari_mmlbp.features.input_spec import InputSpec, infer_input_spec
+from napari_mmlbp.features.input_spec import InputSpec, infer_input_spec, pixel_size_notes
 from napari_mmlbp.features.tile_checks import copy_notes, find_copies, without_glass
 from napari_mmlbp.features.tileset import TileSet
 from napari_mmlbp.learn.recipes import Recipe, find_recipe
@@ -276,9 +276,10 @@ class Folds:
         """Leave out glass and group the rest. Raises `InputError` if they cannot give a model."""
         check_classes(tiles)
         tiles = without_glass(tiles, cache, progress)
-        infer_input_spec(tiles, cache)  # refuses images that do not go together, before any work
+        spec = infer_input_spec(tiles, cache)  # refuses at once images that do not go together
         copies = find_copies(tiles, cache, progress)
-        tiles = replace(tiles, notes=(*tiles.notes, *copy_notes(tiles, copies)))
+        notes = *pixel_size_notes(tiles, spec, cache), *copy_notes(tiles, copies)
+        tiles = replace(tiles, notes=(*tiles.notes, *notes))
         by_tile = protocol.split == "tile"
         grouping = Grouping(copies, SPLIT_BY_TILE) if by_tile else group_tiles(tiles, copies)
         if grouping.count <= protocol.folds:  # each group is a fold, so repeats would be identical

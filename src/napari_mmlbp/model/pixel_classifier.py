@@ -10,7 +10,9 @@ from napari_mmlbp.core.odds import log_softmax, softmax
 from napari_mmlbp.features.dense import SCALES, Block, DenseImage
 from napari_mmlbp.model.marked_cells import MarkedCells
 
-_HIDDEN, _BATCH, _RATE, _DECAY, _NOISE = 32, 256, 0.01, 1.0, 0.8
+_HIDDEN, _BATCH = 32, 256  # hidden units, and cells in one step of training
+_RATE, _DECAY = 0.01, 1.0  # Adam's first learning rate, and its weight decay
+_NOISE = 0.8  # added to each feature in training, in standard deviations
 _STEPS = 120, 500  # the fewest and the most
 _MOST_TESTED = 4000  # cells on which the weight of the tiles is chosen
 _TILE_WEIGHTS = 0, 0.4, 0.6, 0.8

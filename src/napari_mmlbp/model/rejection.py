@@ -15,6 +15,7 @@ _WANTED_ACCURACY = 0.985
 _CLASS_ERROR = 0.05
 """The share of a class that may get a wrong grade as `ok`."""
 _TWIN_SHARE, _FEWEST_TWIN_TILES = 1 / 3, 5
+"""A wrong grade that so much of a class gets is its twin, and never rules that class out."""
 _USUAL_CONTRAST = 0.06
 _MOST_MISSING = 0.05
 DETAIL_MARGIN = 0.2

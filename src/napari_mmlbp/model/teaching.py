@@ -291,7 +291,10 @@ def _with_fine_map(
     if is_possible and (cells := sample_marks(drawn, specs.pop(), cache, progress)):
         held_out = model.held_out.probabilities[: len(tiles)]
         return replace(model, pixel_classifier=fit_pixel_classifier(cells, held_out))
-    note = "Until every class has drawn marks, the fine map follows the tiles' grades."
+    lacking = (
+        "every class has drawn marks" if len(specs) == 1 else "the marked images share one scale"
+    )
+    note = f"Until {lacking}, the fine map follows the tiles' grades."
     return replace(model, notes=(*model.notes, *[note] * had_one))
 
 

@@ -11,7 +11,7 @@ from napari_mmlbp.features import quality
 from napari_mmlbp.features.augmentation import Augmentation, Change, OtherTissue, augment
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.features.extraction import FeatureExtractor, FeatureTable, Mapper, extract_tiles
-from napari_mmlbp.features.input_spec import infer_input_spec
+from napari_mmlbp.features.input_spec import infer_input_spec, pixel_size_notes
 from napari_mmlbp.features.tile_checks import copy_notes, find_copies, preloaded, without_glass
 from napari_mmlbp.features.tileset import MIN_TILES, Tile, TileSet, numbered
 from napari_mmlbp.learn.recipes import Recipe, find_recipe
@@ -31,8 +31,10 @@ MOST_TILES = 200_000
 _MOST_OPEN = 32
 _MOST_BRIER_LOSS = 0.05
 """How much altered copies may worsen the held-out Brier score: about 3 points of accuracy."""
-_CONFUSED, _MOST_BRIER_LOSS_IF_CONFUSED = 0.03, 0.005
-"""The share of copies that may be misgraded beyond thrice that of tiles, and the loss past it."""
+_MOST_BRIER_LOSS_IF_CONFUSED = 0.005
+"""The same, where copies of one class pass for another."""
+_CONFUSED = 0.03
+"""They do if the share of copies misgraded is this much more than thrice that of the tiles."""
 _TOO_ALIKE = (
     "Altered copies of the tiles blurred the difference between the classes, so the model "
     "learned without them. Use it only at this magnification, and with this stain."
@@ -95,7 +97,8 @@ def train(
     if pixels:
         classifier = pixels.result().weighing(model.held_out.probabilities)
         model = replace(model, pixel_classifier=classifier)
-    return replace(model, notes=(*tiles.notes, *copy_notes(tiles, copies), *model.notes))
+    assumed = pixel_size_notes(tiles, extractor.input_spec, known)
+    return replace(model, notes=(*tiles.notes, *assumed, *copy_notes(tiles, copies), *model.notes))
 
 
 def fit_model(
