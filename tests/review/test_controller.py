@@ -1,14 +1,17 @@
 """The review loop with no window: real training and grading on two small cubes."""
 
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from reviewing import BORDER, TILE, label_tile, label_top, labels_of, two_textures, write_cube
 from slides import slide
 
+from napari_mmlbp.core.annotations import Annotation
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
+from napari_mmlbp.core.geometry import rectangle
 from napari_mmlbp.core.grid import Box
 from napari_mmlbp.core.predictions import Status
 from napari_mmlbp.features.cache import FeatureCache
@@ -437,3 +440,59 @@ def test_a_restored_model_is_saved_as_it_is(trained, tmp_path):
     trained.jobs.finish()
     assert load_model(tmp_path / "m.mmlbp").id == trained.state.model.id == first.id
     assert "quick Live model" in trained.state.notice.text
+
+
+@pytest.mark.parametrize(("system", "calls"), [("linux", 2), ("win32", 0), ("darwin", 0)])
+def test_only_a_slide_on_linux_changes_the_allocator(review, monkeypatch, system, calls):
+    monkeypatch.setattr("napari_mmlbp.review.browsing.ctypes", ctypes := Mock())
+    monkeypatch.setattr("napari_mmlbp.review.browsing.sys", Mock(platform=system))
+    monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", "2.36"))
+    review.go_to(2)
+    review.jobs.finish()
+    monkeypatch.setattr("napari_mmlbp.review.browsing._SLIDE_PIXELS", 1000)
+    review.go_to(1)
+    review.jobs.finish()
+    assert ctypes.CDLL().mallopt.call_count == calls
+
+
+def test_class_means_come_in_the_order_of_the_classes(review):
+    with review.edit() as project:
+        label_tile(project, 1, 0, "Ca")
+        label_tile(project, 1, 1, "BH")
+    review.jobs.finish()
+    state = review.state
+    assert list(class_spectra(state.project, state.cube, review.cache)) == ["BH", "Ca"]
+
+
+def test_tiles_on_glass_stay_out_of_the_count_after_reopening(review):
+    tissue = np.zeros((192, 256), bool)
+    tissue[32:96, 32:224] = True
+    review.visit(slide(tissue))
+    with review.edit() as project:
+        for name, x in (("BH", 0), ("Ca", 128)):
+            outline = Annotation(rectangle(Box(0, x, 160, 128)), name)
+            project.labels.annotate(review.state.image_id, [outline])
+        label_tile(project, review.state.image_id, 40, "IN")
+    review.jobs.finish()
+    review.go_to(1)
+    review.jobs.finish()
+    review.close()
+    again = ReviewController(Project(review.state.project.folder))
+    again.jobs.finish()
+    assert again.state.project.tile_counts() == {"BH": 20, "Ca": 20, "IN": 1}
+    assert again.state.tile_counts() == {"BH": 6, "Ca": 6, "IN": 1}
+    again.close()
+
+
+def test_train_and_saving_give_the_models_notes_but_live_does_not(trained, tmp_path):
+    note = "Left out, kept for testing: 1 image(s)."
+    with trained.edit() as project:
+        project.configure(held_back=(2,))
+        label_tile(project, 1, 27, "BH")
+    trained.jobs.finish()
+    assert note in trained.state.model.notes and not trained.state.notice.text
+    for act in (lambda: trained.save_model(tmp_path / "m.mmlbp"), trained.train):
+        trained.say()
+        act()
+        trained.jobs.finish()
+        assert note in trained.state.notice.text

@@ -18,7 +18,7 @@ from shapely.geometry import mapping
 from napari_mmlbp.io.tables import UnclearColumns, read_table
 from napari_mmlbp.project.labels import Labels
 from napari_mmlbp.ui.dialogs import ask_columns
-from napari_mmlbp.ui.importing import ClassDialog
+from napari_mmlbp.ui.importing import ClassDialog, import_file
 from napari_mmlbp.ui.session import close_sessions
 
 pytestmark = pytest.mark.skipif(
@@ -78,6 +78,19 @@ def test_an_outline_of_3000_corners_is_written_on_the_interface_thread(user, tmp
     (outline,) = (each for each in marks if each.kind == "imported" and each.label == "Ca")
     assert outline.geometry.equals(regions["Tumor"])
     assert [each.geometry.area for each in marks if each.label == "Ignore"] == [32 * 32]
+
+
+def test_a_second_import_does_not_stop_the_first(user, tmp_path):
+    entry, boxes = user.state.entry, [shapely.box(x, 0, x + 20, 20) for x in (0, 40)]
+    before = len(user.state.marks)
+    for number, box in enumerate(boxes):
+        about = {"classification": "Ca"}
+        feature = {"type": "Feature", "geometry": mapping(box), "properties": about}
+        (path := tmp_path / f"{number}.geojson").write_text(json.dumps([feature]))
+        import_file(user.panel, user.controller, path)
+    user.wait()
+    new = user.state.project.labels.annotations(entry.id)[before:]
+    assert sorted(each.geometry.bounds for each in new) == [box.bounds for box in boxes]
 
 
 def test_annotations_beside_an_added_image_are_offered(user, tmp_path):

@@ -73,7 +73,7 @@ def test_a_clicked_stain_is_shown_saved_and_kept(user, tmp_path, monkeypatch):
 def test_a_fluorophore_is_parted_from_autofluorescence(user, monkeypatch):
     cube, true = glowing()
     stains = show(user, cube)
-    monkeypatch.setattr(QInputDialog, "getText", lambda *_: ("FITC", True))
+    monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("FITC", True))
     click_on(user, stains, "a fluorophore", 20, 20)
     click_on(user, stains, "autofluorescence", 20, 60)
     layers = [user.viewer.layers[name] for name in ("FITC", "autofluorescence")]

@@ -104,6 +104,7 @@ def test_the_answer_is_that_of_the_results(panel, tmp_path, monkeypatch, unasked
         assert card.heading.text().startswith("This image: BH")
         card.whole_case.click()
         settle(panel.controller)
+        assert not card.whole_case.isVisible()
     (row,) = read_rows(export_results(panel.state.project, tmp_path / "out") / "cases.csv")
     assert (card.heading.text(), row["grade"]) == ("Case P1: Ca, carcinoma", "Ca")
     assert percent(float(row["confidence"])) in card.detail.text()

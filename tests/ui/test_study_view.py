@@ -104,7 +104,7 @@ def test_the_selection_follows_its_rows_through_a_sort(study, monkeypatch):
     assert column(study, "Case") == ["007"] * 2 + ["Jones"] * 2 + ["Smith"] * 3
     press(study, study.for_selection[4])
     assert column(study, "Reviewed") == ["✓", "✓", "0 of 1", "", "✓", "✓", "✓"]
-    monkeypatch.setattr(QInputDialog, "getText", lambda *_: ("jones", True))
+    monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("jones", True))
     press(study, study.for_selection[3])
     assert column(study, "Case") == ["Jones"] * 5
 

@@ -41,8 +41,7 @@ class Browsing(Drawing):
 
     def add_images(self, paths: list[Path]) -> None:
         """Add files, and the images in folders, in the background."""
-        name = f"Adding {', '.join(map(str, paths))}"
-        self.jobs.start(name, partial(find_images, paths), self._take_images, task="Adding images")
+        self.jobs.add("Adding images", partial(find_images, paths), self._take_images)
 
     def _take_images(self, found: FoundImages) -> None:
         for path in found.unclear:  # The dialog runs an event loop: announcements wait for its end.
@@ -133,7 +132,8 @@ class Browsing(Drawing):
         others = [each for each in cubes if each.id != entry.id and each.id not in cubes.held]
         if not others:
             raise InputError("The project has no other image files.")
-        task = "Reading the other images"
+        if self.jobs.is_running(task := "Reading the other images"):
+            raise InputError("The other images are still being read. Try again once that is done.")
 
         def work(progress: Progress) -> tuple[dict[int, ImageEntry], list[str]]:
             read, refusals = {}, []

@@ -296,16 +296,18 @@ class ReviewController(Grading):
         state.need_model()
         is_current = not state.project.stale_parts() or self.jobs.is_running(TRAINING)
         if state.is_live_model and is_current:
-            write = partial(self._write_model, path, "It was first trained in full, as by Train.")
+            write = partial(self._write_model, path, retrained=True)
             self._train(state.project.settings.tile_folder, live=False, then=write)
         else:
             self._write_model(path)
 
-    def _write_model(self, path: Path, remark: str = "") -> None:
-        state = self._refresh()
+    def _write_model(self, path: Path, *, retrained: bool = False) -> None:
+        state, model, remark = self._refresh(), self._state.need_model(), ""
         if state.is_live_model:
             remark = f"It is a quick Live model, not trained in full. {state.training_problem}"
-        model, said = state.need_model(), f"The model is saved as {path}. {remark}".strip()
+        elif retrained:
+            remark = " ".join(["It was first trained in full, as by Train.", *model.notes])
+        said = f"The model is saved as {path}. {remark}".strip()
         self.jobs.start(f"Saving {path.name}", lambda _: model.save(path), lambda _: self.say(said))
 
     def _train_if_stale(self) -> None:
@@ -350,9 +352,9 @@ class ReviewController(Grading):
             new, show = result
             if new.folder and path != self._project.settings.tile_folder:
                 self._adopt_classes(new.model.classes, new.model.tile_size)
+            if not live:
                 self.say(" ".join(new.model.notes))
             self._tried, self._tile_folder = new.fingerprint, new.folder
-            self._set(on_tissue=new.on_tissue or self._state.on_tissue)
             self._project.configure(tile_folder=path)
             self._use_model(new, live=live)
             show()
@@ -374,6 +376,7 @@ class ReviewController(Grading):
         if live:
             versions.thin_out(version)
         self._set(model=new.model, training_problem="", unread=new.unread)
+        self._set(on_tissue=new.on_tissue or self._state.on_tissue)
 
     def _adopt_classes(self, classes: tuple[str, ...], tile_size: int) -> None:
         """Add a model's classes after the project's, so that each class keeps its key.

@@ -141,7 +141,7 @@ class Drawing(Actions):
             else:
                 labels.annotate(entry.id, [Annotation(area, own.name, "outline")], "wand's mark")
 
-        self.jobs.start(f"Wand {uuid.uuid4()}", work, done, task="Following the tissue")
+        self.jobs.add("Following the tissue", work, done)
 
     @action
     def close_polygon(self) -> None:

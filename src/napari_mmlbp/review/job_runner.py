@@ -4,6 +4,7 @@ import logging
 import queue
 import threading
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -101,6 +102,12 @@ class JobRunner:
         else:
             self._launch(job)
         self.changed.emit()
+
+    def add(
+        self, task: str, work: Callable[[Progress], Result], done: Callable[[Result], object]
+    ) -> None:
+        """`start` work that no later job replaces, such as one import among several."""
+        self.start(f"{task} {uuid.uuid4()}", work, done, task=task)
 
     def cancel(self, name: str | None = None) -> None:
         """Stop the job of that name, or all that show progress."""

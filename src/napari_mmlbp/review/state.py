@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 PointerPath = Sequence[tuple[float, float]]
 """(y, x) positions in the cube, where whole numbers are pixel centres."""
+OnTissue = Mapping[int, tuple[CellLabels, Counter[str]]]
+"""By image, its labels and how many of each class are not on glass, where that is known."""
 
 _PROJECT_PARTS = "folder", "cubes", "labels", "settings", "versions"
 
@@ -103,8 +105,7 @@ class ReviewState:
     training_problem: str = ""
     unread: tuple[str, ...] = ()
     """Why images were left out of the last training."""
-    on_tissue: Mapping[int, tuple[CellLabels, Counter[str]]] = field(default_factory=dict)
-    """By image, its labels and how many of each class are not on glass, where that is known."""
+    on_tissue: OnTissue = field(default_factory=dict)
 
     # The user's hand
     tool: Tool = Tool.INSPECT

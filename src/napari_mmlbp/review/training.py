@@ -10,7 +10,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from napari_mmlbp.core.annotations import CellLabels
 from napari_mmlbp.core.cube import Cube
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.jobs import Progress, no_progress
@@ -26,6 +25,7 @@ from napari_mmlbp.project.versions import (
     TrainingSet,
     Version,
 )
+from napari_mmlbp.review.state import OnTissue
 
 if TYPE_CHECKING:
     from napari_mmlbp.model.evaluation import Evaluation
@@ -52,7 +52,7 @@ class NewModel:
     training_set: TrainingSet = field(default_factory=TrainingSet)
     folder: TileFolder | None = None
     unread: tuple[str, ...] = ()
-    on_tissue: dict[int, tuple[CellLabels, Counter[str]]] = field(default_factory=dict)
+    on_tissue: OnTissue = field(default_factory=dict)
     """This and `unread` become the `ReviewState`'s."""
 
 
@@ -88,17 +88,11 @@ def train_model(
     model = at_scale(train(tiles, robust=not live, cache=cache, progress=progress), scale)
     path = folder.path if folder else None
     size = project.tile_size if project.labels.used_names() else model.tile_size
-    counts: dict[int, Counter[str]] = defaultdict(Counter)
-    for tile in usable:
-        counts[tile.entry.id][tile.annotation.label] += 1
-    unread, on_tissue = project.unread_images(), {}
+    unread = project.unread_images()
     unseen = {*unread, *project.settings.held_back}  # nobody has looked for glass in these
-    for image in (entry.id for entry in project.marked_images if entry.id not in unseen):
-        labels = project.cell_labels(image)
-        on_tissue[image] = (
-            labels,
-            labels.counts if counts[image] == labels.counts else counts[image],
-        )
+    counts = {each.id: Counter[str]() for each in project.marked_images if each.id not in unseen}
+    for tile in usable:
+        counts.setdefault(tile.entry.id, Counter())[tile.annotation.label] += 1
     learned = TrainingSet.of(own, tiles.settings, project.folder, path, size)
     return NewModel(
         model,
@@ -106,8 +100,32 @@ def train_model(
         training_set=replace(learned, scale=scale),
         folder=folder._replace(tile_size=size) if folder else None,
         unread=tuple(unread.values()),
-        on_tissue=on_tissue,
+        on_tissue=_with_labels(project, counts),
     )
+
+
+def _with_labels(project: ProjectSnapshot, counts: dict[int, Counter[str]]) -> OnTissue:
+    """Each image's `counts` beside the labels that they hold for."""
+    labels = {image: project.cell_labels(image) for image in counts}
+    return {
+        image: (own, own.counts if counts[image] == own.counts else counts[image])
+        for image, own in labels.items()
+    }
+
+
+def _learned_on_tissue(
+    project: ProjectSnapshot, version: Version, learned: TrainingSet
+) -> OnTissue:
+    """What a stored version tells of which labelled tiles are glass, if it is still up to date."""
+    if learned.base or version.fingerprint != project.fingerprint():
+        return {}
+    counts: dict[int, Counter[str]] = defaultdict(Counter)
+    for (image, label), count in Counter((tile[0], tile[2]) for tile in learned.tiles).items():
+        counts[image][project.class_names([label])[0]] += count
+    taught = set[str]().union(*counts.values())
+    for image, own in counts.items():  # Classes with too few tiles were left out, glass or not.
+        own.update({k: n for k, n in project.cell_labels(image).counts.items() if k not in taught})
+    return _with_labels(project, counts)
 
 
 def teach_model(
@@ -232,7 +250,8 @@ def restore_model(
 ) -> NewModel:
     """Read a version's model, or train it again from `learned` if its file was thinned out."""
     if not version.live or project.versions.path(version.id).exists():
-        return NewModel(project.versions.load(version), version)
+        on_tissue = _learned_on_tissue(project, version, learned)
+        return NewModel(project.versions.load(version), version, on_tissue=on_tissue)
     from napari_mmlbp.model.scale import at_scale
     from napari_mmlbp.model.teaching import fit_taught
     from napari_mmlbp.model.training import train

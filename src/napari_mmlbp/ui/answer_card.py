@@ -138,9 +138,10 @@ class AnswerCard(PanelWidget):
         self._show(None)
         if state.is_graded and state.grade_map and is_ranked and not self._awaits_training:
             pixels = sum(each.height * each.width for each in _others_of_case(state))
-            may_grade = asked or pixels <= _UNASKED_PIXELS
+            is_large = pixels > _UNASKED_PIXELS
+            may_grade = asked or not is_large
             work = partial(_find_answers, state, self.controller.cache, self._known, may_grade)
-            show = self.while_alive(partial(self._show, offer=not may_grade))
+            show = self.while_alive(partial(self._show, offer=is_large))
             jobs.start(self._job, work, each=show, quiet=not asked, task="Grading the case")
 
     def _show(self, answers: Answers | None, offer: bool = False) -> None:

@@ -102,7 +102,7 @@ def import_file(parent: QWidget, controller: ReviewController, path: Path) -> No
         return regions_for(entry, path)
 
     project = controller.state.project
-    controller.jobs.start(
+    controller.jobs.add(
         _IMPORTING, read, lambda found: _ask_classes(parent, controller, project, entry, found)
     )
 
@@ -127,7 +127,7 @@ def _ask_classes(
             controller.say(str(importing.apply_import(now, plan)))
 
     def add(classes: dict[str, str | None], computed: bool) -> None:
-        controller.jobs.start(
+        controller.jobs.add(
             _IMPORTING,
             lambda _: importing.plan_import(found, entry, ours, classes=classes, computed=computed),
             apply,

@@ -122,7 +122,7 @@ def pack(part: PanelWidget, *, anonymise: bool) -> None:
                     project, out, reader=name, anonymise=anonymise, progress=progress
                 )
 
-        part.controller.jobs.start("Packing the project", work, part.controller.say)
+        part.controller.jobs.add("Packing the project", work, part.controller.say)
 
 
 def merge(part: PanelWidget) -> None:

@@ -76,7 +76,7 @@ def set_up_study(
         dialog.accepted.connect(lambda: _add(parent, controller, found, *dialog.keys))
         dialog.open()
 
-    controller.jobs.start(_ADDING, look, preview, task="Looking for images")
+    controller.jobs.add("Looking for images", look, preview)
 
 
 def _add(
@@ -104,7 +104,7 @@ def _add(
         else:
             _store(parent, controller, intake)
 
-    controller.jobs.start(_ADDING, work, done)
+    controller.jobs.add(_ADDING, work, done)
 
 
 def _store(parent: QWidget, controller: ReviewController, intake: Intake) -> None:
@@ -302,14 +302,14 @@ def split_microarray(parent: QWidget, controller: ReviewController) -> None:
                     controller.go_to(going[0].id)
 
         folder = controller.state.project.folder
-        controller.jobs.start(
+        controller.jobs.add(
             _ADDING, lambda progress: cut_cores(slide, array, folder, progress), done
         )
 
     def preview(found: tuple["Microarray", "np.ndarray"]) -> None:
         MicroarrayDialog(parent, found[0], thumbnail(found[1], _OVERVIEW), cube.width, cut).open()
 
-    controller.jobs.start(_ADDING, find, preview, task="Finding the cores")
+    controller.jobs.start("Finding the cores", find, preview)
 
 
 class MicroarrayDialog(_Dialog):
