@@ -13,7 +13,8 @@ import napari
 import numpy as np
 import shapely
 from PIL import Image
-from qtpy.QtWidgets import QDockWidget, QToolTip
+from qtpy.QtCore import QEvent
+from qtpy.QtWidgets import QApplication, QDockWidget, QToolTip
 
 from napari_mmlbp.core.predictions import Status
 from napari_mmlbp.export.demo import PROJECT, make_demo
@@ -31,13 +32,14 @@ def capture(user: User, name: str, *, whole: bool = False) -> None:
     """Save the window in 256 colours: `whole`, or without napari's own lists and bars."""
     user.wait()
     QToolTip.hideText()
+    QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)  # or an old slider shows too
     pause(0.6)
     picture = Image.fromarray(user.viewer.screenshot(canvas_only=False, flash=False))
     if not whole:
         window, dock = user.dock.window(), user.dock.geometry()
         left = user.canvas.mapTo(window, user.canvas.rect().topLeft()).x()
         box = np.array([left, dock.top(), window.width(), dock.bottom()])
-        picture = picture.crop(tuple(box * picture.width // window.width()))
+        picture = picture.crop((box * picture.width // window.width()).tolist())
     # The default method gives the small swatches of the classes wrong colours.
     picture = picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1)
     picture.save(PICTURES / f"{name}.png", optimize=True)
