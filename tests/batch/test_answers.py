@@ -5,6 +5,7 @@ import pytest
 import shapely
 import tifffile
 from export_projects import WAVELENGTHS, make_project, pixels, read_rows
+from formats.writers import envi
 
 import napari_mmlbp as mm
 from napari_mmlbp.cli import main
@@ -135,3 +136,14 @@ def test_outlines_on_oblong_pixels_come_and_go_in_the_files_coordinates(tmp_path
     assert shapely.geometry.shape(json.loads(file.read_text())["features"][0]["geometry"]).equals(
         box
     )
+
+
+def test_a_case_keeps_its_images_however_the_table_writes_them(study, tmp_path):
+    (capture := tmp_path / "camera/capture").mkdir(parents=True)
+    bands = f"wavelength = {{{', '.join(map(str, WAVELENGTHS))}}}"
+    envi(capture / "scan.hdr", pixels(21)[:, :128, :192], extra=bands)
+    rows = f"{study}/scans/a/1.ome.tif,P 1", f"{study}/scans/b/1,p  1", "camera,p 1"
+    (table := tmp_path / "list.csv").write_text("\n".join(["path,case", *rows]))
+    assert predict(study, table, tmp_path / "out") == 0
+    cases = read_rows(tmp_path / "out/cases.csv")
+    assert [(r["case"], r["images"], r["grade"]) for r in cases] == [("P 1", "3", "Ca")]

@@ -20,6 +20,7 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.files import replacing, write_csv
 from napari_mmlbp.core.grid import Box, Grid
 from napari_mmlbp.core.jobs import Progress, no_progress
+from napari_mmlbp.core.names import in_one_spelling
 from napari_mmlbp.core.predictions import Grades, Predictions, Status
 from napari_mmlbp.export.destination import CONTENTS, is_occupied
 from napari_mmlbp.export.tables import (
@@ -144,10 +145,9 @@ def predict_files(
         failures = [(names[each], problems[each]) for each in wanted if each in problems]
         _write_failures(out, failures, bool(graded))
         tiles = _write_table(out / GRADES, model, journal, graded, account)
-        by_file = {Path(file).resolve(): case for file, case in (cases or {}).items()}
-        case_of = {names[each]: by_file.get(each.path.resolve()) for each in specimens if cases}
+        case_of = _cases_by_name(cases, names) if cases else {}
         files = (
-            GradedFile(name, case_of.get(name) or None, image, journal.grades(image))
+            GradedFile(name, case_of.get(name), image, journal.grades(image))
             for name, image in graded
         )
         if maps:
@@ -163,6 +163,14 @@ def predict_files(
         if earlier:
             _drop_if_same(earlier, out)
     return run
+
+
+def _cases_by_name(
+    cases: Mapping[Path, str], names: Mapping[ImageRef, Path]
+) -> dict[Path, str | None]:
+    """Each image's case, by its name in the tables. A camera's folder stands for its capture."""
+    by_file = {ImageRef(file).path.resolve(): case for file, case in cases.items()}
+    return in_one_spelling({name: by_file.get(each.path.resolve()) for each, name in names.items()})
 
 
 def _check_folder(out: Path, maps: bool) -> None:
