@@ -3,6 +3,7 @@
 import multiprocessing
 import random
 import signal
+import threading
 import time
 from contextlib import contextmanager
 
@@ -124,3 +125,20 @@ def test_only_unnamed_projects_with_no_work_or_with_a_named_copy_are_cleared_awa
     assert unnamed.earlier_work() == [tmp_path / "named"]
     with Project(tmp_path / "named") as named:
         assert named.tiles().tiles[0].image.open().bands == 4
+
+
+def test_leaving_a_project_never_ends_an_import_or_export_in_silence(tmp_path):
+    review, release, finished = ReviewController(), threading.Event(), []
+    folder = review.state.project.folder
+    review.jobs.add("Importing", lambda _: release.wait(30), finished.append)
+    with pytest.raises(InputError, match="Importing"):
+        review.save_as(tmp_path / "named")
+    with pytest.raises(InputError, match="Importing"):
+        review.use_project(unnamed.new_project())
+    assert review.state.project.folder == folder
+    assert not (tmp_path / "named").exists() and unnamed.earlier_work() == []
+    release.set()
+    review.jobs.finish()
+    review.save_as(tmp_path / "named")
+    assert finished == [True] and review.state.project.folder.name == "named"
+    review.close()

@@ -163,6 +163,7 @@ class ReviewController(Grading):
     def use_project(self, project: Project) -> None:
         """Put the open project away, and go on in `project` where it was left."""
         try:
+            self.jobs.check_none_lasting()
             snapshot = project.snapshot()
         except InputError:
             project.close()
@@ -175,6 +176,7 @@ class ReviewController(Grading):
     @action
     def save_as(self, folder: Path | str) -> None:
         """Go on in a copy of the project, under a name. Unnamed work is moved there."""
+        self.jobs.check_none_lasting()
         self._project.copy_to(folder)
         copy = Project(folder)
         copy.cubes.held = self._project.cubes.held
@@ -308,7 +310,12 @@ class ReviewController(Grading):
         elif retrained:
             remark = " ".join(["It was first trained in full, as by Train.", *model.notes])
         said = f"The model is saved as {path}. {remark}".strip()
-        self.jobs.start(f"Saving {path.name}", lambda _: model.save(path), lambda _: self.say(said))
+        self.jobs.start(
+            f"Saving {path.name}",
+            lambda _: model.save(path),
+            lambda _: self.say(said),
+            lasting=True,
+        )
 
     def _train_if_stale(self) -> None:
         # A run under way ends first, or steady clicking would never see a result.
@@ -326,7 +333,7 @@ class ReviewController(Grading):
         *,
         live: bool,
         base: Version | None = None,
-        then: Callable[[], None] = lambda: None,
+        then: Callable[[], None] | None = None,
     ) -> None:
         """Teach `base`, or train with the tile folder at `path`. `then` follows, even a failure."""
         project, read = self._refresh().project, self._tile_folder
@@ -358,16 +365,18 @@ class ReviewController(Grading):
             self._project.configure(tile_folder=path)
             self._use_model(new, live=live)
             show()
-            then()
+            if then:
+                then()
 
         def failed(message: str) -> None:
             self._set(training_problem=message)
             if not live:
                 self.complain(message)
-            then()
+            if then:
+                then()
             self._train_if_stale()
 
-        self.jobs.start(TRAINING, work, done, failed=failed, urgent=live)
+        self.jobs.start(TRAINING, work, done, failed=failed, urgent=live, lasting=bool(then))
 
     def _use_model(self, new: training.NewModel, *, live: bool = False) -> None:
         versions = self._project.versions

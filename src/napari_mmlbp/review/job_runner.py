@@ -48,6 +48,7 @@ class Job:
     task: str
     urgent_until: float
     can_wait: bool
+    lasting: bool
     step: int = 0
     steps: int = 0
     cancelled: bool = False
@@ -86,16 +87,20 @@ class JobRunner:
         task: str | None = None,
         urgent: bool = False,
         can_wait: bool = False,
+        lasting: bool = False,
     ) -> None:
         """Run `work(progress)` on a thread, then `done(result)` or `failed(message)` on ours.
 
         `task`, or `name`, is shown beside the bar. A `quiet` job has no bar and no Cancel button.
         Without `failed`, the message goes to the panel. With `each`, `work` is a generator, and
         `each` gets every value that it yields, also on our thread. While an `urgent` job is young,
-        those that `can_wait` pause when they next report progress.
+        those that `can_wait` pause when they next report progress. A `lasting` job makes something
+        that the user keeps, such as a file or marks: see `check_none_lasting`.
         """
         urgent_until = time.monotonic() + _HEAD_START if urgent else 0
-        job = Job(name, work, done, failed, each, quiet, task or name, urgent_until, can_wait)
+        job = Job(
+            name, work, done, failed, each, quiet, task or name, urgent_until, can_wait, lasting
+        )
         if name in self._running:
             self._running[name].cancelled = True
             self._waiting[name] = job
@@ -106,8 +111,8 @@ class JobRunner:
     def add(
         self, task: str, work: Callable[[Progress], Result], done: Callable[[Result], object]
     ) -> None:
-        """`start` work that no later job replaces, such as one import among several."""
-        self.start(f"{task} {uuid.uuid4()}", work, done, task=task)
+        """`start` lasting work that no later job replaces, such as one import among several."""
+        self.start(f"{task} {uuid.uuid4()}", work, done, task=task, lasting=True)
 
     def cancel(self, name: str | None = None) -> None:
         """Stop the job of that name, or all that show progress."""
@@ -120,6 +125,12 @@ class JobRunner:
         """Stop every job, the quiet ones too."""
         for name in list(self._running):
             self.cancel(name)
+
+    def check_none_lasting(self) -> None:
+        """Raise `InputError` where `cancel_all` would silently end work that the user keeps."""
+        for job in (*self._running.values(), *self._waiting.values()):
+            if job.lasting and not job.cancelled:
+                raise InputError(f"Still at work: {job.task}. Wait for that, or press Cancel.")
 
     def is_running(self, name: str) -> bool:
         """Whether a job of that name is still to give its result."""

@@ -210,7 +210,9 @@ class ExportSection(Section):
             self._written, self._start_page = path, start_page
             controller.say(notice.text, is_error=notice.is_error)
 
-        controller.jobs.start(_EXPORTING, lambda progress: write(path, overwrite, progress), done)
+        controller.jobs.start(
+            _EXPORTING, lambda progress: write(path, overwrite, progress), done, lasting=True
+        )
 
     def _folder(self) -> Path:
         project = self.state.project.folder

@@ -41,8 +41,10 @@ def change_reader(controller: ReviewController, reader: str | None, view: str) -
     """Put a reader at work, with one of the project's views."""
     with controller.edit() as project:
         was_blind = project.settings.view == "blind"
+        if reopens := was_blind != (view == "blind"):
+            controller.jobs.check_none_lasting()
         project.configure(reader=reader, view=view)
-        if was_blind != (view == "blind"):
+        if reopens:
             # Opened afresh, the review holds no model while blind, and has it back afterwards.
             held = project.cubes.held
             controller.close()

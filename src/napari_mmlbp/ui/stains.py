@@ -212,7 +212,7 @@ class StainPanel(PanelWidget):
             work = partial(write_amounts, path, shown.amounts, shown.cube)
             saved = f"Saved the amounts as {path.name}."
             self.controller.jobs.start(
-                f"Saving {path.name}", work, lambda _: self.controller.say(saved)
+                f"Saving {path.name}", work, lambda _: self.controller.say(saved), lasting=True
             )
 
     def _forget_image(self) -> None:

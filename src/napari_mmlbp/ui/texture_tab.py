@@ -143,7 +143,9 @@ class TextureSection(Section):
             save_map(path, make(), progress, overwrite=True)  # the dialog has asked
 
         say = self.controller.say
-        self.controller.jobs.start(f"Saving {path.name}", work, lambda _: say(f"Saved {path}."))
+        self.controller.jobs.start(
+            f"Saving {path.name}", work, lambda _: say(f"Saved {path}."), lasting=True
+        )
 
     def _maker(self) -> Callable[[], Cube]:
         """Fix the settings now; the map is made on a job's thread."""
