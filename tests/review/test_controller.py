@@ -444,12 +444,12 @@ def test_a_restored_model_is_saved_as_it_is(trained, tmp_path):
 
 @pytest.mark.parametrize(("system", "calls"), [("linux", 2), ("win32", 0), ("darwin", 0)])
 def test_only_a_slide_on_linux_changes_the_allocator(review, monkeypatch, system, calls):
-    monkeypatch.setattr("napari_mmlbp.review.browsing.ctypes", ctypes := Mock())
-    monkeypatch.setattr("napari_mmlbp.review.browsing.sys", Mock(platform=system))
+    monkeypatch.setattr("napari_mmlbp.review.memory.ctypes", ctypes := Mock())
+    monkeypatch.setattr("napari_mmlbp.review.memory.sys", Mock(platform=system))
     monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", "2.36"))
     review.go_to(2)
     review.jobs.finish()
-    monkeypatch.setattr("napari_mmlbp.review.browsing._SLIDE_PIXELS", 1000)
+    monkeypatch.setattr("napari_mmlbp.review.memory._SLIDE_PIXELS", 1000)
     review.go_to(1)
     review.jobs.finish()
     assert ctypes.CDLL().mallopt.call_count == calls

@@ -13,6 +13,7 @@ from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.fine_map import FineMap
 from napari_mmlbp.core.grade_map import GradeMap
 from napari_mmlbp.core.jobs import Progress, no_progress
+from napari_mmlbp.core.names import name_key
 from napari_mmlbp.core.predictions import Grades
 from napari_mmlbp.export.destination import folder_names, new_folder
 from napari_mmlbp.export.figures import overlay_picture
@@ -312,7 +313,7 @@ def choose_images(
     entries = list({entry.id: entry for entry in entries}.values())
     if case is None:
         return entries
-    if in_case := [e for e in entries if e.case and e.case.casefold() == case.strip().casefold()]:
+    if in_case := [e for e in entries if e.case and name_key(e.case) == name_key(case)]:
         return in_case
     cases = (entry.case for entry in entries if entry.case)
     raise InputError(f"There is no case '{case}'. {names_hint(project, cases)}")

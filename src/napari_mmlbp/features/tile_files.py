@@ -12,6 +12,7 @@ from napari_mmlbp.core.classes import IGNORE, usual_spelling
 from napari_mmlbp.core.errors import InputError
 from napari_mmlbp.core.grid import Box, Grid
 from napari_mmlbp.core.jobs import Progress, no_progress, parallel_map
+from napari_mmlbp.core.names import in_one_spelling
 from napari_mmlbp.features.input_spec import LARGEST_TILE, SMALLEST_TILE
 from napari_mmlbp.features.tileset import Settings, Tile, TileSet, assumption_notes
 from napari_mmlbp.image_ref import ImageRef
@@ -196,14 +197,14 @@ def _table_notes(table: Table) -> Iterator[str]:
 def _one_spelling(images: list[_Labelled], settings: Settings) -> list[_Labelled]:
     """Labels or cases that differ only in letter case are the same."""
     labels = {name.casefold(): name for name in settings.classes or ()}
-    cases: dict[str, str] = {}
+    cases = in_one_spelling(dict(enumerate(image.case for image in images)))
     return [
         replace(
             image,
             label=labels.setdefault(image.label.casefold(), usual_spelling(image.label)),
-            case=image.case and cases.setdefault(image.case.casefold(), image.case),
+            case=cases[number],
         )
-        for image in images
+        for number, image in enumerate(images)
     ]
 
 

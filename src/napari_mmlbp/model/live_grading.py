@@ -204,6 +204,7 @@ def predict_cells(
             measured[0] = count
             if is_closed:
                 raise Cancelled
+            progress(GRADING, done, len(grid))  # which may hold this task up for a more urgent job
 
         rows = extract(extractor, {image: windows}, cache, note, map)
         if measured[0]:

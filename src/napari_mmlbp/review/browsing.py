@@ -1,8 +1,5 @@
 """The controller's actions on the list of images: adding, opening, reading anew, removing."""
 
-import ctypes
-import platform
-import sys
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,11 +18,10 @@ from napari_mmlbp.project.images import ImageEntry
 from napari_mmlbp.review.actions import action
 from napari_mmlbp.review.adding import FoundImages, find_images
 from napari_mmlbp.review.drawing import Drawing
+from napari_mmlbp.review.memory import return_freed_memory
 
 OPENING, FINDING_TISSUE = "Opening the image", "Finding the tissue"
 _KEEPING = "Copying the image into the project"
-_SLIDE_PIXELS = 2**28
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 class Browsing(Drawing):
@@ -184,8 +180,8 @@ class Browsing(Drawing):
         # What was assumed of the new image replaces that of the old one, but no other notice.
         if old.notice.text in ("", " ".join(old.cube.assumptions) if old.cube else ""):
             self.say(" ".join(cube.assumptions) if cube else "")
-        if cube and cube.height * cube.width > _SLIDE_PIXELS:
-            _return_freed_memory()
+        if cube:
+            return_freed_memory(cube)
         self._before = None
         self.jobs.cancel(FINDING_TISSUE)
         self.grade()
@@ -217,16 +213,3 @@ class Browsing(Drawing):
         if (wanted := self._unkept()) and not self.jobs.is_running(_KEEPING):
             work = partial(self._state.project.cubes.write_held, image_id := wanted[0])
             self.jobs.start(_KEEPING, work, partial(self._project.cubes.keep, image_id))
-
-
-def _return_freed_memory() -> None:
-    """From now on, have the process give large arrays back to the system once they are freed.
-
-    Linux's usual allocator, glibc's, keeps freed memory for each thread to use again: about 150 MB
-    while a slide is graded. Asking anew is slower, so only a slide is worth it. Other allocators
-    have no such setting, and are left alone.
-    """
-    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)  # larger blocks go back as soon as they are freed
-        mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)  # of smaller ones, this much is kept

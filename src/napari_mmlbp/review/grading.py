@@ -16,6 +16,7 @@ from napari_mmlbp.core.predictions import Grades
 from napari_mmlbp.features.cache import FeatureCache
 from napari_mmlbp.review.actions import action
 from napari_mmlbp.review.doubts import Doubts
+from napari_mmlbp.review.memory import return_freed_memory
 from napari_mmlbp.review.state import ReviewState
 
 if TYPE_CHECKING:
@@ -152,10 +153,15 @@ def _results(
     if state.grades and (state.graded_by, state.grades.grid) == (model.id, grid):
         known = Result(state.grades, state.fine_map)
         time.sleep(_REPAINT if state.fine_map else 0)
+        return_freed_memory(cube)
     else:
         known = Result(replace(model.pending(grid, state.tissue), notes=notes))
     patience = _PATIENCE if state.fine_map else 0
-    yield from grade_in_sight_first(model, cube, known, cache, sight, progress, patience)
+    results = grade_in_sight_first(model, cube, known, cache, sight, progress, patience)
+    with closing(results):
+        for result in results:
+            yield result
+            return_freed_memory(cube)
 
 
 def _regraded(before: Grades, now: Grades) -> int | None:

@@ -4,6 +4,7 @@ The session lives outside the widgets, so that closing the dock loses nothing.
 """
 
 import atexit
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -47,6 +48,17 @@ class Session:
         cubes.settle()
         controller.jobs.start("Reading the units", lambda _: read_units(), use_units, quiet=True)
         controller.jobs.start("Getting ready", _import_ahead, quiet=True)
+        controller.changed.connect(self._spare_collections)
+        self._spared: set[str] = set()
+
+    def _spare_collections(self, topics: frozenset[str]) -> None:
+        """Keep the libraries that the first image and model brought out of garbage collections.
+
+        A full one would halt the window for a third of a second to walk their objects.
+        """
+        if first := topics & {"cube", "model"} - self._spared:
+            self._spared |= first
+            gc.freeze()
 
     def end_with_window_of(self, widget: QWidget) -> None:
         """Take studies dropped on the main window of `widget`, and close when that does."""
@@ -68,6 +80,7 @@ class Session:
             self.view.controls.close()
             self.view.cubes.close()
             self.controller.close()
+            gc.unfreeze()
 
 
 def session_of(viewer: "ViewerModel") -> Session:

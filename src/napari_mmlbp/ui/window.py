@@ -1,6 +1,5 @@
 """A napari window with the panel in it. Importing this needs neither napari nor Qt."""
 
-import gc
 import os
 import sys
 from pathlib import Path
@@ -61,7 +60,6 @@ def show(path: Path | str | None = None) -> None:
     from napari_mmlbp.ui.session import close_sessions
 
     open_window(path)
-    gc.freeze()  # or each full collection, as when a layer is removed, walks all of the libraries
     try:
         napari.run()
     finally:
