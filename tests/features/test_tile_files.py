@@ -212,3 +212,8 @@ def test_mutated_files_are_read_or_refused(manifest, tmp_path, damaged):
             refused += 1
             assert len(str(error).splitlines()) == 1
     assert 100 < refused < 400
+
+
+def test_a_case_that_differs_in_spacing_is_one_case(manifest):
+    text = CLEAN.replace("c.png,Ca,p1", "c.png,Ca,p 1").replace("d.png,Ca,p1", "d.png,Ca,P  1")
+    assert [tile.case for tile in read_tiles(manifest(text)).tiles] == ["007", "7", "p 1", "p 1"]
