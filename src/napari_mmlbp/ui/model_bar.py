@@ -30,7 +30,7 @@ _STARTERS = {
     ),
     "prostate-he": (
         "prostate H&E",
-        "Starter model: at other laboratories it missed half the cancers. Teach it before use.",
+        "Starter model: elsewhere it missed a quarter of the cancers. Teach it before use.",
     ),
 }
 """Each starter model's tissue, and what its user must know."""
