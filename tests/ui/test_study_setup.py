@@ -1,5 +1,7 @@
 """From a dropped folder to a consensus of two readers, in the panel."""
 
+import warnings
+
 import export_projects
 import pytest
 from driving import pause, settle
@@ -42,7 +44,9 @@ def drop(panel, path):
     data = QMimeData()
     data.setUrls([QUrl.fromLocalFile(str(path))])
     how = Qt.DropAction.CopyAction, data, Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
-    QApplication.sendEvent(panel.window(), QDragEnterEvent(QPoint(5, 5), *how))
+    with warnings.catch_warnings(action="ignore"):  # PySide6 deprecates the QPoint that PyQt6 needs
+        entering = QDragEnterEvent(QPoint(5, 5), *how)
+    QApplication.sendEvent(panel.window(), entering)
     QApplication.sendEvent(panel.window(), QDropEvent(QPointF(5, 5), *how))
     settle(panel.controller)
 
