@@ -15,6 +15,7 @@ from slides import disc, slide
 import napari_mmlbp as mm
 from napari_mmlbp.cli import main
 from napari_mmlbp.core.annotations import Annotation
+from napari_mmlbp.core.classes import describe
 from napari_mmlbp.core.geometry import stroke
 from napari_mmlbp.export.case_report import write_reports
 
@@ -186,6 +187,20 @@ def test_reports_give_unfamiliar_tissue_no_answer_and_no_confidence(study, tmp_p
     assert cells[2:5] == ["No reliable answer", "–", "unfamiliar"]
     study.labels.annotate(entry.id, [Annotation(shapely.box(190, 190, 210, 210), "Ca")])
     assert headline().startswith("Answer Ca") and "marked by the pathologist" in headline()
+
+
+def test_a_report_on_classes_without_severity_leads_with_the_largest_area(tmp_path):
+    with mm.Project.create(tmp_path / "project") as project:
+        project.configure(tile_size=32)
+        project.labels.set_classes(describe(["Urothelium", "Stroma"]))
+        for name, kind, side in ("Urothelium", "fine", 192), ("Stroma", "coarse", 256):
+            entry = add(project, name, kind, 1, np.ones((side, side), bool))
+            project.cubes.set_case(entry.id, "a")
+            project.labels.annotate(entry.id, [Annotation(shapely.box(0, 0, side, side), name)])
+        project.use_model(mm.train(project.tiles(), robust=False))
+        file = mm.write_report(project, tmp_path / "r.html", case="a")
+    (box,) = html.parse(file).xpath("//div[@class='double']")
+    assert box.text_content().split()[:3] == ["Largest", "area", "Stroma"]
 
 
 def test_the_reason_why_all_tiles_are_unfamiliar_is_given(trained, tmp_path):

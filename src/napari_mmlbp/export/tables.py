@@ -232,6 +232,13 @@ class AreaSummary:
         return [each.name for each in self.found if each.severity is None]
 
     @property
+    def largest_unranked(self) -> TissueClass | None:
+        """Where no class has a severity, and most tissue is free of doubt: the commonest class."""
+        if any(each.severity is not None for each in self.legend) or self.doubtful_share >= 0.5:
+            return None
+        return self.legend[self.shares[: -len(DOUBTS)].argmax()] if self.found else None
+
+    @property
     def highest_suspected(self) -> TissueClass | None:
         """A neoplasm above `highest` that some tiles lean to, so that it is not overlooked."""
         leaned_to = (each for each in self.legend if each.name in self.suspected)
