@@ -280,8 +280,7 @@ def paint(
         for index, each in enumerate(new)
     ]
     for index in _overlapping(added) if len(added) > 1 else ():
-        if added[index].kind not in REGION_KINDS:
-            added[index] = replace(added[index], kind="imported")
+        added[index] = replace(added[index], kind="imported")
     covering: defaultdict[int, list[BaseGeometry]] = defaultdict(list)
     for top, below in _meeting(_geometries(added), _geometries(older)).T.tolist():
         if (top, below) not in spared and added[top].reader == older[below].reader:

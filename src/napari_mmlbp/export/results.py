@@ -126,15 +126,13 @@ class ImageGrader:
             If the image cannot be read, or does not fit the model.
         """
         from napari_mmlbp.features.tissue_detection import find_tissue
-        from napari_mmlbp.model.live_grading import KEPT_TILES
+        from napari_mmlbp.model.live_grading import outgrows_cache
 
         cube, cache = project.cubes.open(entry.id), self.cache
         if cache:
             self.model.check(cube)
             tissue = find_tissue(cube, cache, progress)
-            if (
-                tissue.coverage_of(self.model.grid(cube, self.overlap, cache)) > 0
-            ).sum() > KEPT_TILES:
+            if outgrows_cache(tissue.coverage_of(self.model.grid(cube, self.overlap, cache))):
                 cache = cache.scratch()  # a slide's features would fill the disk
         grades = self.model.predict(cube, overlap=self.overlap, cache=cache, progress=progress)
         fine = fine_map_of(self.model, cube, grades, cache, progress)

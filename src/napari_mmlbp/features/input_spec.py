@@ -306,11 +306,13 @@ def infer_input_spec(
             )
     elif band_count:
         chosen = tuple(select_from_patches(patches, band_count, sorted(bad)).indices)
+    elif first.rgb:
+        chosen = tuple(range(first.bands))
     else:
         places = [(keys[tile.image], tile.box, orders[tile.image]) for tile in sampled]
         rejected = cache.memo(
-            f"screened {places} {sorted(bad)} {first.rgb}",
-            lambda: np.array([] if first.rgb else list(screen_bands(patches, sorted(bad)))),
+            f"screened {places} {sorted(bad)}",
+            lambda: np.array(list(screen_bands(patches, sorted(bad)))),
         )
         chosen = tuple(band for band in range(first.bands) if band not in rejected)
     spec = _spec_for(first, chosen, size, every.pixel_size, _value_spans(first, patches))

@@ -111,6 +111,11 @@ def grade_in_sight_first(
         yield Result(grades, fine)
 
 
+def outgrows_cache(coverage: np.ndarray) -> bool:
+    """Whether an image whose cells have this `Coverage` has more tissue than `KEPT_TILES`."""
+    return bool(np.count_nonzero(coverage) > KEPT_TILES)
+
+
 def close_up(grid: Grid, sight: Box | None) -> np.ndarray | None:
     """The cells in sight and beside it, if they are a small part of a large image."""
     if sight is None or len(grid) <= CLOSE_UP_CELLS:
@@ -171,7 +176,7 @@ def predict_cells(
     )
     if cells is not None:
         ordered = ordered[np.isin(ordered, cells, kind="table")] if len(cells) else ordered[:0]
-    if np.count_nonzero(coverage) > KEPT_TILES:
+    if outgrows_cache(coverage):
         is_sweep = np.count_nonzero(coverage[ordered]) > CLOSE_UP_CELLS
         cache = cache.scratch() if is_sweep else cache.in_memory()
     extractor, pace = model.extractor.with_window(cube, grid.size), _FIRST_TASK_CELLS

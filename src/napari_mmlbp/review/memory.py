@@ -17,8 +17,8 @@ def return_freed_memory(cube: Cube) -> None:
     while a slide is graded. Asking anew is slower, so only a slide is worth it. Other allocators
     have no such calls, and are left alone.
     """
-    is_glibc = sys.platform == "linux" and platform.libc_ver()[0] == "glibc"
-    if is_glibc and cube.height * cube.width > _SLIDE_PIXELS:
+    is_slide = cube.height * cube.width > _SLIDE_PIXELS
+    if is_slide and sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         glibc = ctypes.CDLL(None)
         glibc.mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)  # from now on, larger blocks go back at once
         glibc.mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)  # of smaller ones, this much is kept

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from napari.utils.history import get_open_history, update_open_history
 from qtpy.QtCore import Qt
@@ -37,9 +36,6 @@ from napari_mmlbp.io.tables import UnclearColumns
 from napari_mmlbp.review.job_runner import JobRunner, Result
 from napari_mmlbp.spectra.colour import colour_view
 from napari_mmlbp.ui.widgets import ComboBox, Text, row, thumbnail
-
-if TYPE_CHECKING:
-    pass
 
 _PREVIEW = 280
 _LARGEST_CROP = 1024
@@ -77,6 +73,14 @@ def ask_text(parent: QWidget, title: str, question: str, text: str = "") -> str 
     """Ask for a line of text, which begins as `text`; None if the user cancels."""
     answer, is_given = QInputDialog.getText(parent, title, question, text=text)
     return answer if is_given else None
+
+
+def closing_buttons(dialog: QDialog, agree: QDialogButtonBox.StandardButton) -> QDialogButtonBox:
+    """A row of `agree` and Cancel, which accept and reject `dialog`."""
+    buttons = QDialogButtonBox(agree | QDialogButtonBox.StandardButton.Cancel)
+    buttons.accepted.connect(dialog.accept)
+    buttons.rejected.connect(dialog.reject)
+    return buttons
 
 
 def wait_for(work: Callable[[Progress], Result], text: str) -> Result:
@@ -183,10 +187,7 @@ class QuestionDialog(QDialog):
         self.preview.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.preview.setFixedSize(_PREVIEW, _PREVIEW)
         self.for_folder = QCheckBox("Do the same for files like it in this folder")
-        kinds = QDialogButtonBox.StandardButton
-        buttons = QDialogButtonBox(kinds.Open | kinds.Cancel)
-        buttons.accepted.connect(self.accept)
-        buttons.rejected.connect(self.reject)
+        buttons = closing_buttons(self, QDialogButtonBox.StandardButton.Open)
         column = QVBoxLayout(self)
         column.addWidget(Text(f"{source.path.name} {question.question} Pick what looks right."))
         column.addLayout(row(self.options, self.preview))
@@ -282,12 +283,9 @@ class ColumnDialog(QDialog):
             choice.offer([(none, ""), *offers], unclear.guessed.get(name, ""))
             choice.currentIndexChanged.connect(self._check)
             form.addRow(_COLUMN_WORDS.get(name, name), choice)
-        answers = QDialogButtonBox.StandardButton
-        buttons = QDialogButtonBox(answers.Cancel)
+        buttons = closing_buttons(self, QDialogButtonBox.StandardButton.NoButton)
         self.ok = QPushButton("OK")
         buttons.addButton(self.ok, QDialogButtonBox.ButtonRole.AcceptRole)
-        buttons.accepted.connect(self.accept)
-        buttons.rejected.connect(self.reject)
         column = QVBoxLayout(self)
         column.addWidget(Text(f"The headings in {path.name} do not say which column is which."))
         column.addLayout(form)

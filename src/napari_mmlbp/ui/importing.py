@@ -66,10 +66,7 @@ class ClassDialog(QDialog):
         scroller.setWidgetResizable(True)
         computed = sum(region.computed for region in found.regions)
         self.computed = QCheckBox(f"I accept the {computed} regions that a program made")
-        answers = QDialogButtonBox.StandardButton
-        buttons = QDialogButtonBox(answers.Ok | answers.Cancel)
-        buttons.accepted.connect(self.accept)
-        buttons.rejected.connect(self.reject)
+        buttons = dialogs.closing_buttons(self, QDialogButtonBox.StandardButton.Ok)
         column = QVBoxLayout(self)
         column.addWidget(Text(f"The regions in {found.path.name} become labels on {image}:"))
         for widget in (scroller, self.computed, buttons):

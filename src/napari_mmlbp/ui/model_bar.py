@@ -7,6 +7,7 @@ from pathlib import Path
 from qtpy.QtWidgets import QFormLayout, QMenu
 from superqt.utils import signals_blocked
 
+from napari_mmlbp.features.input_spec import LARGEST_TILE, SMALLEST_TILE
 from napari_mmlbp.project.versions import Version
 from napari_mmlbp.review.controller import ReviewController
 from napari_mmlbp.review.wording import model_state
@@ -35,7 +36,7 @@ _STARTERS = {
 }
 """Each starter model's tissue, and what its user must know."""
 _VERSIONS_PER_MENU = 15
-_TILE_SIZES = 32, 1024
+_TILE_SIZES = SMALLEST_TILE, LARGEST_TILE
 
 
 class ModelBar(PanelWidget):
